@@ -1,0 +1,85 @@
+"""A log in two stages: each piece is sieved on its own, then the few records that matter become tables."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from stallscope.parsers import activity, nccl, schema, smi, stall_warnings, stamps, tracebacks
+from stallscope.parsers.messages import MessagePattern, parse_events
+from stallscope.parsers.pieces import Piece
+from stallscope.parsers.schema import Tables
+from stallscope.parsers.text import glue, quotes, records
+from stallscope.parsers.text.style import Style
+
+TIMELINE_EVENT = '"ph":'
+_NOTABLE = ["file", "line", "rank", "prefix", "text", "quote", "raised_at"]
+_LONGEST_MARK = 400
+
+
+@dataclass(frozen=True)
+class SievedPiece:
+    tables: Tables
+    notable: pl.DataFrame
+    marks: pl.DataFrame
+
+
+def sieve_pattern(messages: Sequence[MessagePattern]) -> str:
+    """One regular expression of literals, which is the fastest search that polars has."""
+    literals = {literal for message in messages for literal in message.literals}
+    literals |= {*stall_warnings.LITERALS, *nccl.LITERALS, *smi.LITERALS, TIMELINE_EVENT}
+    return "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", literal) for literal in sorted(literals))
+
+
+_SHAPES = "^(?:{})".format("|".join(stall_warnings.SHAPES + smi.SHAPES))
+
+
+def sieve_piece(piece: Piece, style: Style, sieve: str, keep_lines: bool) -> SievedPiece:
+    raw, invalid_line = records.read_lines(piece)
+    lines = records.without_escapes(raw, piece)
+    end = piece.first_line + piece.data.count(b"\n") + (not piece.data.endswith(b"\n"))
+    is_own = pl.col("line").is_between(piece.first_line, end, closed="left")
+    file = pl.lit(piece.file, pl.UInt32).alias("file")
+    own = tracebacks.with_raised_at(records.to_records(lines, style)).filter(is_own).with_columns(file)
+
+    text = pl.col("text")
+    matters = text.str.contains(sieve) | text.str.contains(_SHAPES) | pl.col("raised_at").is_not_null()
+    notable = own.filter(matters)
+    if not notable.is_empty():
+        notable = glue.split_glued(notable)
+    marks = activity.marks(own).with_columns(text.str.head(_LONGEST_MARK))
+
+    tables = {}
+    calls = own.filter(text.str.contains(nccl.COLLECTIVE, literal=True))
+    if not calls.is_empty():
+        tables["collectives"] = nccl.parse_collectives(calls)
+    if invalid_line is not None:
+        tables["problems"] = schema.problem(piece.file, "bytes that are not UTF-8 were replaced", invalid_line)
+    if keep_lines:
+        ranks = own.select("line", "rank").unique("line", keep="first")
+        kept = raw.filter(is_own).join(ranks, on="line", how="left", maintain_order="left")
+        tables["lines"] = schema.conform("lines", kept.with_columns(file))
+    return SievedPiece(
+        tables,
+        _detached(quotes.with_quotes(notable, lines).select(_NOTABLE)),
+        _detached(quotes.with_quotes(marks, lines).select(*_NOTABLE, "mark")),
+    )
+
+
+def _detached(frame: pl.DataFrame) -> pl.DataFrame:
+    """Copy the strings: as views they would keep the whole piece in memory."""
+    return frame.with_columns(pl.col(pl.String) + "")
+
+
+def parse_notable(notable: pl.DataFrame, marks: pl.DataFrame, messages: Sequence[MessagePattern]) -> Tables:
+    tables = {"activity": schema.conform("activity", stamps.with_time(marks).sort("file", "line", "mark", "rank", "text"))}
+    if notable.is_empty():
+        return tables
+    notable = stamps.mend_glued_hosts(stamps.with_process(stamps.with_time(notable)))
+    return tables | {
+        "events": parse_events(notable, messages),
+        "waits": stall_warnings.parse_waits(notable),
+        **nccl.parse_setup(notable),
+        **smi.parse_snapshots(notable),
+    }

@@ -1,0 +1,88 @@
+"""NCCL_DEBUG=INFO lines, 2.2 to current: communicators, interfaces, rings, links and collective calls."""
+
+import polars as pl
+
+from stallscope.parsers import pci, schema
+from stallscope.parsers.schema import Tables
+
+LITERALS = (" nranks ", " nRanks ", "INFO Ring ", "INFO Channel ", ": Using ")
+COLLECTIVE = "opCount "
+
+_COMMUNICATOR = (
+    r"INFO .*?(?:comm (?P<comm>0x[0-9a-f]+) )?rank (?P<comm_rank>[0-9]+) n[rR]anks (?P<size>[0-9]+)"
+    r"(?: cudaDev [0-9]+)?(?: nvmlDev (?P<gpu_index>[0-9]+))?(?: busId (?P<bus_id>[0-9a-f]+) )?"
+)
+_STATES = {
+    "Init START": "start",
+    "Init COMPLETE": "complete",
+    "- COMPLETE": "complete",  # 2.3.7
+    "Destroy COMPLETE": "destroyed",
+    "Abort COMPLETE": "aborted",
+}
+_LINK = (
+    r"INFO (?:Ring|Channel) (?P<channel>[0-9]+)(?:/[0-9]+)? : (?P<source>[0-9]+)(?:\[[0-9a-f]+\])? -> "
+    r"(?P<target>[0-9]+)(?:\[[0-9a-f]+\])? (?:\[(?P<side>send|receive)\] )?via (?P<transport>.+)"
+)
+_RING = r"INFO (?:Ring|Channel) (?P<channel>[0-9]+)(?:/[0-9]+)? :(?P<order>(?: +[0-9]+)+)$"
+_INTERFACES = r"INFO (?P<network>Bootstrap|NET(?:/IB|/Socket)?) ?: Using (?P<list>.*)"
+_INTERFACE = r"[A-Za-z][A-Za-z0-9_.-]*:[0-9A-Za-z.:%]+(?:<[0-9]+>|/IB|/RoCE)"
+_COLLECTIVE = (
+    r"INFO (?:(?P<op>[A-Za-z]+): )?opCount (?P<op_count>[0-9a-f]+) sendbuff [^ ]+ recvbuff [^ ]+ count (?P<count>[0-9]+) "
+    r"(?:size [0-9]+ )?datatype (?P<datatype>[0-9]+) op [0-9]+ root [0-9]+ comm (?P<comm>[^ ]+) "
+    r"\[nranks=(?P<size>[0-9]+)\]"
+)
+_PROCESS = r"(?:(?P<host>[A-Za-z0-9][A-Za-z0-9_.-]*):(?P<pid>[0-9]+):[0-9]+ )?\[(?P<device>[0-9]+)\] NCCL "
+
+
+def parse_setup(records: pl.DataFrame) -> Tables:
+    """The tables that initialisation fills, from records that have their process."""
+    text = pl.col("text")
+    records = records.filter(text.str.contains_any(list(LITERALS)) & text.str.contains("INFO ", literal=True))
+    if records.is_empty():
+        return {}
+    communicators = _fields(records.filter(~text.str.contains("Init timings")), _COMMUNICATOR, "size").with_columns(
+        comm_id=text.str.extract("commId (0x[0-9a-f]+) "),
+        state=text.str.extract("|".join(_STATES), 0).replace_strict(_STATES, default="seen"),
+    )
+    transport, side = pl.col("transport"), pl.col("side")
+    links = _fields(records, _LINK, "transport").with_columns(
+        # NCCL 2.3 does not say which end of a network link printed the line.
+        comm_rank=pl.when(side == "receive").then("target").when((side == "send") | ~transport.str.starts_with("NET")).then("source")
+    )
+    rings = _fields(records, _RING, "order").with_columns(pl.col("order").str.extract_all("[0-9]+"))
+    entry = pl.col("entry")
+    interfaces = (
+        _fields(records, _INTERFACES, "list")
+        .with_columns(entry=pl.col("list").str.extract_all(_INTERFACE))
+        .explode("entry")
+        .with_columns(
+            interface=entry.str.extract("^[^:]+", 0),
+            address=entry.str.extract("^[^:]+:(.*)<"),
+            network=pl.coalesce(
+                entry.str.extract("/(IB|RoCE)$"),
+                pl.when(pl.col("network").is_in(["NET", "NET/Socket"])).then(pl.lit("Socket")).otherwise(pl.lit("Bootstrap")),
+            ),
+        )
+    )
+    return {
+        "communicators": pci.with_bus_ids(schema.conform("communicators", communicators)),
+        "links": schema.conform("links", links),
+        "rings": schema.conform("rings", rings),
+        "interfaces": schema.conform("interfaces", interfaces),
+    }
+
+
+def parse_collectives(records: pl.DataFrame) -> pl.DataFrame:
+    """COLL lines. They come by the million, so they stay in polars and keep no text."""
+    halves = pl.col("text").str.split_exact(" NCCL ", 1).struct
+    calls = records.select("file", "line", "rank", who=halves[0], what=halves[1])
+    who = calls.select(pl.col("who").unique()).with_columns(
+        (pl.col("who") + " NCCL ").str.extract_groups(_PROCESS).struct.unnest()
+    )
+    calls = calls.with_columns(pl.col("what").str.extract_groups(_COLLECTIVE).struct.unnest()).drop_nulls("count")
+    calls = calls.join(who, on="who", maintain_order="left")
+    return schema.conform("collectives", calls.with_columns(pl.col("op_count").str.to_integer(base=16, strict=False)))
+
+
+def _fields(records: pl.DataFrame, pattern: str, required: str) -> pl.DataFrame:
+    return records.with_columns(pl.col("text").str.extract_groups(pattern).struct.unnest()).drop_nulls(required)

@@ -1,0 +1,162 @@
+"""Every table's columns, declared once. docs/store.md says what they mean."""
+
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+
+Tables = dict[str, pl.DataFrame]
+Columns = Mapping[str, pl.DataType | type[pl.DataType]]
+
+_FILE: Columns = {"file": pl.UInt32}
+_LINE: Columns = {**_FILE, "line": pl.UInt32}
+# `rank` is always the launcher's tag on the line: who printed it, not who it is about.
+_PRINTED: Columns = {**_LINE, "rank": pl.Int32, "host": pl.String}
+_PROCESS: Columns = {**_PRINTED, "pid": pl.Int64, "device": pl.Int32}
+_TIME: Columns = {"time": pl.Datetime("us")}
+_QUOTE: Columns = {"quote": pl.String}
+_TENSOR: Columns = {**_FILE, "tensor": pl.Int32}
+
+SCHEMAS: dict[str, pl.Schema] = {
+    name: pl.Schema(columns)
+    for name, columns in {
+        "files": {**_FILE, "name": pl.String, "readable": pl.Boolean},
+        "problems": {**_LINE, "problem": pl.String},
+        "lines": {**_LINE, "rank": pl.Int32, "text": pl.String},
+        "activity": {**_LINE, "rank": pl.Int32, "mark": pl.String, **_TIME, "text": pl.String, **_QUOTE},
+        "events": {
+            **_PROCESS,
+            **_TIME,
+            "message": pl.String,
+            "ranks": pl.String,
+            "bus_id": pl.String,
+            "code": pl.String,
+            "size": pl.Int64,
+            "detail": pl.String,
+            "text": pl.String,
+            **_QUOTE,
+        },
+        "waits": {
+            **_PRINTED,
+            **_TIME,
+            "warning": pl.UInt32,
+            "threshold": pl.Int64,
+            "listed": pl.String,
+            "ranks": pl.List(pl.Int32),
+            "tensors": pl.List(pl.String),
+            "more": pl.Boolean,
+            "cut": pl.Boolean,
+            "shutdown": pl.Boolean,
+            **_QUOTE,
+        },
+        "communicators": {
+            **_PROCESS,
+            "comm": pl.String,
+            "comm_id": pl.String,
+            "comm_rank": pl.Int32,
+            "size": pl.Int32,
+            "gpu_index": pl.Int32,
+            "bus_id": pl.String,
+            "state": pl.String,
+            **_QUOTE,
+        },
+        "interfaces": {**_PROCESS, "network": pl.String, "interface": pl.String, "address": pl.String, **_QUOTE},
+        "rings": {**_PROCESS, "channel": pl.Int32, "order": pl.List(pl.Int32)},
+        "links": {
+            **_PROCESS,
+            "channel": pl.Int32,
+            "source": pl.Int32,
+            "target": pl.Int32,
+            "comm_rank": pl.Int32,
+            "transport": pl.String,
+        },
+        "collectives": {
+            **_PROCESS,
+            "comm": pl.String,
+            "size": pl.Int32,
+            "op": pl.String,
+            "op_count": pl.Int64,
+            "count": pl.Int64,
+            "datatype": pl.Int32,
+        },
+        "gpus": {
+            **_PRINTED,
+            **_TIME,
+            "format": pl.String,
+            "snapshot": pl.UInt32,
+            "index": pl.Int32,
+            "bus_id": pl.String,
+            "uuid": pl.String,
+            "name": pl.String,
+            "driver": pl.String,
+            "memory_used_mib": pl.Float64,
+            "memory_total_mib": pl.Float64,
+            "utilization": pl.Float64,
+            "temperature": pl.Float64,
+            "power_w": pl.Float64,
+            **_QUOTE,
+        },
+        "gpu_processes": {
+            **_PRINTED,
+            "snapshot": pl.UInt32,
+            "index": pl.Int32,
+            "bus_id": pl.String,
+            "uuid": pl.String,
+            "pid": pl.Int64,
+            "type": pl.String,
+            "name": pl.String,
+            "memory_mib": pl.Float64,
+            **_QUOTE,
+        },
+        "gpu_alerts": {**_LINE, "snapshot": pl.UInt32, "index": pl.Int32, "bus_id": pl.String}
+        | {"alert": pl.String, **_QUOTE},
+        "topology": {**_PRINTED, "snapshot": pl.UInt32, "source": pl.String, "target": pl.String, "path": pl.String},
+        "timelines": {
+            **_FILE,
+            "events": pl.Int64,
+            "cycles": pl.Int64,
+            "last_ts": pl.Int64,
+            "epoch_us": pl.Int64,
+        },
+        "tensors": {**_TENSOR, "name": pl.String},
+        "timeline_events": {
+            **_TENSOR,
+            "phase": pl.String,
+            "name": pl.String,
+            "ts": pl.Int64,
+            "dtype": pl.String,
+            "shape": pl.String,
+        },
+        "spans": {
+            **_TENSOR,
+            "name": pl.String,
+            "begin": pl.Int64,
+            "end": pl.Int64,
+            "dtype": pl.String,
+            "shape": pl.String,
+        },
+        "ticks": {**_TENSOR, "begin": pl.Int64, "rank": pl.Int32, "ts": pl.Int64},
+    }.items()
+}
+
+
+def conform(table: str, frame: pl.DataFrame) -> pl.DataFrame:
+    """The frame with exactly the table's columns and types. What it lacks, or cannot be cast, is null."""
+    if frame.is_empty():
+        return empty(table)
+    present = frame.schema
+    return frame.select(
+        (pl.col(name) if name in present else pl.lit(None)).cast(dtype, strict=False).alias(name)
+        for name, dtype in SCHEMAS[table].items()
+    )
+
+
+def empty(table: str) -> pl.DataFrame:
+    return pl.DataFrame(schema=SCHEMAS[table])
+
+
+def from_rows(table: str, rows: Iterable[Mapping[str, object]]) -> pl.DataFrame:
+    return pl.DataFrame(list(rows), schema=SCHEMAS[table], strict=False)
+
+
+def problem(file: int, text: str, line: int | None = None) -> pl.DataFrame:
+    return from_rows("problems", [{"file": file, "line": line, "problem": text}])

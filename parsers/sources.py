@@ -1,0 +1,171 @@
+"""Find the files behind paths, folders, archives and standard input. Containers are told by content."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+from stallscope.parsers.errors import InputError
+
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
+MAX_NESTING = 4
+_MAGIC_BYTES = 512
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
+    b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream),
+    b"BZh": bz2.BZ2File,
+    b"\xfd7zXZ\x00": lzma.LZMAFile,
+}
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file on disk (or standard input, with no path) and the name that reports give it."""
+
+    name: str
+    path: Path | None
+    error: str | None = None
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size if self.path and self.path.is_file() else 0
+
+
+@dataclass(frozen=True)
+class Source:
+    """One plain file. Its stream is valid only until the next source is asked for."""
+
+    name: str
+    stream: IO[bytes] | None
+    error: str | None = None
+
+
+def describe_error(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def find_files(paths: Sequence[str], skip_folder: Callable[[Path], bool]) -> list[Location]:
+    """Every file once, in a stable order."""
+    found: dict[str, Location] = {}
+    for typed in paths:
+        path = Path(typed)
+        if typed == "-":
+            locations = [Location("-", None)]
+        elif not os.path.exists(typed):  # noqa: PTH110  (Path.exists raises where this says no)
+            raise InputError(f"{typed}: no such file or folder")
+        elif path.is_dir():
+            locations = list(_walk(path, Path() if len(paths) == 1 else path, skip_folder))
+        else:
+            locations = [Location(_printable(typed), path)]
+        for location in locations:
+            found.setdefault(os.path.realpath(location.path) if location.path else "-", location)
+    if not found:
+        raise InputError(f"{', '.join(paths)}: the folder holds no files")
+    return list(found.values())
+
+
+def _printable(name: str) -> str:
+    return os.fsencode(name).decode("utf-8", "replace")
+
+
+def _walk(folder: Path, shown_as: Path, skip_folder: Callable[[Path], bool]) -> Iterator[Location]:
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        yield Location(_printable(shown_as.as_posix()), folder, describe_error(error))
+        return
+    for entry in entries:
+        shown = shown_as / entry.name
+        if os.path.isfile(entry):  # noqa: PTH113
+            yield Location(_printable(shown.as_posix()), entry)
+        elif not os.path.isdir(entry):  # noqa: PTH112
+            yield Location(_printable(shown.as_posix()), entry, "not a regular file")
+        elif entry.is_symlink():
+            yield Location(_printable(shown.as_posix()), entry, "a link to a folder; give it as a PATH to read it")
+        elif entry.name != ".git" and not skip_folder(entry):
+            yield from _walk(entry, shown, skip_folder)
+
+
+def open_sources(location: Location, on_read: Callable[[int], None]) -> Iterator[Source]:
+    """The plain files in one location: itself, or an archive's members."""
+    if location.error:
+        yield Source(location.name, None, location.error)
+        return
+    try:
+        if location.path is None:
+            yield from _unpack(location.name, _Replayed(b"", sys.stdin.buffer, on_read).buffered(), None, 0)
+            return
+        with location.path.open("rb") as stream:
+            seekable = stream if stream.seekable() else None
+            yield from _unpack(location.name, _Replayed(b"", stream, on_read).buffered(), seekable, 0)
+    except READ_ERRORS as error:
+        yield Source(location.name, None, describe_error(error))
+
+
+def _unpack(name: str, stream: IO[bytes], seekable: IO[bytes] | None, depth: int) -> Iterator[Source]:
+    magic = stream.read(_MAGIC_BYTES)
+    stream = _Replayed(magic, stream).buffered()
+    decompress = next((opener for start, opener in _DECOMPRESSORS.items() if magic.startswith(start)), None)
+    if depth > MAX_NESTING:
+        yield Source(name, None, f"archives are nested more than {MAX_NESTING} deep")
+    elif decompress:
+        yield from _unpack(name, cast(IO[bytes], decompress(stream)), None, depth + 1)
+    elif magic.startswith(b"\x28\xb5\x2f\xfd"):
+        yield Source(name, None, "zstd files are not read; unpack it with `zstd -d`")
+    elif magic.startswith(b"PK\x03\x04"):
+        yield from _zip_members(name, seekable or io.BytesIO(stream.read()), depth)
+    elif magic[257:262] == b"ustar":
+        with tarfile.open(fileobj=stream, mode="r|") as archive:
+            for member in archive:
+                if member.isfile() and (content := archive.extractfile(member)):
+                    inner = _printable(member.name.removeprefix("./"))
+                    yield from _unpack(f"{name}/{inner}", content, None, depth + 1)
+    else:
+        yield Source(name, stream)
+
+
+def _zip_members(name: str, stream: IO[bytes], depth: int) -> Iterator[Source]:
+    with zipfile.ZipFile(stream) as archive:
+        if any(member.endswith("/data.pkl") for member in archive.namelist()):
+            yield Source(name, None, "a PyTorch checkpoint, not a log")
+            return
+        for member in sorted(archive.infolist(), key=lambda info: info.filename):
+            if member.is_dir():
+                continue
+            try:
+                with archive.open(member) as content:
+                    yield from _unpack(f"{name}/{member.filename}", content, None, depth + 1)
+            except (*READ_ERRORS, RuntimeError) as error:  # RuntimeError: encrypted, or an unknown method
+                yield Source(f"{name}/{member.filename}", None, describe_error(error))
+
+
+class _Replayed(io.RawIOBase):
+    """Bytes that were already taken from a stream, then the rest of it."""
+
+    def __init__(self, taken: bytes, rest: IO[bytes], on_read: Callable[[int], None] | None = None) -> None:
+        self._taken, self._rest, self._on_read = taken, rest, on_read
+
+    def buffered(self) -> IO[bytes]:
+        return io.BufferedReader(self)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "bytearray | memoryview") -> int:  # type: ignore[override]
+        if self._taken:
+            data, self._taken = self._taken[: len(buffer)], self._taken[len(buffer) :]
+            buffer[: len(data)] = data
+            return len(data)
+        # One read at a time, so that what a damaged archive still yields is not lost with the error.
+        count = cast(io.BufferedIOBase, self._rest).readinto1(buffer)
+        if self._on_read:
+            self._on_read(count)
+        return count

@@ -1,0 +1,45 @@
+"""Regular expressions for how lines begin. They run in polars (no backtracking, no look-around) and in `re`."""
+
+CTIME = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} +[0-9]{1,2} [0-9]{2}:[0-9]{2}:[0-9]{2} [0-9]{4}"
+DATE = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}"
+HOST = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
+PCI = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}"
+
+# Open MPI 4 and 5, and horovodrun with Gloo. `--timestamp-output` alone gives a date and no rank.
+_JOB_AND_RANK = r"\[(?:[A-Za-z0-9@_.-]+,)?[0-9]+\](?:\[" + HOST + r":[0-9]+\])?"
+_TAG_TIME = rf"(?:{CTIME}|\[{CTIME}\])"
+STREAM_TAG = rf"(?:{_TAG_TIME}(?:{_JOB_AND_RANK})?|{_JOB_AND_RANK})<std(?:out|err|diag)>:"
+MPICH_TAG = r"\[[0-9]+\] "
+SRUN_LABEL = r"(?:P[0-9] )? *[0-9]{1,6}:(?: |$)"
+HOST_LABEL = r"(?:[A-Za-z][A-Za-z0-9_.-]*[0-9][A-Za-z0-9_.-]*|[0-9]{1,3}(?:\.[0-9]{1,3}){3}):(?: |$)"
+QUOTE_MARKS = r" ?(?:> ?)+"
+
+NCCL_PROCESS = rf"{HOST}:[0-9]+:[0-9]+ \[[0-9]+\] "
+# Horovod 0.16.0+ pads the microseconds with spaces, and HOROVOD_LOG_HIDE_TIME drops the time.
+HOROVOD_PREFIX = rf"\[(?:{DATE} [0-9:]{{8}}\. *[0-9]+: )?[TDIWEF] [^ \]]+\.(?:cc|h):[0-9]+\] "
+STALL_HEADER = "One or more tensors were submitted"
+STALL_TITLE = r"(?:Missing|Stalled) ranks:"
+STALL_ROW = r" *[0-9]+!?: \["
+TRACEBACK = r"Traceback \(most recent call last\)"
+FRAME = r' +File "[^"]+", line [0-9]+'
+EXCEPTION = r" ?(?:[A-Za-z_][A-Za-z0-9_]*\.)*(?:[A-Z][A-Za-z0-9]*)?(?:Error|Exception|Interrupt)(?::|\s*$| \(see above)"
+ESCAPES = r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b]*\x07)|\x00+|\x{feff}"
+
+RECORD_START = "^(?:{})".format(
+    "|".join(
+        [
+            NCCL_PROCESS,
+            HOROVOD_PREFIX,
+            rf"\[?(?:{DATE}|{CTIME})",
+            r"\[ *[0-9]+\.[0-9]+\]",
+            STALL_ROW,
+            STALL_TITLE,
+            TRACEBACK,
+            FRAME,
+            EXCEPTION,
+            r"Stalled ops:|WARNING:|INFO:|ERROR:|NVRM:|srun:|slurmstepd|NCCL version|Killed|Terminated",
+            r" *(?:Process (?:name:|[0-9]+ exit)|Exit code:)",
+            r"[|+#]|-{5}|={5}|```",
+        ]
+    )
+)

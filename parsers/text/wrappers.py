@@ -1,0 +1,61 @@
+"""Peel what launchers, containers and people put before a line, and keep what it says of rank and host."""
+
+from functools import cache
+
+import polars as pl
+
+from stallscope.parsers.text import patterns
+from stallscope.parsers.text.style import Style
+
+_ALWAYS = [
+    rf"\s*{patterns.STREAM_TAG}",
+    patterns.MPICH_TAG,
+    r"\[rank[0-9]+\]: ?",
+    r"\[default[0-9]+\]:",
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.,]+(?:Z|[+-][0-9]{2}:?[0-9]{2}):? (?:std(?:out|err) [FP] )?",
+    r"\((?:[A-Za-z_]+ )?pid=[0-9]+(?:, ip=[0-9.]+)?\) ",
+    r"\[pod/[^\] ]+\] ",
+]
+# NCCL with its host:pid:tid cut off starts with the CUDA device, which looks like MPICH's rank tag.
+_NCCL_AFTER_DEVICE = r"^(?:[^ ]+:[0-9]+ (?:NCCL )?WARN|NCCL INFO) "
+
+
+@cache
+def _prefix_pattern(srun_labels: bool, host_labels: bool) -> str:
+    repeated = "(?:{})*".format("|".join(_ALWAYS + ([patterns.HOST_LABEL] if host_labels else [])))
+    label = f"(?:{patterns.SRUN_LABEL})?{repeated}" if srun_labels else ""
+    return rf"^(?:{patterns.QUOTE_MARKS})?(?:\*\*|`)?{repeated}{label}"
+
+
+def peel(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
+    """Split `text` into `prefix` and `text`."""
+    prefix = pl.col("text").str.extract(_prefix_pattern(style.srun_labels, style.host_labels), 0)
+    return lines.with_columns(prefix=prefix).with_columns(pl.col("text").str.strip_prefix(pl.col("prefix")))
+
+
+def with_rank(records: pl.DataFrame, style: Style) -> pl.DataFrame:
+    """Add the global `rank` that the prefix gives. Each distinct prefix is parsed once."""
+    prefix = pl.col("prefix")
+    readings = [
+        prefix.str.extract(r"\[rank([0-9]+)\]:"),
+        prefix.str.extract(r"([0-9]+)\](?:\[[^\]]+\])?<std"),
+        prefix.str.extract(r"\[([0-9]+)\] "),
+    ]
+    if style.srun_labels:
+        readings.insert(2, prefix.str.extract(r"(?:^|[ >])([0-9]+):(?: |$)"))
+    rank = pl.coalesce(*(reading.cast(pl.Int32, strict=False) for reading in readings), pl.lit(style.rank, pl.Int32))
+    ranks = records.select(prefix.unique()).with_columns(rank=rank)
+    records = records.with_columns(rank=prefix.replace_strict(ranks["prefix"], ranks["rank"], return_dtype=pl.Int32))
+    if not ranks["prefix"].str.contains(r"^[> ]*\[[0-9]+\] $").any():
+        return records
+    is_device = prefix.str.contains(r"^[> ]*\[[0-9]+\] $") & pl.col("text").str.contains(_NCCL_AFTER_DEVICE)
+    return records.with_columns(rank=pl.when(is_device).then(pl.lit(style.rank, pl.Int32)).otherwise("rank"))
+
+
+def prefix_host() -> pl.Expr:
+    prefix = pl.col("prefix")
+    return pl.coalesce(
+        prefix.str.extract(rf"\]\[({patterns.HOST}):[0-9]+\]<std"),
+        prefix.str.extract(r"ip=([0-9.]+)\)"),
+        prefix.str.extract(rf"^[> ]*({patterns.HOST_LABEL})").str.strip_chars_end(": "),
+    )

@@ -1,0 +1,61 @@
+"""Join lines that a terminal, a mail program or a person broke in two."""
+
+import polars as pl
+
+from stallscope.parsers.text import patterns
+from stallscope.parsers.text.style import Style
+
+LOST_CHARACTER = "\ufffd"
+
+# Messages whose start says that more must follow: (how the broken line looks, what ends the message, glue).
+_UNFINISHED = [
+    (rf"^{patterns.STALL_ROW}[A-Za-z_][^\]]*$", r"\]", ""),
+    (r"\[(?:missing|ready)(?: ranks:[0-9, ]*| ?)$", r"^(?: ?ranks:)?[0-9, ]*\]", ""),
+    (rf"{patterns.STALL_HEADER}[^.]*$", r"\.", ""),
+    (r"(?:noticed that|exited due to) process(?: rank[^()]*[^.])?$", r"exit|signal|\)", " "),
+]
+_ANY_UNFINISHED = "|".join(start for start, _, _ in _UNFINISHED)
+_HINTS = r"\[missing|\[ready|One or more tensors|noticed that process|exited due to process|[0-9!]: \["
+_LONGEST_MESSAGE_LINES = 60
+
+
+def join_wrapped(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
+    """`lines` has `line`, `last_line`, `prefix`, `text`, and `width` where the file has a wrap width."""
+    hinted = lines["text"].filter(lines["text"].str.contains(_HINTS))
+    if style.wrap_width is None and not hinted.str.contains(_ANY_UNFINISHED).any():
+        return lines
+    text = pl.col("text")
+    is_bare = pl.col("prefix").str.contains(r"^[> ]*$") & (text != "") & ~text.str.contains(patterns.RECORD_START)
+    if style.wrap_width is not None:
+        previous = pl.col("width").shift(1)
+        # A full line that is one short lost a trailing space.
+        glue = pl.when(previous == style.wrap_width).then(pl.lit("")).when(previous == style.wrap_width - 1)
+        lines = _join(lines, pl.when(is_bare).then(glue.then(pl.lit(" "))))
+    lines = lines.with_columns(bare=is_bare).with_columns(message=(~pl.col("bare") | _starts_message()).cum_sum())
+    glues = []
+    for start, end, glue_text in _UNFINISHED:
+        position = pl.int_range(pl.len())
+        length = position.filter((position > 0) & text.str.contains(end)).first()
+        inside = text.first().str.contains(start) & (position > 0) & (position <= length)
+        glues.append(pl.when((inside & (length <= _LONGEST_MESSAGE_LINES)).over("message")).then(pl.lit(glue_text)))
+    broken = lines.filter(pl.col("message").is_in(lines.filter(_starts_message())["message"].implode()))
+    lines = lines.join(broken.select("line", glue=pl.coalesce(glues)), on="line", how="left", maintain_order="left")
+    return _join(lines, pl.col("glue"))
+
+
+def _starts_message() -> pl.Expr:
+    return pl.col("text").str.contains(_ANY_UNFINISHED)
+
+
+def _join(lines: pl.DataFrame, glue: pl.Expr) -> pl.DataFrame:
+    """Append each line whose glue is not null to the one before."""
+    lines = lines.with_columns(glue=glue)
+    runs_on = pl.col("glue").shift(-1).is_not_null()
+    # tmux and editors overwrite the last character of a full line with `$`.
+    text = pl.when(runs_on).then(pl.col("text").str.replace(r"\$$", LOST_CHARACTER)).otherwise("text")
+    return (
+        lines.with_columns(text=pl.col("glue").fill_null("") + text, record=pl.col("glue").is_null().cum_sum())
+        .group_by("record", maintain_order=True)
+        .agg(pl.col("line", "prefix").first(), pl.col("last_line").last(), pl.col("text").str.join(""))
+        .drop("record")
+    )

@@ -1,0 +1,33 @@
+"""Mark the line that ends a Python traceback, whatever the exception is called."""
+
+import polars as pl
+
+from stallscope.parsers.text import patterns
+
+EXCEPTION_MESSAGE = "python.exception"
+_ANY_NAME = r"^ ?(?:[A-Za-z_][A-Za-z0-9_]*\.)*(?:[A-Z][A-Za-z0-9]*[a-z][A-Z][A-Za-z0-9]*|[a-z_]+\.[A-Za-z]+)(?:: |:?$)"
+_LIBRARY = r"site-packages|dist-packages|/lib/python[0-9]|^<"
+_LINES_PER_FRAME = 4
+
+
+def with_raised_at(records: pl.DataFrame) -> pl.DataFrame:
+    """Add `raised_at`: null, or on an exception line the innermost frame of the user's own code, if any is shown."""
+    text = pl.col("text")
+    named = pl.when(text.str.contains(f"^{patterns.EXCEPTION}")).then(pl.lit(""))
+    if not records["text"].str.contains(f"^{patterns.FRAME}").any():
+        return records.with_columns(raised_at=named)
+    frame = text.str.extract_groups(r'^ +File "([^"]+)", line ([0-9]+)').struct
+    records = records.with_columns(
+        is_frame=frame[0].is_not_null(),
+        own=pl.when(~frame[0].str.contains(_LIBRARY)).then(pl.format("{}:{}", frame[0].str.extract("[^/]*$", 0), frame[1])),
+        stream=pl.col("prefix").str.contains("<stdout>", literal=True),
+    )
+    writer = ["rank", "stream"]
+    after_frame = pl.col("is_frame").shift(1).forward_fill().cast(pl.Int8).rolling_max(_LINES_PER_FRAME, min_samples=1)
+    in_traceback = (after_frame == 1).over(writer)
+    ends_it = in_traceback & text.shift(1).str.starts_with("  ").over(writer) & text.str.contains(_ANY_NAME)
+    own_frame = pl.col("own").forward_fill(limit=200).over(writer)
+    place = pl.when(in_traceback).then(own_frame).fill_null("")
+    return records.with_columns(raised_at=pl.when(ends_it | named.is_not_null()).then(place)).drop(
+        "is_frame", "own", "stream"
+    )
