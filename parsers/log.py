@@ -47,7 +47,7 @@ def sieve_piece(piece: Piece, style: Style, sieve: str, keep_lines: bool) -> Sie
     matters = text.str.contains(sieve) | text.str.contains(_SHAPES) | pl.col("raised_at").is_not_null()
     notable = own.filter(matters)
     if not notable.is_empty():
-        notable = glue.split_glued(notable)
+        notable = tracebacks.after_splitting(glue.split_glued(notable.with_row_index("record")))
     marks = activity.marks(own).with_columns(text.str.head(_LONGEST_MARK))
 
     tables = {}
@@ -73,7 +73,9 @@ def _detached(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def parse_notable(notable: pl.DataFrame, marks: pl.DataFrame, messages: Sequence[MessagePattern]) -> Tables:
-    tables = {"activity": schema.conform("activity", stamps.with_time(marks).sort("file", "line", "mark", "rank", "text"))}
+    tables = {
+        "activity": schema.conform("activity", stamps.with_time(marks).sort("file", "line", "mark", "rank", "text"))
+    }
     if notable.is_empty():
         return tables
     notable = stamps.mend_glued_hosts(stamps.with_process(stamps.with_time(notable)))

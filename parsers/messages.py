@@ -23,7 +23,10 @@ class MessagePattern:
 
 
 def parse_events(records: pl.DataFrame, messages: Sequence[MessagePattern]) -> pl.DataFrame:
-    """One event per matching record. Where several messages match, the earliest in the list wins."""
+    """One event per matching record. Where several messages match, the earliest in the list wins.
+
+    EXCEPTION_MESSAGE is told by the traceback around it; its entry only gives it a place in that order.
+    """
     literals = pl.DataFrame(
         [(literal, order) for order, message in enumerate(messages) for literal in message.literals],
         schema={"literal": pl.String, "order": pl.UInt32},
@@ -31,9 +34,13 @@ def parse_events(records: pl.DataFrame, messages: Sequence[MessagePattern]) -> p
     )
     records = records.with_row_index("record")
     found = pl.col("text").str.extract_many(literals["literal"].unique().to_list(), overlapping=True)
-    candidates = records.select("record", "text", literal=found.list.unique()).explode("literal").join(literals, on="literal")
+    candidates = (
+        records.select("record", "text", literal=found.list.unique()).explode("literal").join(literals, on="literal")
+    )
+    ids = [message.id for message in messages]
+    exception_order = ids.index(EXCEPTION_MESSAGE) if EXCEPTION_MESSAGE in ids else len(ids)
     exceptions = records.filter(pl.col("raised_at").is_not_null()).select(
-        "record", order=pl.lit(len(messages), pl.UInt32), message=pl.lit(EXCEPTION_MESSAGE), detail="raised_at"
+        "record", order=pl.lit(exception_order, pl.UInt32), message=pl.lit(EXCEPTION_MESSAGE), detail="raised_at"
     )
     matches = [_match(group, messages[group["order"][0]]) for group in candidates.partition_by("order")]
     blank = pl.DataFrame(schema=dict.fromkeys(("literal", *CAPTURES), pl.String))

@@ -27,7 +27,8 @@ _RING = r"INFO (?:Ring|Channel) (?P<channel>[0-9]+)(?:/[0-9]+)? :(?P<order>(?: +
 _INTERFACES = r"INFO (?P<network>Bootstrap|NET(?:/IB|/Socket)?) ?: Using (?P<list>.*)"
 _INTERFACE = r"[A-Za-z][A-Za-z0-9_.-]*:[0-9A-Za-z.:%]+(?:<[0-9]+>|/IB|/RoCE)"
 _COLLECTIVE = (
-    r"INFO (?:(?P<op>[A-Za-z]+): )?opCount (?P<op_count>[0-9a-f]+) sendbuff [^ ]+ recvbuff [^ ]+ count (?P<count>[0-9]+) "
+    r"INFO (?:(?P<op>[A-Za-z]+): )?opCount (?P<op_count>[0-9a-f]+) sendbuff [^ ]+ recvbuff [^ ]+ "
+    r"count (?P<count>[0-9]+) "
     r"(?:size [0-9]+ )?datatype (?P<datatype>[0-9]+) op [0-9]+ root [0-9]+ comm (?P<comm>[^ ]+) "
     r"\[nranks=(?P<size>[0-9]+)\]"
 )
@@ -47,7 +48,10 @@ def parse_setup(records: pl.DataFrame) -> Tables:
     transport, side = pl.col("transport"), pl.col("side")
     links = _fields(records, _LINK, "transport").with_columns(
         # NCCL 2.3 does not say which end of a network link printed the line.
-        comm_rank=pl.when(side == "receive").then("target").when((side == "send") | ~transport.str.starts_with("NET")).then("source")
+        comm_rank=pl.when(side == "receive")
+        .then("target")
+        .when((side == "send") | ~transport.str.starts_with("NET"))
+        .then("source")
     )
     rings = _fields(records, _RING, "order").with_columns(pl.col("order").str.extract_all("[0-9]+"))
     entry = pl.col("entry")
@@ -60,7 +64,9 @@ def parse_setup(records: pl.DataFrame) -> Tables:
             address=entry.str.extract("^[^:]+:(.*)<"),
             network=pl.coalesce(
                 entry.str.extract("/(IB|RoCE)$"),
-                pl.when(pl.col("network").is_in(["NET", "NET/Socket"])).then(pl.lit("Socket")).otherwise(pl.lit("Bootstrap")),
+                pl.when(pl.col("network").is_in(["NET", "NET/Socket"]))
+                .then(pl.lit("Socket"))
+                .otherwise(pl.lit("Bootstrap")),
             ),
         )
     )

@@ -41,6 +41,7 @@ SCHEMAS: dict[str, pl.Schema] = {
             "warning": pl.UInt32,
             "threshold": pl.Int64,
             "listed": pl.String,
+            "by_rank": pl.Boolean,
             "ranks": pl.List(pl.Int32),
             "tensors": pl.List(pl.String),
             "more": pl.Boolean,

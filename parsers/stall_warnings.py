@@ -9,6 +9,7 @@ import polars as pl
 
 from stallscope.parsers import schema
 from stallscope.parsers.text import patterns
+from stallscope.parsers.text.wraps import LOST_CHARACTER
 
 LITERALS = (
     patterns.STALL_HEADER,
@@ -57,7 +58,8 @@ def parse_waits(records: pl.DataFrame) -> pl.DataFrame:
     )
     for_rank = by_rank["rank"].is_not_null()
     rank_cut, tensor_cut = ~by_rank["names"].str.contains("]", literal=True), by_tensor["end"] == ""
-    names = by_rank["names"].str.replace(r"(?: ?\.\.\.)?\][^\]]*$", "").str.split(", ")
+    names = by_rank["names"].str.replace(r"(?: ?\.\.\.)?\][^\]]*$", "")
+    names = names.str.replace_all(f"{LOST_CHARACTER} |,{LOST_CHARACTER}", ", ").str.split(", ")
     # The last name or number of a list that was cut may be only its start.
     names = pl.when(rank_cut & (names.list.len() > 1)).then(names.list.head(names.list.len() - 1)).otherwise(names)
     numbers = pl.when(tensor_cut).then(by_tensor["ranks"].str.replace("[0-9]+$", "")).otherwise(by_tensor["ranks"])
@@ -67,6 +69,7 @@ def parse_waits(records: pl.DataFrame) -> pl.DataFrame:
         tensors=pl.when(for_rank)
         .then(names)
         .otherwise(pl.concat_list(by_tensor["name"].str.replace(_BEFORE_NAME, "")).list.drop_nulls()),
+        by_rank=for_rank,
         more=for_rank & (rank_cut | by_rank["names"].str.contains("...]", literal=True)),
         cut=pl.coalesce(rank_cut, tensor_cut, pl.lit(False)),
         shutdown=(by_rank["shutdown"] == "!").fill_null(False),

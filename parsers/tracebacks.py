@@ -19,7 +19,9 @@ def with_raised_at(records: pl.DataFrame) -> pl.DataFrame:
     frame = text.str.extract_groups(r'^ +File "([^"]+)", line ([0-9]+)').struct
     records = records.with_columns(
         is_frame=frame[0].is_not_null(),
-        own=pl.when(~frame[0].str.contains(_LIBRARY)).then(pl.format("{}:{}", frame[0].str.extract("[^/]*$", 0), frame[1])),
+        own=pl.when(~frame[0].str.contains(_LIBRARY)).then(
+            pl.format("{}:{}", frame[0].str.extract("[^/]*$", 0), frame[1])
+        ),
         stream=pl.col("prefix").str.contains("<stdout>", literal=True),
     )
     writer = ["rank", "stream"]
@@ -30,4 +32,12 @@ def with_raised_at(records: pl.DataFrame) -> pl.DataFrame:
     place = pl.when(in_traceback).then(own_frame).fill_null("")
     return records.with_columns(raised_at=pl.when(ends_it | named.is_not_null()).then(place)).drop(
         "is_frame", "own", "stream"
+    )
+
+
+def after_splitting(parts: pl.DataFrame) -> pl.DataFrame:
+    """Of the parts of one `record`, the first keeps its mark, and a later one can be an exception of its own."""
+    named = pl.when(pl.col("text").str.contains(f"^{patterns.EXCEPTION}")).then(pl.lit(""))
+    return parts.with_columns(
+        raised_at=pl.when(pl.col("record").is_first_distinct()).then("raised_at").otherwise(named)
     )

@@ -23,7 +23,9 @@ _LINE_BY_LINE = (table, query, topo)
 
 def parse_snapshots(records: pl.DataFrame) -> Tables:
     text = pl.col("text")
-    records = records.filter(text.str.contains("^(?:{})".format("|".join(SHAPES))) | text.str.contains_any(list(LITERALS)))
+    records = records.filter(
+        text.str.contains("^(?:{})".format("|".join(SHAPES))) | text.str.contains_any(list(LITERALS))
+    )
     if records.is_empty():
         return {}
     heading = pl.coalesce(text.str.extract(f"^{pattern}") for pattern in _HEADINGS)
@@ -40,4 +42,7 @@ def parse_snapshots(records: pl.DataFrame) -> Tables:
                 form.parse([Line(*row) for row in own.select(Line._fields).iter_rows()], rows)
     frames.append({name: schema.from_rows(name, found) for name, found in rows.tables.items()})
     names = {name for tables in frames for name in tables}
-    return {name: pl.concat(tables[name] for tables in frames if name in tables).sort("file", "line", maintain_order=True) for name in names}
+    return {
+        name: pl.concat(tables[name] for tables in frames if name in tables).sort("file", "line", maintain_order=True)
+        for name in names
+    }

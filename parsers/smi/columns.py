@@ -12,9 +12,15 @@ from stallscope.parsers.schema import Tables
 from stallscope.parsers.smi.rows import ALERTS, field_name
 from stallscope.parsers.text import patterns
 
-_KNOWN_FIELD = r"pci\.bus_id|gpu_bus_id|(?:memory|utilization|temperature|power|clocks[a-z_]*|ecc)\.[a-z_.]+|used_gpu_memory|gpu_uuid|driver_version"
+_KNOWN_FIELD = (
+    r"pci\.bus_id|gpu_bus_id|(?:memory|utilization|temperature|power|clocks[a-z_]*|ecc)\.[a-z_.]+|used_gpu_memory|"
+    r"gpu_uuid|driver_version"
+)
 _FIELD = r"[A-Za-z0-9_.]+(?: \[[A-Za-z%]+\])?"
-_CSV_HEADER = rf"(?:{_FIELD}[,;] ?)*(?:{_KNOWN_FIELD})(?: \[[A-Za-z%]+\])?(?:[,;] ?{_FIELD})*\s*$|index, ?(?:name|uuid)(?:, ?uuid)?$"
+_CSV_HEADER = (
+    rf"(?:{_FIELD}[,;] ?)*(?:{_KNOWN_FIELD})(?: \[[A-Za-z%]+\])?(?:[,;] ?{_FIELD})*\s*$|index, ?(?:name|"
+    r"uuid)(?:, ?uuid)?$"
+)
 _MONITOR_HEADER = r"# ?(?:Date +)?(?:Time +)?gpu +[a-z]"
 HEADER = f"{_CSV_HEADER}|{_MONITOR_HEADER}"
 _FIRST_CELL = (
@@ -94,9 +100,14 @@ def _parse_rows(rows: pl.DataFrame, header: str) -> Tables:
         unnamed = "nvidia-smi CSV whose rows do not say which GPU they are; add `index` and `pci.bus_id` to the query"
         tables["problems"] = schema.problem(rows["file"][0], unnamed, rows["line"][0])
     alerts = [
-        rows.filter(cell(name).str.contains(value) if field else text.str.contains(value)).with_columns(alert=pl.lit(alert))
+        rows.filter(cell(name).str.contains(value) if field else text.str.contains(value)).with_columns(
+            alert=pl.lit(alert)
+        )
         for field, value, alert in ALERTS
         for name in (names if field else names[:1])
         if re.search(field, name)
     ]
-    return tables | {"gpus": schema.conform("gpus", rows), "gpu_alerts": schema.conform("gpu_alerts", pl.concat(alerts))}
+    return tables | {
+        "gpus": schema.conform("gpus", rows),
+        "gpu_alerts": schema.conform("gpu_alerts", pl.concat(alerts)),
+    }

@@ -23,6 +23,8 @@ def parse(lines: list[Line], rows: Rows) -> None:
             continue
         for target, path in zip(devices, cells, strict=False):
             if path != "X" and re.fullmatch(_PATH, path):
-                rows.add("topology", line, snapshot=snapshot, source=source, target=target, path=path.replace("SOC", "SYS"))
+                rows.add(
+                    "topology", line, snapshot=snapshot, source=source, target=target, path=path.replace("SOC", "SYS")
+                )
         if source.startswith("GPU"):
             rows.add("gpus", line, format="topo", snapshot=snapshot, index=int(source[3:]))

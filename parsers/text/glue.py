@@ -15,12 +15,14 @@ _BREAK_BEFORE = "|".join(
         r'One or more rank \(marked by "!"\)',
         patterns.TRACEBACK,
         r"Process [0-9]+ exit with status|Process name: |Exit code: ",
-        r"srun: error: ",
+        r"srun: error: |(?:INFO|WARNING|ERROR):root:",
         r"\[ *[0-9]+\.[0-9]{6}\] NVRM",
     ]
 )
 _BREAK_AFTER = r"\[(?:missing|ready) ranks:[0-9, ]*\],?"
 _NEXT_ROW = rf"({patterns.STALL_TITLE}|\]) ?([0-9]+!?: \[[A-Za-z_])"
+_GLUED_TRACEBACK = rf'{patterns.TRACEBACK}.*File "'
+_EXCEPTION = r" ((?:[A-Za-z_][A-Za-z0-9_]*\.)*[A-Z][A-Za-z0-9]*(?:Error|Exception): )"
 _GLUED_TABLE = r"NVIDIA-SMI [0-9].*\|={5}"
 
 
@@ -30,6 +32,12 @@ def split_glued(records: pl.DataFrame) -> pl.DataFrame:
         text.str.replace_all(_BREAK_BEFORE, _CUT + "$0")
         .str.replace_all(_BREAK_AFTER, "$0" + _CUT)
         .str.replace_all(_NEXT_ROW, "${1}" + _CUT + "${2}")
+    )
+    # A traceback on one line: its exception is the part that matters.
+    marked = (
+        pl.when(text.str.contains(_GLUED_TRACEBACK))
+        .then(marked.str.replace_all(_EXCEPTION, _CUT + "${1}"))
+        .otherwise(marked)
     )
     rows = text.str.replace_all(r"([|+]) ?([|+])", "${1}" + _CUT + "${2}")
     marked = pl.when(text.str.contains(_GLUED_TABLE)).then(rows).otherwise(marked)

@@ -32,7 +32,9 @@ def without_escapes(lines: pl.DataFrame, piece: Piece) -> pl.DataFrame:
 def to_records(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
     """`line`, `last_line`, `prefix`, `rank` and `text` of each record, in order."""
     lines = lines.with_columns(last_line="line")
-    if style.wrap_width is not None:
+    if style.wrap:
         lines = lines.with_columns(width=pl.col("text").str.len_chars())
+    if style.indent:
+        lines = lines.with_columns(pl.col("text").str.strip_prefix(" " * style.indent))
     records = wraps.join_wrapped(wrappers.peel(lines, style), style).select("line", "last_line", "prefix", "text")
     return wrappers.with_rank(tears.mend_torn(records, style), style)

@@ -1,4 +1,4 @@
-"""What only a whole file can tell about its lines: ambiguous labels, and the width at which it was wrapped."""
+"""What only a whole file can tell about its lines: ambiguous labels, indentation, and how it was wrapped."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,16 @@ import polars as pl
 from stallscope.parsers.text import patterns
 
 _RANK_FOLDER = re.compile(r"(?:^|/)rank\.([0-9]{1,7})/std(?:out|err)")
-_NARROWEST_TERMINAL = 40
+_NARROWEST_TERMINAL = 60
+_WIDEST_REFLOW = 200
+_LINES_IN_A_SNIPPET = 12
+_CODE_BLOCK_INDENT = 4
+
+
+@dataclass(frozen=True)
+class Wrap:
+    width: int
+    at_spaces: bool  # as editors wrap; terminals break in mid-word
 
 
 @dataclass(frozen=True)
@@ -17,7 +26,9 @@ class Style:
     srun_labels: bool = False
     host_labels: bool = False
     highest_mpich_rank: int | None = None  # None where lines have no `[3] ` tags
-    wrap_width: int | None = None
+    indent: int = 0
+    lost_breaks: bool = False  # a tag in mid-line stands where a line began
+    wrap: Wrap | None = None
 
 
 def detect_style(name: str, head: bytes) -> Style:
@@ -26,11 +37,10 @@ def detect_style(name: str, head: bytes) -> Style:
     if b"\x1b" in head:
         lines = lines.str.replace_all(patterns.ESCAPES, "")
     whole = pl.col("text")
-    text = whole.str.replace(f"^{patterns.QUOTE_MARKS}", "")
+    text = whole.str.replace(f"^(?:{patterns.QUOTE_MARKS}| {{{_CODE_BLOCK_INDENT}}})", "")
     # `3: [tensor]` in a stall warning looks like an srun label.
     labelled = text.str.contains(f"^{patterns.SRUN_LABEL}") & ~text.str.contains(r"^ *[0-9]+: \[[A-Za-z_]")
-    width = whole.str.len_chars()
-    shares = (
+    found = (
         lines.to_frame()
         .filter(whole != "")
         .select(
@@ -39,28 +49,58 @@ def detect_style(name: str, head: bytes) -> Style:
             host=text.str.contains(f"^{patterns.HOST_LABEL}").mean(),
             mpich=text.str.contains(f"^{patterns.MPICH_TAG}").mean(),
             highest=text.str.extract(r"^\[([0-9]+)\] ").cast(pl.Int32, strict=False).max(),
-            width=width.max(),
-            full=(width >= width.max() - 1).sum(),
+            indented=whole.str.starts_with(" " * _CODE_BLOCK_INDENT).all(),
+            tags=whole.str.count_matches("<std", literal=True).sum(),
             lines=pl.len(),
+            width=whole.str.len_chars().max(),
+            # An editor leaves a word that is too long on a line of its own.
+            text_width=whole.filter(whole.str.contains("[^ ] ")).str.len_chars().max(),
         )
         .row(0, named=True)
     )
-    might_wrap = shares["full"] >= max(2, shares["lines"] // 50) and shares["width"] >= _NARROWEST_TERMINAL
     return Style(
         rank=int(folder[1]) if folder else None,
-        srun_labels=(shares["srun"] or 0) >= 0.2 and not shares["bare_stall"],
-        host_labels=(shares["host"] or 0) >= 0.4,
-        highest_mpich_rank=shares["highest"] if (shares["mpich"] or 0) >= 0.4 else None,
-        wrap_width=shares["width"] if might_wrap and _is_wrapped(lines, shares["width"]) else None,
+        srun_labels=(found["srun"] or 0) >= 0.2 and not found["bare_stall"],
+        host_labels=(found["host"] or 0) >= 0.4,
+        highest_mpich_rank=found["highest"] if (found["mpich"] or 0) >= 0.4 else None,
+        indent=_CODE_BLOCK_INDENT if found["indented"] else 0,
+        lost_breaks=found["tags"] > 2 * found["lines"] and _tags_follow_spaces(lines, found["tags"]),
+        wrap=_detect_wrap(lines, found["width"] or 0, found["text_width"] or 0),
     )
 
 
-def _is_wrapped(lines: pl.Series, width: int) -> bool:
+def _tags_follow_spaces(lines: pl.Series, tags: int) -> bool:
+    return lines.str.count_matches(f"(?:^| ){patterns.STREAM_TAG}").sum() >= 0.6 * tags
+
+
+def _detect_wrap(lines: pl.Series, width: int, text_width: int) -> Wrap | None:
     """Full lines that run on into something unlike themselves, as opposed to rows of equal length."""
-    text = pl.col("text")
+    if width < _NARROWEST_TERMINAL:
+        return None
+    text, following = pl.col("text"), pl.col("following")
+    length = text.str.len_chars()
     opening = text.str.head(8).str.replace_all("[0-9 ]", "0")
-    following = text.shift(-1)
-    starts_afresh = following.str.contains(f"{patterns.RECORD_START}|^ ?{patterns.STREAM_TAG}|^$")
-    is_figures = text.str.contains(r"^[0-9 .,%/:-]*$|^[^,]{1,30}(?:, [^,]{1,30}){2,}$|^ {4}.* : |^\s*<|^GPU[0-9]+\s")
-    runs_on = (text.str.len_chars() >= width - 1) & ~starts_afresh & ~is_figures & (opening != opening.shift(-1))
-    return bool(lines.to_frame().select(runs_on.sum() >= 2).item())
+    next_word = following.str.extract("^[^ ]*", 0).str.len_chars()
+    long_lines = (
+        lines.to_frame()
+        .with_columns(following=text.shift(-1))
+        .filter(length + 1 + next_word > text_width, opening != opening.shift(-1), following != "")
+    )
+    if long_lines.is_empty():
+        return None
+    starts_afresh = following.str.contains(f"{patterns.RECORD_START}|^[> ]*{patterns.STREAM_TAG}")
+    full, broken, in_mid_sentence = (
+        long_lines.filter(~starts_afresh & ~text.str.contains(patterns.TABLE_ROW))
+        .select(
+            full=(length >= width - 1).sum(),
+            broken=(~following.str.starts_with(" ")).sum(),
+            in_mid_sentence=following.str.contains("^[^A-Z ]").sum(),
+        )
+        .row(0)
+    )
+    # In a few lines, one break in mid-sentence is all the evidence that there can be.
+    enough = 1 if len(lines) <= _LINES_IN_A_SNIPPET and in_mid_sentence else max(2, len(lines) // 100)
+    if full >= enough and 3 * full >= 2 * broken:
+        return Wrap(width, at_spaces=False)
+    is_reflowed = in_mid_sentence >= enough and _NARROWEST_TERMINAL <= text_width <= _WIDEST_REFLOW
+    return Wrap(text_width, at_spaces=True) if is_reflowed else None

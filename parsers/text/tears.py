@@ -24,7 +24,11 @@ def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
 
     marked = text.str.replace_all(patterns.STREAM_TAG, _CUT + "$0")
     if style.highest_mpich_rank is not None:
-        marked = pl.when(_has_mpich_tag(style.highest_mpich_rank)).then(marked.str.replace_all(patterns.MPICH_TAG, _CUT + "$0")).otherwise(marked)
+        marked = (
+            pl.when(_has_mpich_tag(style.highest_mpich_rank))
+            .then(marked.str.replace_all(patterns.MPICH_TAG, _CUT + "$0"))
+            .otherwise(marked)
+        )
     records = records.with_row_index("order")
     writes = (
         records.filter(torn)
@@ -32,6 +36,8 @@ def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
         .explode("text")
         .with_columns(first=pl.col("order").is_first_distinct(), ended=pl.col("order").is_last_distinct())
     )
+    if style.lost_breaks:
+        writes = writes.with_columns(ended=pl.col("ended") | text.str.contains(" $"))
     inner = wrappers.peel(writes, Style())
     writes = inner.with_columns(
         prefix=pl.when("first").then("outer").otherwise("prefix"),
@@ -51,7 +57,9 @@ def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
 def _has_mpich_tag(highest_rank: int) -> pl.Expr:
     """`[3] ` also occurs in ordinary text: NCCL's device, MXNet's `Epoch[3] `, `x[3] = 1`."""
     text = pl.col("text")
-    numbers = text.str.extract_all(patterns.MPICH_TAG).list.eval(pl.element().str.strip_chars("[] ").cast(pl.Int64, strict=False))
+    numbers = text.str.extract_all(patterns.MPICH_TAG).list.eval(
+        pl.element().str.strip_chars("[] ").cast(pl.Int64, strict=False)
+    )
     return (numbers.list.max() <= highest_rank).fill_null(False) & ~text.str.contains(_NOT_TAGS)
 
 

@@ -17,6 +17,7 @@ _ALWAYS = [
     r"\[pod/[^\] ]+\] ",
 ]
 # NCCL with its host:pid:tid cut off starts with the CUDA device, which looks like MPICH's rank tag.
+_ONLY_A_NUMBER = r"^[^\[]*\[[0-9]+\] $"
 _NCCL_AFTER_DEVICE = r"^(?:[^ ]+:[0-9]+ (?:NCCL )?WARN|NCCL INFO) "
 
 
@@ -46,9 +47,9 @@ def with_rank(records: pl.DataFrame, style: Style) -> pl.DataFrame:
     rank = pl.coalesce(*(reading.cast(pl.Int32, strict=False) for reading in readings), pl.lit(style.rank, pl.Int32))
     ranks = records.select(prefix.unique()).with_columns(rank=rank)
     records = records.with_columns(rank=prefix.replace_strict(ranks["prefix"], ranks["rank"], return_dtype=pl.Int32))
-    if not ranks["prefix"].str.contains(r"^[> ]*\[[0-9]+\] $").any():
+    if style.srun_labels or not ranks["prefix"].str.contains(_ONLY_A_NUMBER).any():
         return records
-    is_device = prefix.str.contains(r"^[> ]*\[[0-9]+\] $") & pl.col("text").str.contains(_NCCL_AFTER_DEVICE)
+    is_device = prefix.str.contains(_ONLY_A_NUMBER) & pl.col("text").str.contains(_NCCL_AFTER_DEVICE)
     return records.with_columns(rank=pl.when(is_device).then(pl.lit(style.rank, pl.Int32)).otherwise("rank"))
 
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from stallscope.parsers.text import patterns
-from stallscope.parsers.text.style import Style
+from stallscope.parsers.text.style import Style, Wrap
 
 LOST_CHARACTER = "\ufffd"
 
@@ -15,22 +15,19 @@ _UNFINISHED = [
     (r"(?:noticed that|exited due to) process(?: rank[^()]*[^.])?$", r"exit|signal|\)", " "),
 ]
 _ANY_UNFINISHED = "|".join(start for start, _, _ in _UNFINISHED)
-_HINTS = r"\[missing|\[ready|One or more tensors|noticed that process|exited due to process|[0-9!]: \["
+_HINTS = r"\[missing|\[ready|One or more tensors|noticed that process|exited due to process|: \["
 _LONGEST_MESSAGE_LINES = 60
 
 
 def join_wrapped(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
-    """`lines` has `line`, `last_line`, `prefix`, `text`, and `width` where the file has a wrap width."""
+    """`lines` has `line`, `last_line`, `prefix`, `text`, and `width` where the file was wrapped."""
     hinted = lines["text"].filter(lines["text"].str.contains(_HINTS))
-    if style.wrap_width is None and not hinted.str.contains(_ANY_UNFINISHED).any():
+    if style.wrap is None and not hinted.str.contains(_ANY_UNFINISHED).any():
         return lines
     text = pl.col("text")
     is_bare = pl.col("prefix").str.contains(r"^[> ]*$") & (text != "") & ~text.str.contains(patterns.RECORD_START)
-    if style.wrap_width is not None:
-        previous = pl.col("width").shift(1)
-        # A full line that is one short lost a trailing space.
-        glue = pl.when(previous == style.wrap_width).then(pl.lit("")).when(previous == style.wrap_width - 1)
-        lines = _join(lines, pl.when(is_bare).then(glue.then(pl.lit(" "))))
+    if style.wrap:
+        lines = _join(lines, pl.when(is_bare & ~text.shift(1).str.contains(patterns.TABLE_ROW)).then(_glue(style.wrap)))
     lines = lines.with_columns(bare=is_bare).with_columns(message=(~pl.col("bare") | _starts_message()).cum_sum())
     glues = []
     for start, end, glue_text in _UNFINISHED:
@@ -41,6 +38,16 @@ def join_wrapped(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
     broken = lines.filter(pl.col("message").is_in(lines.filter(_starts_message())["message"].implode()))
     lines = lines.join(broken.select("line", glue=pl.coalesce(glues)), on="line", how="left", maintain_order="left")
     return _join(lines, pl.col("glue"))
+
+
+def _glue(wrap: Wrap) -> pl.Expr:
+    """What was lost between the line before and this one, or null if that line ended by itself."""
+    previous = pl.col("width").shift(1)
+    if wrap.at_spaces:
+        word = pl.col("text").str.extract("^[^ ]+", 0).str.len_chars()
+        return pl.when(previous + 1 + word > wrap.width).then(pl.lit(" "))
+    # A full line that is one short lost a trailing space.
+    return pl.when(previous == wrap.width).then(pl.lit("")).when(previous == wrap.width - 1).then(pl.lit(" "))
 
 
 def _starts_message() -> pl.Expr:

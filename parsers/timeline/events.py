@@ -70,8 +70,13 @@ def _as_horovod_wrote_it(data: bytes) -> pl.DataFrame | None:
     is_event, is_end, is_meta = f[1] == "ph", f[3] == "E", f[7] == "M"
     next_has_type = f[1].shift(-1) == "dtype"
     parsed = rows.select(
-        tensor=number(pl.when(is_end).then(f[8]).when(is_event).then(f[12]).when(is_meta).then(f[10])).cast(pl.Int32, strict=False),
-        phase=pl.when(is_event).then(f[3]).when(is_meta & (f[3] == "process_name") & (f[1].shift(-1) == "name")).then(f[7]),
+        tensor=number(pl.when(is_end).then(f[8]).when(is_event).then(f[12]).when(is_meta).then(f[10])).cast(
+            pl.Int32, strict=False
+        ),
+        phase=pl.when(is_event)
+        .then(f[3])
+        .when(is_meta & (f[3] == "process_name") & (f[1].shift(-1) == "name"))
+        .then(f[7]),
         name=pl.when(~is_event).then(f[3].shift(-1)).when(~is_end).then(f[7]),
         ts=number(pl.when(is_end).then(f[6]).when(is_event).then(f[10])),
         dtype=pl.when(next_has_type).then(f[3].shift(-1)),

@@ -27,7 +27,9 @@ def pair_piece(file: int, parsed: TimelineEvents, keep_events: bool) -> PairedPi
     if keep_events:
         tables["timeline_events"] = schema.conform("timeline_events", events)
     if parsed.is_cut:
-        tables["problems"] = schema.problem(file, "the timeline is cut off in the middle of an event, which was left out")
+        tables["problems"] = schema.problem(
+            file, "the timeline is cut off in the middle of an event, which was left out"
+        )
     summary = events.select(
         file=pl.lit(file),
         events=(phase != "M").sum(),
@@ -49,13 +51,17 @@ def pair(events: pl.DataFrame) -> tuple[Tables, pl.DataFrame]:
     edges = edges.with_columns(depth=depth).sort("tensor", "depth", maintain_order=True)
     closes = (phase == "B") & (phase.shift(-1) == "E") & (tensor == tensor.shift(-1)) & (pl.col("depth").diff(-1) == 0)
     edges = edges.with_columns(closes=closes.fill_null(False))
-    spans = edges.with_columns(pl.col("dtype", "shape").shift(-1), begin="ts", end=pl.col("ts").shift(-1)).filter("closes")
+    spans = edges.with_columns(pl.col("dtype", "shape").shift(-1), begin="ts", end=pl.col("ts").shift(-1)).filter(
+        "closes"
+    )
     unpaired = edges.filter(~pl.col("closes") & ~pl.col("closes").shift(1, fill_value=False))
 
     def of_last_edge(column: str) -> pl.Expr:
         return pl.when(is_edge).then(column).forward_fill()
 
-    ticks = events.with_columns(begin=of_last_edge("ts"), owner=of_last_edge("tensor"), edge=of_last_edge("phase")).filter(~is_edge)
+    ticks = events.with_columns(
+        begin=of_last_edge("ts"), owner=of_last_edge("tensor"), edge=of_last_edge("phase")
+    ).filter(~is_edge)
     same_tensor = (pl.col("owner") == tensor).fill_null(False)
     placed = ticks.filter(same_tensor & (pl.col("edge") == "B")).with_columns(rank="name")
     columns = events.columns
