@@ -1,0 +1,7 @@
+"""Tables to a Diagnosis. The names exported here are stallscope's whole public Python API."""
+
+from stallscope.analyzer.diagnosis import Diagnosis
+from stallscope.analyzer.ingest import diagnose
+from stallscope.parsers.errors import InputError
+
+__all__ = ["Diagnosis", "InputError", "diagnose"]

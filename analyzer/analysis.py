@@ -1,0 +1,109 @@
+"""From a run's tables to its Diagnosis."""
+
+from collections import defaultdict
+from itertools import pairwise
+
+import polars as pl
+
+from stallscope.analyzer import verdict
+from stallscope.analyzer.attempts import Attempts
+from stallscope.analyzer.diagnosis import SCHEMA_VERSION, Diagnosis, Gpu, Input, Problem, Stalls, Timeline
+from stallscope.analyzer.duplicates import without_copies
+from stallscope.analyzer.job import Job
+from stallscope.analyzer.progress import Progress
+from stallscope.analyzer.store import Run
+
+_KIND_OF_TABLE = {
+    "waits": "horovod",
+    "timelines": "timeline",
+    **dict.fromkeys(["communicators", "links", "interfaces", "collectives"], "nccl"),
+    **dict.fromkeys(["gpus", "gpu_processes", "gpu_alerts", "topology"], "nvidia-smi"),
+}
+_KIND_OF_MESSAGES = {
+    "horovod": "horovod",
+    "nccl": "nccl",
+    "kernel": "kernel",
+    "launchers": "launcher",
+    "python": "python",
+}
+_SMI_MESSAGES = "no-device|gpu-lost|nvml|no-driver|inforom"
+
+
+def analyse(run: Run) -> Diagnosis:
+    callers = run.scan("collectives").group_by("file", "host", "pid", "rank", "size").agg(pl.col("line").max())
+    tables = {
+        "events": without_copies(run.table("events"), "message", "text"),
+        "waits": without_copies(run.table("waits"), "time", "listed", "ranks", "tensors"),
+        "callers": callers.collect(engine="streaming").sort("file", "line"),
+        **{name: run.table(name) for name in ("activity", "communicators", "interfaces", "links")},
+    }
+    attempts = Attempts(tables["events"], Progress(tables["activity"]))
+    jobs = [Job(run, tables, attempts, attempt) for attempt in range(len(attempts.starts))]
+    for earlier, later in pairwise(jobs):
+        later.follow(earlier)
+    judged = [verdict.judge(job) for job in jobs]
+    chosen = verdict.explaining_the_end(judged)
+    warnings = [warning for job in jobs for warning in job.warnings.all]
+    return Diagnosis(
+        schema_version=SCHEMA_VERSION,
+        verdict=verdict.to_verdict(chosen),
+        findings=verdict.to_findings(judged, chosen),
+        job=chosen.attempt,
+        attempts=tuple(each.attempt for each in judged),
+        stalls=Stalls(tuple(sorted(frozenset().union(*(warning.missing for warning in warnings)))), len(warnings)),
+        timelines=_timelines(run, chosen.job),
+        gpus=tuple(
+            Gpu(
+                g.host,
+                g.index,
+                g.bus_id,
+                g.uuid,
+                g.name,
+                g.driver,
+                g.memory_used_mib,
+                g.memory_total_mib,
+                g.utilization,
+                tuple(used.pid for used in g.processes),
+                tuple(sorted(g.ranks)),
+            )
+            for g in chosen.job.gpus.all
+        ),
+        inputs=inputs(run),
+    )
+
+
+def _timelines(run: Run, job: Job) -> tuple[Timeline, ...]:
+    if not run.has("timelines"):
+        return ()
+    tensors = dict(run.table("tensors").group_by("file").agg(pl.col("name").n_unique()).iter_rows())
+    is_open = pl.col("end").is_null() & pl.col("name").str.starts_with("NEGOTIATE_")
+    still_open = dict(run.scan("spans").filter(is_open).group_by("file").len().collect().iter_rows())
+    return tuple(
+        Timeline(job.files[file], tensors.get(file, 0), events, still_open.get(file, 0))
+        for file, events in run.table("timelines").select("file", "events").sort("file").iter_rows()
+    )
+
+
+def inputs(run: Run) -> tuple[Input, ...]:
+    kinds: dict[int, set[str]] = defaultdict(set)
+    for table, kind in _KIND_OF_TABLE.items():
+        for file in run.scan(table).select(pl.col("file").unique()).collect()["file"] if run.has(table) else ():
+            kinds[file].add(kind)
+    message = pl.col("message")
+    kind_of_message = message.str.extract("^[a-z]+", 0).replace_strict(_KIND_OF_MESSAGES, default=None)
+    source = (
+        pl.when(message.str.contains(rf"^kernel\.(?:{_SMI_MESSAGES})"))
+        .then(pl.lit("nvidia-smi"))
+        .otherwise(kind_of_message)
+    )
+    for file, kind in run.scan("events").select("file", kind=source).drop_nulls().unique().collect().iter_rows():
+        kinds[file].add(kind)
+    problems: dict[int, list[Problem]] = defaultdict(list)
+    for file, line, text in (
+        run.table("problems").unique(["file", "problem"], keep="first", maintain_order=True).iter_rows()
+    ):
+        problems[file].append(Problem(line, text))
+    return tuple(
+        Input(name, tuple(sorted(kinds[file] or ["text"] * readable)), tuple(problems[file]))
+        for file, name, readable in run.table("files").iter_rows()
+    )

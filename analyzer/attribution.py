@@ -1,0 +1,30 @@
+"""Which ranks are behind an error, where its lines carry no tag, and whether it is what they died of."""
+
+from stallscope.analyzer.events import Event, printers
+from stallscope.analyzer.exits import SIGKILL, SIGTERM
+from stallscope.analyzer.job import Job
+
+
+def ranks_behind(job: Job, events: list[Event]) -> frozenset[int]:
+    named = printers(events).union(*(event.ranks for event in events if event.role == "fault"))
+    if named:
+        return named
+    # The launcher's first process can be a victim, unless nobody complained of a peer.
+    failed = frozenset().union(*(ended.ranks for ended in job.exits if ended.signal not in (SIGKILL, SIGTERM)))
+    if failed and not job.victims:
+        return failed
+    # An error with no tag, while exactly one rank is missing, is that rank's.
+    return job.suspects if len(job.suspects) == 1 else frozenset()
+
+
+def died_of(job: Job, error: Event) -> bool:
+    """Python flushes buffered stdout at exit, so a rank's old progress lines can follow its fatal traceback.
+
+    That is taken to be so if they all follow it, and the rank then exits as an uncaught exception makes it.
+    """
+    if job.finish or error.rank in job.victim_ranks or job.progress.began_before(error.place):
+        return False
+    if error.rank is None and job.victims:
+        return False
+    is_fatal_kind = error.role == "fault" or error.topic == "exception"
+    return is_fatal_kind and error is job.last_errors.get(error.rank) and error.rank in job.ranks_with_status_1

@@ -1,0 +1,56 @@
+"""The known messages. Each is one entry in a TOML file here; docs/development.md describes the fields."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+from stallscope.parsers.messages import MessagePattern
+
+Role = Literal[
+    "fault",  # a failure that explains itself
+    "suspect",  # a failure that may only be the echo of another
+    "survivable",  # harmless, unless the job stalls or dies right after it
+    "host",  # from the kernel or nvidia-smi: it may have nothing to do with this job
+    "stop",  # the job was ended from outside
+    "victim",  # what a rank prints when another one has failed
+    "harmless",
+    "context",  # no failure: a fact that the rules ask for by topic
+]
+
+# Where two entries match one line the earlier wins, so fallbacks, and then users' own prints, come last.
+_FILES = ("kernel", "memory", "horovod", "nccl", "cuda", "installation", "network", "launchers", "python", "prints")
+
+
+@dataclass(frozen=True)
+class Message:
+    id: str
+    role: Role
+    meaning: str
+    printed_by: str
+    examples: tuple[str, ...]
+    literals: tuple[str, ...] = ()
+    pattern: str | None = None
+    cause: str | None = None
+    kind: str | None = None
+    topic: str | None = None
+    advice: str | None = None
+    blames: Literal["rank", "host", "nobody"] = "rank"
+    sure: bool = False
+    fallback: bool = False
+
+
+@cache
+def messages() -> dict[str, Message]:
+    entries = []
+    for name in _FILES:
+        for key, fields in tomllib.loads((files(__name__) / f"{name}.toml").read_text(encoding="utf-8")).items():
+            fields |= {"literals": tuple(fields["literals"]), "examples": tuple(fields["examples"])}
+            entries.append(Message(id=f"{name}.{key}", **fields))
+    entries.sort(key=lambda entry: (entry.id.startswith("prints."), entry.fallback))
+    return {entry.id: entry for entry in entries}
+
+
+def patterns() -> list[MessagePattern]:
+    return [MessagePattern(entry.id, entry.literals, entry.pattern) for entry in messages().values()]

@@ -1,0 +1,21 @@
+"""What each cause means, how it is recognised and how to fix it. The text is in causes.toml."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    action: str
+    meaning: str
+    recognised: str
+    fix: tuple[str, ...]
+
+
+@cache
+def all_causes() -> dict[str, Cause]:
+    entries = tomllib.loads((files("stallscope.analyzer") / "causes.toml").read_text(encoding="utf-8"))
+    return {name: Cause(name, **entry | {"fix": tuple(entry["fix"])}) for name, entry in entries.items()}

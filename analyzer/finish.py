@@ -1,0 +1,38 @@
+"""Whether a script's "finished" marks the end of the job. Scripts also say it of epochs, downloads and failed runs."""
+
+import re
+
+from stallscope.analyzer.events import Event
+from stallscope.analyzer.progress import Progress
+from stallscope.analyzer.stall_warnings import StallWarning
+
+_NAMES_THE_RUN = re.compile(r"(?i)train|run_stop|final step|/sec|bandwidth")
+_LINES_OF_EPILOGUE = 30
+
+
+def announced_finish(events: list[Event], progress: Progress, warnings: list[StallWarning]) -> Event | None:
+    said = [event for event in events if event.topic == "finished"]
+    # What is also printed in mid-run, such as each epoch's time, marks no end.
+    recurring = {_words(event) for event in said if progress.went_on_after(event.place)}
+    trouble = [
+        event for event in events if event.role == "fault" or event.topic in ("exception", "shut-down", "timeout")
+    ]
+    unresolved = [event for event in trouble if not progress.went_on_after(event.place)]
+    if any(warning.is_shutdown for warning in warnings) or any(event.topic == "shut-down" for event in unresolved):
+        return None
+    last_trouble = [event.place for event in unresolved] + [warning.place for warning in warnings[-1:]]
+    for event in reversed(said):
+        if _words(event) in recurring or any(event.place.is_before(place) for place in last_trouble):
+            continue
+        is_near_the_end = progress.lines_after(event.place, event.rank) <= _LINES_OF_EPILOGUE
+        if _NAMES_THE_RUN.search(event.text):
+            if is_near_the_end or progress.began_before(event.place):
+                return event
+        # A wrapper script prints "Done" whatever happened.
+        elif is_near_the_end and not unresolved and (not warnings or progress.went_on_after(warnings[-1].place)):
+            return event
+    return None
+
+
+def _words(event: Event) -> str:
+    return "".join(filter(str.isalpha, event.text))

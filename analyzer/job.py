@@ -1,0 +1,171 @@
+"""Everything that the rules may ask about one attempt of the job."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+import polars as pl
+
+from stallscope.analyzer import hang, identity, wording
+from stallscope.analyzer.attempts import Attempts
+from stallscope.analyzer.events import Event, load_events, printers
+from stallscope.analyzer.exits import SIGHUP, SIGINT, SIGTERM, Exit, load_exits
+from stallscope.analyzer.finish import announced_finish
+from stallscope.analyzer.gpus import Gpus
+from stallscope.analyzer.hang import Hang
+from stallscope.analyzer.progress import Progress
+from stallscope.analyzer.stall_warnings import StallWarnings, ranks_listed
+from stallscope.analyzer.store import Run
+from stallscope.analyzer.timeline_end import TimelineEnd, read_end
+
+_MOST_RANKS = 1 << 20
+
+
+class Job:
+    def __init__(self, run: Run, tables: Mapping[str, pl.DataFrame], attempts: Attempts, attempt: int) -> None:
+        """`tables` are the run's small tables, with copies removed."""
+        self.run, self.attempt, self.start = run, attempt, attempts.starts[attempt]
+        self.is_last = attempt == len(attempts.starts) - 1
+        self.files: dict[int, str] = dict(run.table("files").select("file", "name").iter_rows())
+        own = {name: attempts.rows_of(attempt, rows) for name, rows in tables.items()}
+        self.communicators, self.interfaces, self.links = own["communicators"], own["interfaces"], own["links"]
+        self.progress = Progress(own["activity"])
+        self.timeline: TimelineEnd | None = read_end(run) if self.is_last else None
+        events = load_events(own["events"])
+        seen = pl.concat(own[name].select("host", "pid", "rank") for name in ("links", "interfaces", "callers"))
+        self.processes = identity.identify(self.communicators, self.links, seen, events)
+        self.events = [self.processes.attributed(event) for event in events]
+        self.exits: list[Exit] = load_exits(self.events)
+        self._by_topic: dict[str | None, list[Event]] = defaultdict(list)
+        for event in self.events:
+            self._by_topic[event.topic].append(event)
+        self.previous: Job | None = None
+        self.world_size, self.ranks = self._count_ranks(own)
+        self.warnings = StallWarnings(own["waits"], self.ranks, self.world_size is not None)
+
+    def _count_ranks(self, own: Mapping[str, pl.DataFrame]) -> tuple[int | None, frozenset[int]]:
+        named = ranks_listed(own["waits"]).union(self.processes.by_rank, self.timeline.ranks if self.timeline else ())
+        # After an elastic reset, survivors keep the tags that they started with.
+        if self.processes.tags_are_ranks and self.start.reason != "elastic-reset":
+            named = named.union(self.progress.ranks, *(ended.ranks for ended in self.exits))
+        at_least = max((rank for rank in named if rank < _MOST_RANKS), default=-1) + 1
+        sizes = [
+            *own["communicators"]["size"].unique(),
+            *own["callers"]["size"].unique(),
+            self.timeline.size if self.timeline else None,
+        ]
+        members = sum(process.place is not None for process in self.processes.all)
+        widest = max(filter(None, sizes), default=0)
+        # More members than places means that the communicators are subgroups.
+        size = identity.world_size(self.events, [widest] if widest and members <= widest else [], at_least)
+        return size, frozenset(range(size or at_least))
+
+    def follow(self, previous: "Job") -> None:
+        self.previous = previous
+        # A second init that hangs prints nothing new, and the job has not changed its size.
+        if self.start.reason == "re-init" and self.world_size is None and len(self.ranks) <= len(previous.ranks):
+            self.world_size, self.ranks = previous.world_size, previous.ranks
+
+    @cached_property
+    def gpus(self) -> Gpus:
+        return Gpus(self.run, self.files, self.processes)
+
+    @cached_property
+    def world_communicator(self) -> pl.DataFrame:
+        """NCCL's lines about communicators that hold every rank."""
+        return self.communicators.filter(pl.col("size") == (self.world_size or 0))
+
+    def on(self, *topics: str) -> list[Event]:
+        if len(topics) == 1:
+            return self._by_topic.get(topics[0], [])
+        return [event for event in self.events if event.topic in topics]
+
+    def in_role(self, *roles: str) -> list[Event]:
+        return [event for event in self.events if event.role in roles]
+
+    @cached_property
+    def victims(self) -> list[Event]:
+        """Complaints about a peer, which training did not outlive."""
+        return [event for event in self.in_role("victim") if not self.outlived(event)]
+
+    @cached_property
+    def victim_ranks(self) -> frozenset[int]:
+        return printers(self.victims)
+
+    @cached_property
+    def last_errors(self) -> dict[int | None, Event]:
+        return {event.rank: event for event in self.events if event.role == "fault" or event.topic == "exception"}
+
+    @cached_property
+    def ranks_with_status_1(self) -> frozenset[int | None]:
+        """With None among them if there are any, for lines that have no tag."""
+        return frozenset(rank for ended in self.exits if ended.status == 1 for rank in (None, *ended.ranks))
+
+    @cached_property
+    def stop(self) -> Event | None:
+        """The line that ended the job from outside. srun cancels a step by itself when a task fails."""
+        failures = [ended.event for ended in self.exits if ended.signal not in (SIGHUP, SIGINT, SIGTERM)]
+        for event in self.in_role("stop"):
+            is_cleanup = event.message.kind == "cancelled" and any(
+                before.place.is_before(event.place) for before in (*self.on("cleanup")[:1], *failures[:1])
+            )
+            if not is_cleanup:
+                return event
+        return None
+
+    @cached_property
+    def has_failed(self) -> bool:
+        """A launcher or shell says so."""
+        return bool(self.exits or self.on("job-failed") or self.in_role("stop"))
+
+    @cached_property
+    def finish(self) -> Event | None:
+        """The line that says that the job ran to its end, if nothing says otherwise."""
+        if self.on("success"):
+            return self.on("success")[-1]
+        if self.has_failed or (self.timeline and self.timeline.has_waited):
+            return None
+        return announced_finish(self.events, self.progress, self.warnings.all)
+
+    def outlived(self, event: Event) -> bool:
+        """An error that is followed by progress is not the cause."""
+        return self.finish is not None or self.progress.went_on_after(event.place, event.rank)
+
+    def is_aftermath(self, event: Event) -> bool:
+        """Printed after the job was told to stop, or by a rank that was only waiting when a stall began."""
+        if self.stop and self.stop.place.is_before(event.place):
+            return event.message.cause != "host-oom"
+        was_waiting = self.hang and self.hang.standoff and event.rank in self.hang.standoff.waiting - self.suspects
+        return bool(was_waiting and self.hang and not self.hang.may_follow(event.place))
+
+    @cached_property
+    def hang(self) -> Hang | None:
+        finish = self.finish.place if self.finish else None
+        if self.warnings.all:
+            return hang.from_warnings(self.warnings, self.progress, finish, self.timeline)
+        if self.timeline is None or finish:
+            return None
+        return hang.from_timeline(self.timeline, self.ranks, self.world_size is not None, self.progress, self.events)
+
+    @cached_property
+    def suspects(self) -> frozenset[int]:
+        """The ranks that the others wait for."""
+        standoff = self.hang.standoff if self.hang else None
+        return standoff.absent or standoff.odd_ones_out if standoff else frozenset()
+
+    @property
+    def is_elastic(self) -> bool:
+        return bool(self.on("elastic", "elastic-reset", "elastic-start"))
+
+    def describe(self, ranks: Collection[int]) -> str:
+        """`rank 5 (node02, GPU 1)`, or `a process` for none."""
+        if not ranks:
+            return "a process"
+        known = [self.processes.by_rank[rank] for rank in sorted(ranks) if rank in self.processes.by_rank]
+        hosts = [process.host for process in known if process.host]
+        where = [wording.some_of(hosts, 2)] if len(hosts) == len(ranks) else []
+        if len(ranks) == 1 and known:
+            gpu = self.gpus.of_rank(next(iter(ranks)))
+            index = gpu.index if gpu else known[0].gpu_index
+            where += [f"GPU {index}"] if index is not None else []
+        return wording.name_ranks(ranks) + (f" ({', '.join(where)})" if where else "")

@@ -1,0 +1,58 @@
+"""Whether training went on after something happened, and what each rank said last."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import polars as pl
+
+from stallscope.analyzer.places import Place
+from stallscope.parsers.activity import KEPT_WITHOUT_RANK
+
+COUNTER = re.compile(r"(?i)(?:steps?|epoch|iter(?:ation)?|batch)\D{0,8}[0-9]+|[0-9]+ ?/ ?[0-9]+")
+# After a rank dies, its peers can still print the step that they were in.
+_STEPS_THAT_PROVE_PROGRESS = 2
+
+
+@dataclass(frozen=True)
+class Mark:
+    place: Place
+    rank: int | None
+    text: str
+
+
+class Progress:
+    def __init__(self, rows: pl.DataFrame) -> None:
+        by_kind: dict[str, list[Mark]] = defaultdict(list)
+        for row in rows.iter_rows(named=True):
+            place = Place(row["file"], row["line"], row["quote"], row["time"])
+            by_kind[row["mark"]].append(Mark(place, row["rank"], row["text"]))
+        self.first, self.recent, self.last_words = by_kind["first"], by_kind["progress"], by_kind["last"]
+        self._recent_by_rank: dict[int | None, list[Mark]] = defaultdict(list)
+        for mark in self.recent:
+            self._recent_by_rank[mark.rank].append(mark)
+
+    @property
+    def ranks(self) -> frozenset[int]:
+        return frozenset(mark.rank for mark in (*self.last_words, *self.recent) if mark.rank is not None)
+
+    @property
+    def latest(self) -> Mark | None:
+        return max(self.recent, key=lambda mark: mark.place.line or 0, default=None)
+
+    def began_before(self, place: Place) -> bool:
+        """Progress in another file, with no clock to compare, is taken to have come first."""
+        return any(not place.is_before(mark.place) for mark in self.first or self.recent)
+
+    def went_on_after(self, place: Place, rank: int | None = None) -> bool:
+        """By that rank's own lines if it prints progress at all, and otherwise by anyone's."""
+        marks = self._recent_by_rank.get(rank) if rank is not None else None
+        # One rank's lines are as good as a thousand's.
+        later = [mark for mark in marks or self.recent[-4 * KEPT_WITHOUT_RANK :] if place.is_before(mark.place)]
+        steps = {tuple(COUNTER.findall(mark.text)) for mark in later}
+        untagged = sum(mark.rank is None for mark in later)
+        return len(steps) >= _STEPS_THAT_PROVE_PROGRESS or untagged >= KEPT_WITHOUT_RANK
+
+    def lines_after(self, place: Place, rank: int | None) -> int:
+        ends = (mark.place.line or 0 for mark in self.last_words if (mark.place.file, mark.rank) == (place.file, rank))
+        return max(ends, default=0) - (place.line or 0)

@@ -1,0 +1,51 @@
+"""The rules, in order of precedence: the first to claim a root cause gives the verdict.
+
+Errors that explain themselves come before the stall that they cause, and a stall before whatever ended it.
+"""
+
+from collections.abc import Callable, Iterator
+
+from stallscope.analyzer.claims import Claim
+from stallscope.analyzer.job import Job
+from stallscope.analyzer.rules import (
+    absent_rank,
+    background,
+    cleared_stall,
+    crash,
+    divergence,
+    early_exit,
+    failed_allocation,
+    frozen_rank,
+    host_fault,
+    known_error,
+    nccl_calls,
+    nccl_init,
+    no_fault,
+    reinit,
+    silent_exit,
+    stopped,
+)
+
+RULES: tuple[Callable[[Job], Iterator[Claim]], ...] = (
+    host_fault.tied_to_the_job,
+    known_error.faults,
+    crash.find,
+    reinit.find,
+    early_exit.announced,
+    failed_allocation.find,
+    divergence.find,
+    host_fault.severe,
+    absent_rank.find,
+    frozen_rank.find,
+    stopped.one_rank_killed,
+    silent_exit.find,
+    known_error.suspects,
+    early_exit.unannounced,
+    nccl_calls.find,
+    nccl_init.find,
+    stopped.from_outside,
+    cleared_stall.find,
+    host_fault.remaining,
+    no_fault.find,
+    background.find,
+)

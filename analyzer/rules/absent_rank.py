@@ -1,0 +1,119 @@
+"""Some ranks never arrive, while the others wait in the same collective."""
+
+from collections.abc import Iterator
+
+from stallscope.analyzer import advice, wording
+from stallscope.analyzer.claims import Cited, Claim, cite, last_progress
+from stallscope.analyzer.diagnosis import Confidence
+from stallscope.analyzer.hang import SIDE_WORK, Hang, side_work
+from stallscope.analyzer.job import Job
+from stallscope.analyzer.rules.divergence import SYNC_BATCH_NORM, is_lone_call
+from stallscope.analyzer.standoff import Standoff
+from stallscope.analyzer.tensor_names import families
+
+RANK_0_WORK = (
+    "Work on one rank alone is harmless if the stall clears. Evaluate on all ranks and average the metrics, "
+    "or put a barrier after the work."
+)
+_NEVER_CLEARS = (
+    "If it never clears after an evaluation, ranks may have left the training loop at different steps: replace "
+    "train_and_evaluate with a train/evaluate loop."
+)
+_SLOW_START = (
+    "A rank that restores a checkpoint or prepares data may only be slow to start: wait, and see whether it clears.",
+    "If rank 0 found a checkpoint at max_steps it skips training: broadcast the restored step, and decide together.",
+)
+_BLOCKED_ON_CPU = "Suggested: run with synthetic data, to rule out the input pipeline and network storage."
+
+
+def find(job: Job) -> Iterator[Claim]:
+    hang = job.hang
+    if hang is None:
+        return
+    standoff = hang.standoff
+    if standoff is None and hang.from_warnings:
+        return  # with no list of ranks, a late rank and a mismatch look alike
+    if standoff is None or not (standoff.absent or standoff.sides):
+        yield _unnamed(job, hang)
+    elif standoff.absent and not is_lone_call(standoff):
+        yield _named(job, hang, standoff)
+
+
+def _unnamed(job: Job, hang: Hang) -> Claim:
+    if hang.standoff:
+        why, step = (
+            "The missing ranks are above those listed, and the job's size is not in the input.",
+            advice.NCCL_DEBUG,
+        )
+    else:
+        why, step = "The response cache hides which.", "Rerun with HOROVOD_CACHE_CAPACITY=0, which names the rank."
+    return Claim(
+        cause="straggler",
+        kind="unnamed",
+        summary=f"Some ranks waited{_for(hang)} for others that never came. {why}",
+        evidence=(Cited(hang.start),),
+        confidence="low",
+        advice=(step, advice.dump_stacks(job, frozenset())),
+        action="collect",
+        usual_advice=False,
+        is_hang=True,
+    )
+
+
+def _for(hang: Hang) -> str:
+    return f" at least {wording.duration(hang.seconds)}" if hang.seconds else ""
+
+
+def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
+    ranks, kinds = standoff.absent, families(standoff.tensors)
+    evidence = tuple(
+        Cited(place, f"not submitted by {wording.name_ranks(ranks)}")
+        for place in list(dict.fromkeys(w.place for w in standoff.waits))[:1]
+    )
+    kind, doing, steps = "stuck", "", [advice.dump_stacks(job, ranks)]
+    if work := side_work(job.on(*SIDE_WORK), job.progress, ranks, hang.start):
+        kind, doing = work.topic or kind, f" It had begun {'an' if work.topic == 'evaluation' else 'a'} {work.topic}."
+        evidence += cite([work], "announced after its last step")
+        steps += [RANK_0_WORK, _NEVER_CLEARS]
+    elif kinds == {"broadcast"} and not job.progress.began_before(hang.start):
+        kind, doing = "slow-start", " This is the first broadcast, so it never got through start-up."
+        steps += _SLOW_START if 0 in ranks else _SLOW_START[:1]
+        steps.append(f"Suggested, in Docker: {advice.NAME_INTERFACES} Also compare parameter names across ranks.")
+    elif ranks == {0}:
+        doing = " Rank 0 alone is often evaluating or saving a checkpoint."
+        steps += [RANK_0_WORK, _NEVER_CLEARS]
+    else:
+        evidence += last_progress(job.progress, ranks)
+        steps.append("If ranks have different numbers of batches, give them the same, or call hvd.join().")
+    if any("sync_batch_norm" in name for name in standoff.tensors):
+        steps[1:1] = [SYNC_BATCH_NORM, "Suggested: at start-up, wait, since rank 0 may only be slow to start."]
+    in_use = [gpu for gpu in job.gpus.all if gpu.processes and gpu.utilization is not None]
+    if in_use and not any(gpu.utilization for gpu in in_use):
+        doing += f" All {len(in_use)} GPUs were idle, so it is blocked on the CPU side."
+        evidence += (Cited(in_use[0].place, "idle, like every GPU in use"),)
+        steps.insert(1, _BLOCKED_ON_CPU)
+    evidence += cite(job.on("event-loop")[:1], "also seen in an unresolved hang of this kind")
+    others = wording.name_ranks(standoff.waiting) if job.world_size else "the other ranks"
+    tensor = wording.name_tensors(standoff.tensors)
+    return Claim(
+        cause="straggler",
+        kind=kind,
+        summary=(
+            f"{wording.capitalized(job.describe(ranks))} never reached {tensor}, where {others} "
+            f"waited{_for(hang)}.{doing}"
+        ),
+        evidence=evidence,
+        confidence=_confidence(hang, standoff),
+        ranks=ranks,
+        advice=(*steps, *advice.end_hangs_sooner(job)),
+        usual_advice=False,
+        is_hang=True,
+    )
+
+
+def _confidence(hang: Hang, standoff: Standoff) -> Confidence:
+    # The first warning of a mismatch can show one side only.
+    if hang.is_lasting and standoff.is_whole and len(standoff.absent) <= len(standoff.waiting):
+        return "high"
+    is_doubtful = len(standoff.absent) > max(1, len(standoff.waiting)) or not (hang.from_warnings or standoff.is_whole)
+    return "low" if is_doubtful else "medium"

@@ -1,0 +1,36 @@
+"""What else the input holds that looks alarming: victims' errors, harmless warnings, errors that were survived."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from stallscope.analyzer import wording
+from stallscope.analyzer.claims import Claim, cite
+from stallscope.analyzer.diagnosis import Role
+from stallscope.analyzer.events import Event, printers
+from stallscope.analyzer.job import Job
+
+
+def find(job: Job) -> Iterator[Claim]:
+    groups: dict[tuple[str, Role], list[Event]] = defaultdict(list)
+    for event in job.events:
+        if role := _role(job, event):
+            groups[event.message.id, role].append(event)
+    for (message_id, role), events in groups.items():
+        message, ranks = events[0].message, printers(events)
+        meaning = "A Python exception was printed." if message.topic == "exception" else message.meaning
+        survived = " The job went on." if role == "harmless" and message.role != "harmless" else ""
+        by = f", from {wording.name_ranks(ranks)}" if ranks else ""
+        summary = f"{meaning}{survived} ({wording.counted(sum(event.count for event in events), 'line')}{by})"
+        yield Claim(None, message_id, summary, cite(events[:1]), ranks=ranks, role=role)
+
+
+def _role(job: Job, event: Event) -> Role | None:
+    if event.role == "harmless":
+        return "harmless"
+    if event.role in ("victim", "fault", "suspect") or event.topic in ("exception", "unknown-warning"):
+        if job.outlived(event):
+            return "harmless"
+        if event.role == "victim":
+            return "consequence"
+        return "contributing" if event.topic == "unknown-warning" else None
+    return None

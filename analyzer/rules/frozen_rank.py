@@ -1,0 +1,56 @@
+"""Ranks time out on a peer that says nothing. A frozen process gives no stall warning: the check needs every rank."""
+
+from collections.abc import Iterator
+
+from stallscope.analyzer import advice, wording
+from stallscope.analyzer.claims import Cited, Claim, cite
+from stallscope.analyzer.events import printers
+from stallscope.analyzer.exits import SIGKILL
+from stallscope.analyzer.job import Job
+
+
+def find(job: Job) -> Iterator[Claim]:
+    yield from _silent_while_others_time_out(job)
+    yield from _late_for_the_rendezvous(job)
+
+
+def _silent_while_others_time_out(job: Job) -> Iterator[Claim]:
+    timeouts = [event for event in job.victims if event.topic == "timeout"]
+    if not printers(timeouts) or job.hang:
+        return
+    silent = job.ranks - job.victim_ranks
+    # A stopped process does not react to SIGTERM, so the launcher has to kill it.
+    killed = [ended for ended in job.exits if ended.signal == SIGKILL and ended.ranks and ended.ranks <= silent]
+    ranks = frozenset().union(*(ended.ranks for ended in killed)) or silent
+    is_whole = job.world_size is not None or job.has_failed
+    if not ranks or not is_whole or (not killed and (len(ranks) > 1 or len(job.ranks) < 3)):
+        return
+    yield Claim(
+        cause="straggler",
+        kind="frozen",
+        summary=f"{wording.capitalized(job.describe(ranks))} stopped answering, and the other ranks timed out waiting.",
+        evidence=cite(timeouts) + tuple(Cited(ended.event.place, "the launcher cleaning up") for ended in killed[:1]),
+        ranks=ranks,
+        advice=(
+            advice.dump_stacks(job, ranks),
+            "See whether the process was stopped, swapping or blocked on I/O: `ps -o stat,wchan -p PID`.",
+        ),
+        usual_advice=False,
+        is_hang=True,
+    )
+
+
+def _late_for_the_rendezvous(job: Job) -> Iterator[Claim]:
+    """Several ranks reached the server and miss the same peer, so the network works."""
+    timeouts = job.on("rendezvous-timeout")
+    late = frozenset().union(*(event.ranks for event in timeouts))
+    if len(printers(timeouts)) > len(late) > 0 and not late & printers(timeouts):
+        yield Claim(
+            cause="straggler",
+            kind="slow-start",
+            summary=f"{wording.capitalized(job.describe(late))} did not reach hvd.init() before the others gave up.",
+            evidence=cite(timeouts),
+            ranks=late,
+            advice=("Call hvd.init() before slow start-up work, or raise HOROVOD_GLOO_TIMEOUT_SECONDS.",),
+            usual_advice=False,
+        )

@@ -1,0 +1,25 @@
+"""The kernel or nvidia-smi reports trouble. How far it outranks the job's own errors depends on its tie to the job."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stallscope.analyzer.claims import Claim
+from stallscope.analyzer.host_trouble import troubles
+from stallscope.analyzer.job import Job
+
+
+def tied_to_the_job(job: Job) -> Iterator[Claim]:
+    yield from (trouble.claim for trouble in troubles(job) if trouble.is_severe and trouble.tie == "tied")
+
+
+def severe(job: Job) -> Iterator[Claim]:
+    """Enough to explain a job that offers no error of its own."""
+    yield from (trouble.claim for trouble in troubles(job) if trouble.is_severe and trouble.tie == "possible")
+
+
+def remaining(job: Job) -> Iterator[Claim]:
+    for trouble in troubles(job):
+        if trouble.tie == "unrelated":
+            yield replace(trouble.claim, role="contributing" if trouble.is_severe and job.finish else "harmless")
+        elif not trouble.is_severe:
+            yield trouble.claim

@@ -1,0 +1,96 @@
+"""A catalogued error that training did not outlive. Of several, the first to be printed is the cause."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stallscope.analyzer import advice, attribution, wording
+from stallscope.analyzer.claims import Cited, Claim, cite, hosts_of
+from stallscope.analyzer.events import Event
+from stallscope.analyzer.job import Job
+
+_SIBLINGS_THAT_SHOW_SHARING = 3
+
+
+def faults(job: Job) -> Iterator[Claim]:
+    groups = _by_cause(job, "fault")
+    # Broken hardware makes other errors, and is never made by them.
+    for events in sorted(groups, key=lambda group: group[0].message.cause != "gpu-fault"):
+        claim = _claim(job, events)
+        is_sure = events[0].message.sure and len(groups) == 1
+        yield _shared_gpu(job, replace(claim, confidence="high" if is_sure else "medium"), events)
+    if job.timeline and job.timeline.mismatch and not groups and not job.finish:
+        summary = "Horovod refused a collective because the ranks disagree about its shape, type, device or root."
+        evidence = (Cited(job.timeline.mismatch, "the log of any rank has the details"),)
+        yield Claim("shape-mismatch", "refused", summary, evidence)
+
+
+def suspects(job: Job) -> Iterator[Claim]:
+    """Errors that a dead peer causes too. They count once the rules have found no such peer."""
+    groups = _by_cause(job, "suspect")
+    # "The call failed" says less than the WARN line behind it.
+    for events in sorted(groups, key=lambda group: group[0].message.kind == "nccl-init"):
+        claim = _claim(job, events)
+        if (
+            events[0].topic == "connection"
+            and not job.communicators.is_empty()
+            and not job.progress.began_before(events[0].place)
+        ):
+            summary = f"{claim.summary} No training step had been printed, so the set-up is the likelier reason."
+            claim = replace(claim, cause="network-config", summary=summary)
+        elif events[0].message.kind == "unreachable" and job.progress.began_before(events[0].place):
+            claim = replace(claim, confidence="low")
+        yield claim
+
+
+def _by_cause(job: Job, role: str) -> list[list[Event]]:
+    groups: dict[str | None, list[Event]] = defaultdict(list)
+    for event in job.in_role(role):
+        if not job.is_aftermath(event) and (not job.outlived(event) or attribution.died_of(job, event)):
+            groups[event.message.cause].append(event)
+    ordered = list(groups.values())
+    if all(group[0].place.time for group in ordered) and len({group[0].place.file for group in ordered}) > 1:
+        ordered.sort(key=lambda group: group[0].place.time or 0)
+    return ordered
+
+
+def _claim(job: Job, events: list[Event]) -> Claim:
+    message = next((event.message for event in events if event.message.sure), events[0].message)
+    ranks = attribution.ranks_behind(job, events) if message.blames == "rank" else frozenset()
+    hosts = hosts_of(event for event in events if event.message.blames != "nobody")
+    subject = wording.capitalized(job.describe(ranks)) if ranks else f"On {wording.some_of(hosts)}" if hosts else ""
+    steps = [event.message.advice for event in events if event.message.advice]
+    if message.cause == "network-config" and message.kind in ("interface", "unreachable", "nccl-init"):
+        steps.append(advice.NAME_INTERFACES)
+    return Claim(
+        cause=message.cause,
+        kind=message.kind or "error",
+        summary=f"{subject}: {message.meaning}" if subject else message.meaning,
+        evidence=cite(event for event in events if event.message is message),
+        ranks=ranks,
+        hosts=hosts,
+        advice=tuple(dict.fromkeys(steps)),
+    )
+
+
+def _shared_gpu(job: Job, claim: Claim, events: list[Event]) -> Claim:
+    """Memory ran out because other ranks sit on the same GPU."""
+    if claim.cause != "gpu-oom":
+        return claim
+    crowded = [gpu for gpu in job.gpus.all if len(gpu.ranks) > 1 and (not claim.ranks or gpu.ranks & claim.ranks)]
+    siblings = max(len(re.findall(r"Process [0-9]+ has", event.text)) for event in events)
+    if not crowded and siblings < _SIBLINGS_THAT_SHOW_SHARING:
+        return claim
+    users = wording.name_ranks(crowded[0].ranks) if crowded else f"{siblings} processes"
+    summary = f"GPU memory ran out because {users} use the same GPU."
+    evidence = claim.evidence + tuple(Cited(gpu.place, f"{gpu.label} is shared") for gpu in crowded[:1])
+    return replace(
+        claim,
+        cause="gpu-binding",
+        kind="same-gpu",
+        summary=summary,
+        evidence=evidence,
+        confidence="medium",
+        ranks=frozenset(),
+    )

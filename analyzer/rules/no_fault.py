@@ -1,0 +1,91 @@
+"""No rule found a cause. The job is healthy only if it was seen to finish; otherwise say what would settle it."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from stallscope.analyzer import advice, wording
+from stallscope.analyzer.claims import Cited, Claim, cite
+from stallscope.analyzer.job import Job
+from stallscope.analyzer.places import Place
+
+_TIMELINE = (
+    "Rerun with HOROVOD_TIMELINE=timeline.json HOROVOD_TIMELINE_MARK_CYCLES=1: with Gloo, Horovod 0.25 and later "
+    "print no stall warning."
+)
+_ALL_OUTPUT = (
+    "Give the whole output of every rank, with tags (`horovodrun --output-filename DIR`, or `mpirun --tag-output`)."
+)
+
+
+def find(job: Job) -> Iterator[Claim]:
+    if job.finish:
+        summary = "The job ran to its end, and nothing in the input shows a failure."
+        yield Claim("healthy", "completed", summary, cite([job.finish]), "high" if job.on("success") else "medium")
+    elif teardown := _all_left_nccl(job):
+        yield Claim("healthy", "completed", "Every rank closed NCCL in good order, with no error.", (Cited(teardown),))
+    else:
+        kind, summary, evidence, steps = _what_is_missing(job)
+        yield Claim("inconclusive", kind, summary + _ruled_out(job), evidence, "low", advice=steps)
+
+
+def _all_left_nccl(job: Job) -> Place | None:
+    rows = job.world_communicator.filter(pl.col("state") == "destroyed")
+    if job.has_failed or job.victims or rows.is_empty() or frozenset(rows["comm_rank"]) != job.ranks:
+        return None
+    return Place(rows["file"][-1], rows["line"][-1], rows["quote"][-1])
+
+
+def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, ...]]:
+    if job.hang:
+        summary = "Horovod reported a stall, but the warning's list of ranks is missing or garbled."
+        return "no-rank-list", summary, (Cited(job.hang.start),), ("Give the whole log: the ranks follow the header.",)
+    if job.victims:
+        silent = job.ranks - job.victim_ranks if job.victim_ranks else frozenset()
+        hint = f" Nothing of the kind came from {wording.name_ranks(silent)}." if silent else ""
+        summary = f"Only victims speak. {job.victims[0].message.meaning}{hint}"
+        own = tuple({event.message.advice for event in job.victims if event.message.advice})
+        return "only-victims", summary, cite(job.victims), (_ALL_OUTPUT, *own, advice.HOST_STATE)
+    if job.has_failed:
+        ended = [e.event for e in job.exits] or job.on("job-failed")
+        return (
+            "no-message",
+            "The job failed, and the input holds no error that says why.",
+            cite(ended),
+            (_ALL_OUTPUT, advice.HOST_STATE),
+        )
+    stacks = advice.dump_stacks(job, frozenset())
+    if job.timeline and job.timeline.open_spans:
+        span = job.timeline.open_spans[0]
+        if not span.is_negotiation and job.timeline.age([span]) >= job.timeline.stall_seconds:
+            summary = (
+                f"All ranks agreed on {span.tensor}, and its transfer never ended: the hang is in the network or on a "
+                "GPU."
+            )
+            return "transfer-hung", summary, (Cited(span.place, "never ends"),), (advice.NCCL_DEBUG, advice.HOST_STATE)
+        summary = (
+            "The timeline ends in the middle of a collective, as it does both when a job hangs and when a healthy "
+            "one is cut off."
+        )
+        return "just-stops", summary, (Cited(span.place, "still open"),), (_TIMELINE, stacks)
+    if latest := job.progress.latest:
+        summary = (
+            "The log stops with no error and no sign that the job finished. It may be running, hung, or cut short."
+        )
+        return (
+            "just-stops",
+            summary,
+            (Cited(latest.place, "the last progress"),),
+            (stacks, _TIMELINE, advice.HOST_STATE),
+        )
+    summary = "The input shows neither a failure nor the end of a job."
+    return "nothing-found", summary, (), (_ALL_OUTPUT, advice.NCCL_DEBUG, advice.HOST_STATE)
+
+
+def _ruled_out(job: Job) -> str:
+    absent = []
+    if job.progress.last_words and (job.progress.recent or job.has_failed or job.victims):
+        absent += ["a stall warning"] * (not job.warnings.all) + ["an out-of-memory error", "a rank's own exception"]
+    if job.gpus.all and not job.run.has("gpu_alerts"):
+        absent.append("a GPU fault in nvidia-smi")
+    return f" Not in the input: {', '.join(absent)}." if absent else ""

@@ -1,0 +1,53 @@
+"""One rank exited with a failure status and no message, and it was not a victim."""
+
+from collections.abc import Iterator
+
+from stallscope.analyzer import wording
+from stallscope.analyzer.claims import Cited, Claim, cite, hosts_of
+from stallscope.analyzer.events import printers
+from stallscope.analyzer.job import Job
+
+_FIND_ITS_OUTPUT = "Find that rank's own output (`horovodrun --output-filename DIR`); the console may have lost it."
+
+
+def find(job: Job) -> Iterator[Claim]:
+    complaining = job.victims + job.in_role("suspect")
+    if complaining and not printers(complaining):
+        return  # without tags, any rank could be the one that complained
+    quiet = [
+        e for e in job.exits if e.signal is None and e.status != 0 and e.ranks and not e.ranks & printers(complaining)
+    ]
+    cleanup = job.on("cleanup")[:1]
+    ranks = frozenset().union(*(e.ranks for e in quiet if not any(c.place.is_before(e.event.place) for c in cleanup)))
+    everyone = frozenset().union(*(ended.ranks for ended in quiet)) == job.ranks and len(job.ranks) > 1
+    if ranks and not everyone and not job.stop:
+        status = f"status {quiet[0].status}" if quiet[0].status else "a failure"
+        yield Claim(
+            cause="rank-crash",
+            kind="exit-status",
+            summary=(
+                f"{wording.capitalized(job.describe(ranks))} exited with {status}, and the input holds no error from "
+                "it."
+            ),
+            evidence=(Cited(quiet[0].event.place), *cite(job.victims[:1], "a rank that was left behind")),
+            confidence="medium" if job.victims else "low",
+            ranks=ranks,
+            advice=(_FIND_ITS_OUTPUT,),
+            action="collect",
+            usual_advice=False,
+        )
+    elif (failed := job.on("worker-failed")) and not job.finish and not job.exits:
+        yield Claim(
+            cause="rank-crash",
+            kind="elastic-worker",
+            summary=(
+                f"An elastic worker on {wording.some_of(hosts_of(failed))} failed, and the input holds no error from "
+                "it."
+            ),
+            evidence=cite(failed),
+            confidence="low",
+            hosts=hosts_of(failed),
+            advice=(_FIND_ITS_OUTPUT,),
+            action="collect",
+            usual_advice=False,
+        )

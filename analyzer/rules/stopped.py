@@ -1,0 +1,80 @@
+"""The job, or one of its ranks, was ended from outside."""
+
+from collections.abc import Iterator
+
+from stallscope.analyzer import advice, wording
+from stallscope.analyzer.claims import Cited, Claim, cite
+from stallscope.analyzer.exits import SIGHUP, SIGINT, SIGKILL, SIGTERM
+from stallscope.analyzer.job import Job
+
+_NAMES = {SIGHUP: "SIGHUP", SIGINT: "SIGINT", SIGKILL: "SIGKILL", SIGTERM: "SIGTERM"}
+_OOM_OR_NOT = (
+    "SIGKILL is often the OOM killer, but alone does not prove it: run `dmesg -T | grep -i 'killed process'` on that "
+    "host."
+)
+
+
+def one_rank_killed(job: Job) -> Iterator[Claim]:
+    """The first process to end got a signal. Later ones are the launcher cleaning up."""
+    first = job.exits[0] if job.exits else None
+    if first is None or first.signal not in _NAMES or job.is_aftermath(first.event):
+        return
+    if any(event.topic == "timeout" and event.place.is_before(first.event.place) for event in job.victims):
+        return
+    # A signal to the whole job reaches its ranks in any order.
+    is_singled_out = job.on("cleanup") or first.event.message.id == "launchers.mpirun-signal"
+    if (first.signal != SIGKILL and not is_singled_out) or first.ranks & job.victim_ranks:
+        return
+    cleanup = job.on("cleanup")[:1]
+    same = [
+        e for e in job.exits if e.signal == first.signal and not any(c.place.is_before(e.event.place) for c in cleanup)
+    ]
+    ranks = frozenset().union(*(ended.ranks for ended in same or [first])) - job.victim_ranks
+    if len(ranks) > 1 and ranks == job.ranks:
+        ranks = frozenset()
+    name = _NAMES[first.signal]
+    yield Claim(
+        cause="killed",
+        kind=name.lower(),
+        summary=f"{wording.capitalized(job.describe(ranks))} was ended by {name}, and printed no error of its own.",
+        evidence=tuple(Cited(ended.event.place) for ended in (same or [first])[:2]),
+        confidence="medium" if ranks else "low",
+        ranks=ranks,
+        advice=(_OOM_OR_NOT,) if first.signal == SIGKILL else (),
+        action="collect" if first.signal == SIGKILL else None,
+    )
+
+
+def from_outside(job: Job) -> Iterator[Claim]:
+    if job.hang and job.hang.from_warnings and job.hang.standoff is None:
+        return  # it was already hung
+    if stop := job.stop:
+        silence = job.progress.latest.place.seconds_until(stop.place) if job.progress.latest else None
+        was_training = silence is not None and 0 <= silence < 120
+        doubt = "" if was_training else " The input does not show whether it was still training then."
+        steps = [
+            stop.message.advice,
+            None
+            if was_training
+            else "Compare the time of the last step with that of the kill: a hang can end this way too.",
+        ]
+        yield Claim(
+            cause="killed",
+            kind=stop.message.kind or "signal",
+            summary=stop.message.meaning + doubt,
+            evidence=cite([stop])
+            + tuple(Cited(mark.place, "the last progress") for mark in [job.progress.latest] if mark),
+            confidence="high" if was_training and stop.message.sure else "medium",
+            advice=tuple(filter(None, steps)),
+        )
+    elif job.exits and all(ended.signal in (SIGHUP, SIGINT, SIGTERM) for ended in job.exits[:1]):
+        name = _NAMES[job.exits[0].signal or SIGTERM]
+        yield Claim(
+            cause="killed",
+            kind=name.lower(),
+            summary=(
+                f"The job was sent {name}, and no rank had an error of its own. Which rank ended first means nothing."
+            ),
+            evidence=tuple(Cited(ended.event.place) for ended in job.exits[:2]),
+            advice=() if job.progress.recent else (advice.dump_stacks(job, frozenset()),),
+        )

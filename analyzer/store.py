@@ -1,0 +1,167 @@
+"""A run's tables: in memory while they are small, on Parquet when they are large or the run is kept."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import orjson
+import polars as pl
+
+from stallscope.parsers import schema
+from stallscope.parsers.errors import InputError
+from stallscope.parsers.schema import SCHEMAS, Tables
+from stallscope.parsers.sources import describe_error
+
+FORMAT_VERSION = 1
+MANIFEST = "stallscope-run.json"
+_UNFINISHED = ".stallscope-unfinished-"
+_SPILL_BYTES = 24 << 20
+
+
+class Run:
+    def __init__(self, frames: Mapping[str, Sequence[pl.DataFrame]], parts: Mapping[str, Sequence[Path]]) -> None:
+        self._frames, self._parts = frames, parts
+
+    def scan(self, table: str) -> pl.LazyFrame:
+        """For tables that can be larger than memory."""
+        parts = self._parts.get(table)
+        on_disk = pl.scan_parquet(list(parts), glob=False) if parts else schema.empty(table).lazy()
+        return pl.concat([on_disk, *(frame.lazy() for frame in self._frames.get(table, ()))])
+
+    def table(self, table: str) -> pl.DataFrame:
+        if self._parts.get(table):
+            return self.scan(table).collect()
+        return pl.concat(self._frames.get(table) or [schema.empty(table)])
+
+    def has(self, table: str) -> bool:
+        return bool(self._parts.get(table) or self._frames.get(table))
+
+
+class RunWriter:
+    """Collects rows. Without a store, a scratch folder is made only if a table outgrows memory."""
+
+    def __init__(self, store: Path | None) -> None:
+        self._store = store
+        self._folder: Path | None = None
+        self._frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        self._parts: dict[str, list[Path]] = defaultdict(list)
+        self._buffered: dict[str, float] = defaultdict(float)
+        self._rows: dict[str, int] = dict.fromkeys(SCHEMAS, 0)
+        if store:
+            self._working_folder()
+
+    def add(self, tables: Tables) -> None:
+        for name, frame in tables.items():
+            if frame.is_empty():
+                continue
+            self._frames[name].append(frame)
+            self._rows[name] += frame.height
+            # A string takes a 16-byte view besides its text.
+            self._buffered[name] += frame.estimated_size() + 16 * frame.height * frame.dtypes.count(pl.String())
+            if self._buffered[name] > _SPILL_BYTES:
+                self._spill(name)
+
+    @property
+    def run(self) -> Run:
+        return Run(self._frames, self._parts)
+
+    def keep(self) -> Path:
+        """Put the run into the store with one rename, so that it is there whole or not at all."""
+        assert self._store is not None
+        for name in SCHEMAS:
+            if self._frames[name] or not self._parts[name]:
+                self._spill(name)
+        now = datetime.now(UTC)
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "written_by": f"stallscope {version('stallscope')}",
+            "created": now.isoformat(timespec="seconds"),
+            "tables": {name: {"rows": self._rows[name], "parts": len(self._parts[name])} for name in SCHEMAS},
+        }
+        folder, kept = self._working_folder(), self._store / f"run-{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+        with self._writing():
+            (folder / MANIFEST).write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
+            for path in (path for path in folder.rglob("*") if path.is_file()):
+                with path.open("rb+") as written:
+                    os.fsync(written.fileno())
+            folder.rename(kept)
+        self._folder = None
+        return kept
+
+    def discard(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _working_folder(self) -> Path:
+        if self._folder is None:
+            with self._writing():
+                if self._store:
+                    self._folder = self._store / f"{_UNFINISHED}{secrets.token_hex(6)}"
+                    self._folder.mkdir(parents=True)
+                else:
+                    self._folder = Path(tempfile.mkdtemp(prefix=_UNFINISHED))
+        return self._folder
+
+    def _spill(self, name: str) -> None:
+        path = _part_path(self._working_folder(), name, len(self._parts[name]))
+        with self._writing():
+            path.parent.mkdir(exist_ok=True)
+            pl.concat(self._frames.pop(name, []) or [schema.empty(name)]).write_parquet(path, compression="lz4")
+        self._parts[name].append(path)
+        self._buffered[name] = 0
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pl.exceptions.ComputeError) as error:
+            place = self._store or tempfile.gettempdir()
+            raise InputError(f"{place}: cannot write there: {describe_error(error)}") from error
+
+
+def _part_path(folder: Path, table: str, number: int) -> Path:
+    return folder / table / f"part-{number:05}.parquet"
+
+
+def is_run_folder(folder: Path) -> bool:
+    return folder.name.startswith(_UNFINISHED) or os.path.isfile(folder / MANIFEST)  # noqa: PTH113  (never raises)
+
+
+def find_kept_run(folder: Path) -> Path | None:
+    """The folder itself if it is a kept run, or the run in a store that holds nothing else."""
+    try:
+        if (folder / MANIFEST).is_file():
+            return folder
+        entries = [entry for entry in sorted(folder.iterdir()) if not entry.name.startswith(".")]
+    except OSError:
+        return None
+    if not entries or not all(map(is_run_folder, entries)):
+        return None
+    if len(entries) > 1:
+        raise InputError(f"{folder}: this store holds {len(entries)} runs; give one of them, such as {entries[-1]}")
+    return entries[0]
+
+
+def open_run(folder: Path) -> Run:
+    try:
+        manifest = orjson.loads((folder / MANIFEST).read_bytes())
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{folder}: kept in format {manifest['format_version']}, and this release reads up to "
+                f"{FORMAT_VERSION}; upgrade stallscope"
+            )
+        listed = {name: manifest["tables"][name] for name in SCHEMAS}
+        parts = {name: [_part_path(folder, name, n) for n in range(entry["parts"])] for name, entry in listed.items()}
+        for name, entry in listed.items():
+            if pl.scan_parquet(parts[name], glob=False).select(pl.len()).collect().item() != entry["rows"]:
+                raise ValueError(f"table {name} does not have the rows that the manifest lists")
+    except (OSError, ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"{folder}: the kept run is damaged ({str(error).splitlines()[0]})") from error
+    return Run({}, {name: paths for name, paths in parts.items() if listed[name]["rows"]})

@@ -1,0 +1,129 @@
+"""What a timeline shows at its end. An open negotiation is a stall only with more to say so: a cut file looks alike."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from stallscope.analyzer import tensor_names
+from stallscope.analyzer.places import Place
+from stallscope.analyzer.standoff import Standoff, Wait
+from stallscope.analyzer.store import Run
+
+_SHORTEST_STALL_SECONDS = 2.0
+# Before the first step has ended, nothing says what is usual, and ranks take their time.
+_SHORTEST_FIRST_STALL_SECONDS = 5.0
+_TIMES_THE_USUAL = 2
+
+
+@dataclass(frozen=True)
+class OpenSpan:
+    tensor: str
+    name: str
+    begin: int
+    ready: frozenset[int]
+    is_first_use: bool
+    place: Place
+
+    @property
+    def is_negotiation(self) -> bool:
+        return self.name.startswith("NEGOTIATE_")
+
+
+@dataclass(frozen=True)
+class TimelineEnd:
+    file: int
+    size: int | None  # a negotiation that ended has a tick from every rank
+    ranks: frozenset[int]
+    open_spans: tuple[OpenSpan, ...]
+    last_ts: int
+    stall_seconds: float  # an open span older than this is not just a cut file
+    mismatch: Place | None
+
+    @property
+    def negotiations(self) -> list[OpenSpan]:
+        return [span for span in self.open_spans if span.is_negotiation]
+
+    def age(self, spans: list[OpenSpan]) -> float:
+        return max(((self.last_ts - span.begin) / 1e6 for span in spans), default=0)
+
+    @property
+    def has_waited(self) -> bool:
+        return self.age(self.negotiations) >= self.stall_seconds
+
+    def standoff(self, ranks: frozenset[int], size_is_known: bool) -> Standoff | None:
+        ticked = [span for span in self.negotiations if span.ready]
+        if not ticked:
+            return None
+        waits = [Wait(span.tensor, span.ready, span.place) for span in ticked]
+        absent = ranks.difference(*(span.ready for span in ticked))
+        families = tensor_names.families([span.tensor for span in ticked])
+        for span in self.negotiations:
+            # A cached tensor has no ticks, and a hung job's file lacks its last one. Someone submitted it all the same.
+            is_apart = span.is_first_use or tensor_names.family(span.tensor) not in families
+            if absent and not span.ready and is_apart and not _one_step([span.tensor, ticked[0].tensor]):
+                waits.append(Wait(span.tensor, absent, span.place))
+        # The lost tick could be that of any rank that seems absent from the only open tensor.
+        may_lack_tick = len(ticked) == 1 and len(absent) > 1 and not self.has_waited
+        return Standoff(ranks, tuple(waits), size_is_known and not may_lack_tick)
+
+
+def conflicts(standoff: Standoff) -> bool:
+    """Ranks of a healthy job reach the tensors of one step in different orders. Other disagreements are real."""
+    if not standoff.sides:
+        return False
+    one, other = standoff.sides[0].tensors, standoff.sides[-1].tensors
+    return not _one_step(one + other)
+
+
+def _one_step(names: list[str]) -> bool:
+    is_batch = tensor_names.families(names) in ({"gradient"}, {"broadcast"})
+    wrapped = {"module." in name for name in names} == {True, False}
+    return is_batch and not wrapped and not any(map(tensor_names.is_state_sync, names))
+
+
+def read_end(run: Run) -> TimelineEnd | None:
+    """Of the newest timeline."""
+    if not run.has("timelines"):
+        return None
+    newest = run.table("timelines").sort("epoch_us", "file").row(-1, named=True)
+    file, own = newest["file"], pl.col("file") == newest["file"]
+    names = dict(run.table("tensors").filter(own).select("tensor", "name").iter_rows())
+    spans, ticks = run.scan("spans").filter(own), run.scan("ticks").filter(own)
+    begin, end, name = pl.col("begin"), pl.col("end"), pl.col("name")
+    is_negotiation = name.str.starts_with("NEGOTIATE_")
+    first_use = spans.filter(is_negotiation).group_by("tensor").agg(first=begin.min(), last=begin.max()).collect()
+    # A begin whose end was dropped is not open if its tensor was negotiated again.
+    still_open = spans.filter(end.is_null()).collect().join(first_use, on="tensor", how="left")
+    still_open = still_open.filter(begin >= pl.col("last").fill_null(0)).sort("begin", "tensor")
+    ready = ticks.join(still_open.lazy(), on=["tensor", "begin"], how="semi").group_by("tensor", "begin").agg("rank")
+    ready_ranks = {(tensor, at): frozenset(ranks) for tensor, at, ranks in ready.collect().iter_rows()}
+    closed = spans.filter(is_negotiation & end.is_not_null()).join(first_use.lazy(), on="tensor")
+    usual = closed.filter(begin > pl.col("first")).select((end - begin).max()).collect().item()
+    firsts = ticks.join(closed.filter(begin == pl.col("first")), on=["tensor", "begin"], how="semi")
+    size = firsts.group_by("tensor").agg(pl.col("rank").n_unique()).select(pl.col("rank").max()).collect().item()
+
+    def place(tensor: int, span: str, at: int) -> Place:
+        return Place(file, None, f"{span} {names.get(tensor, f'(tensor {tensor})')}", seconds=at / 1e6)
+
+    errors = spans.filter(name == "ERROR").select("tensor", "name", "begin").sort("begin").tail(1).collect().rows()
+    return TimelineEnd(
+        file=file,
+        size=size,
+        ranks=frozenset(ticks.select(pl.col("rank").unique()).collect()["rank"]),
+        open_spans=tuple(
+            OpenSpan(
+                names.get(tensor, f"(tensor {tensor})"),
+                span,
+                at,
+                ready_ranks.get((tensor, at), frozenset()),
+                at == first,
+                place(tensor, span, at),
+            )
+            for tensor, span, at, first in still_open.select("tensor", "name", "begin", "first").iter_rows()
+        ),
+        last_ts=newest["last_ts"] or 0,
+        stall_seconds=_SHORTEST_FIRST_STALL_SECONDS
+        if usual is None
+        else max(_SHORTEST_STALL_SECONDS, _TIMES_THE_USUAL * usual / 1e6),
+        mismatch=place(*errors[0]) if errors else None,
+    )
