@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := $(shell find parsers analyzer app -type f -not -name '*.pyc')
+
+.PHONY: demo test lint docs
+
+demo: .venv/installed
+	@$(BIN)/stallscope diagnose sample_logs/two-host-oom
+
+test: .venv/dev-installed
+	$(BIN)/pytest -q
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p stallscope.parsers -p stallscope.analyzer -p stallscope.app
+	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python -c 'from stallscope.analyzer.causes import all_causes; \
+	from stallscope.app.explanations import as_markdown; print(as_markdown(all_causes().values()), end="")' > docs/causes.md
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# The strict editable mode builds a tree of links that mypy can follow. A new file needs a new link.
+.venv/installed: pyproject.toml constraints.txt $(SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt -e . --config-settings editable_mode=strict
+	@touch $@
+
+.venv/dev-installed: pyproject.toml constraints.txt $(SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]' --config-settings editable_mode=strict
+	@touch $@ .venv/installed

@@ -1,0 +1,46 @@
+"""Laying out text for a terminal. Log text stays text: it is never markup, and never an escape sequence."""
+
+import re
+import shutil
+import sys
+from collections.abc import Iterable
+from io import StringIO
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WIDTH_WITHOUT_TERMINAL = 120
+
+
+def inert(text: str) -> str:
+    return _CONTROL.sub(lambda match: " " if match[0] in "\t\n\r" else "\ufffd", text)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(inert(text), style)
+
+
+def hanging(rows: Iterable[tuple[Text, RenderableType]]) -> Table:
+    """Labels on the left, and text that wraps beside them."""
+    table = Table.grid(padding=(0, 1))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, text in rows:
+        table.add_row(label, text)
+    return table
+
+
+def width(for_stdout: bool) -> int:
+    on_terminal = for_stdout and sys.stdout.isatty()
+    return max(40, min(shutil.get_terminal_size().columns, 140)) if on_terminal else _WIDTH_WITHOUT_TERMINAL
+
+
+def to_string(parts: Iterable[RenderableType], for_stdout: bool = True) -> str:
+    """Coloured only if it is going to a terminal."""
+    out = StringIO()
+    console = Console(file=out, width=width(for_stdout), force_terminal=for_stdout and sys.stdout.isatty())
+    for part in parts:
+        console.print(part)
+    return "".join(line.rstrip() + "\n" for line in out.getvalue().splitlines())

@@ -1,0 +1,100 @@
+"""The terminal report. The whole answer comes first; other findings and the inputs follow."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from stallscope.analyzer import Diagnosis
+from stallscope.analyzer.diagnosis import Evidence, Verdict
+from stallscope.analyzer.wording import counted, name_ranks, shortened, some_of
+from stallscope.app import terminal
+from stallscope.app.terminal import hanging, plain
+
+_MOST_FINDINGS = 8
+_MOST_PROBLEMS = 8
+_HEADLINE = {"healthy": "bold green", "inconclusive": "bold yellow"}
+
+
+def render(diagnosis: Diagnosis, for_stdout: bool) -> str:
+    return terminal.to_string(_parts(diagnosis, terminal.width(for_stdout)), for_stdout)
+
+
+def problems(diagnosis: Diagnosis) -> list[str]:
+    found = [
+        f"{each.file}{f':{problem.line}' if problem.line else ''}: {problem.text}"
+        for each in diagnosis.inputs
+        for problem in each.problems
+    ]
+    more = len(found) - _MOST_PROBLEMS
+    return found[:_MOST_PROBLEMS] + [f"and {counted(more, 'more problem')}, listed in the JSON report"] * (more > 0)
+
+
+def _parts(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
+    verdict = diagnosis.verdict
+    yield Text.assemble(
+        plain(verdict.cause, _HEADLINE.get(verdict.cause, "bold red")),
+        plain(f" ({verdict.kind}), {verdict.confidence} confidence"),
+    )
+    yield plain(verdict.summary, "bold")
+    yield Text()
+    facts = [("Culprit", _culprit(verdict)), ("Job", _job(diagnosis))]
+    yield hanging((plain(f"{label:8}", "cyan"), plain(value)) for label, value in facts if value)
+    if verdict.evidence:
+        yield plain("Evidence", "cyan")
+    for evidence in verdict.evidence:
+        yield Text.assemble("  ", plain(_where(evidence), "blue"), plain(f"  {evidence.note}", "dim"))
+        yield plain(f"    | {shortened(evidence.text, width - 6)}")
+    if verdict.next_steps:
+        yield plain(f"Next steps ({verdict.action})", "cyan")
+        yield hanging((plain(f"  {number}."), plain(step)) for number, step in enumerate(verdict.next_steps, 1))
+    yield from _other_findings(diagnosis)
+    yield Text()
+    kinds = Counter(kind for each in diagnosis.inputs for kind in each.kinds)
+    read = counted(sum(bool(each.kinds) for each in diagnosis.inputs), "file")
+    yield plain(f"Read {read} ({', '.join(sorted(kinds))}). More: stallscope explain {verdict.cause}", "dim")
+    yield from (plain(f"warning: {problem}", "yellow") for problem in problems(diagnosis))
+
+
+def _culprit(verdict: Verdict) -> str:
+    gpus = [
+        " ".join(filter(None, ["GPU", None if gpu.index is None else str(gpu.index), gpu.bus_id and f"({gpu.bus_id})"]))
+        for gpu in verdict.culprit_gpus
+    ]
+    parts = [name_ranks(verdict.culprit_ranks) if verdict.culprit_ranks else "", some_of(verdict.culprit_hosts)]
+    named = ", ".join(filter(None, [*parts, some_of(gpus, 2) if len(verdict.culprit_hosts) < 2 else ""]))
+    return named or ("" if verdict.cause == "healthy" else "the input does not single out a rank")
+
+
+def _job(diagnosis: Diagnosis) -> str:
+    job, stalls = diagnosis.job, diagnosis.stalls
+    parts: list[str] = ["outcome unknown" if job.outcome == "unknown" else job.outcome]
+    if job.world_size:
+        parts.append(counted(job.world_size, "rank"))
+    if len(diagnosis.attempts) > 1:
+        parts.append(f"attempt {diagnosis.verdict.attempt + 1} of {len(diagnosis.attempts)}")
+    if stalls.warnings:
+        listing = f" listing {name_ranks(stalls.missing_ranks)}" if stalls.missing_ranks else ""
+        parts.append(counted(stalls.warnings, "stall warning") + listing)
+    return ", ".join(parts)
+
+
+def _where(evidence: Evidence) -> str:
+    return f"{evidence.file}:{evidence.line}" if evidence.line else f"{evidence.file} at {evidence.time or 0:.3f} s"
+
+
+def _other_findings(diagnosis: Diagnosis) -> Iterator[RenderableType]:
+    others = [finding for finding in diagnosis.findings if finding.role != "root-cause"]
+    if not others:
+        return
+    yield Text()
+    yield plain("Other findings", "cyan")
+    rows = []
+    for finding in others[:_MOST_FINDINGS]:
+        attempt = f"Attempt {finding.attempt + 1}: " if finding.attempt != diagnosis.verdict.attempt else ""
+        where = plain(f" {_where(finding.evidence[0])}" if finding.evidence else "", "blue")
+        rows.append((plain(f"  {finding.role}", "dim"), Text.assemble(plain(attempt + finding.summary), where)))
+    yield hanging(rows)
+    if len(others) > _MOST_FINDINGS:
+        yield plain(f"  and {len(others) - _MOST_FINDINGS} more, listed in the JSON report", "dim")
