@@ -16,9 +16,8 @@ lint: .venv/dev-installed
 	$(BIN)/mypy -p stallscope.parsers -p stallscope.analyzer -p stallscope.app
 	$(BIN)/lint-imports
 
-docs: .venv/installed
-	$(BIN)/python -c 'from stallscope.analyzer.causes import all_causes; \
-	from stallscope.app.explanations import as_markdown; print(as_markdown(all_causes().values()), end="")' > docs/causes.md
+docs: .venv/dev-installed
+	$(BIN)/python docs/generate.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

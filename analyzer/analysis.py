@@ -5,13 +5,15 @@ from itertools import pairwise
 
 import polars as pl
 
-from stallscope.analyzer import verdict
+from stallscope.analyzer import host_map, story, verdict
 from stallscope.analyzer.attempts import Attempts
-from stallscope.analyzer.diagnosis import SCHEMA_VERSION, Diagnosis, Gpu, Input, Problem, Stalls, Timeline
+from stallscope.analyzer.diagnosis import SCHEMA_VERSION, Diagnosis, Gpu, Input, Problem, Stalls, Timeline, Timing
 from stallscope.analyzer.duplicates import without_copies
 from stallscope.analyzer.job import Job
 from stallscope.analyzer.progress import Progress
 from stallscope.analyzer.store import Run
+from stallscope.analyzer.timeline_end import read_end
+from stallscope.analyzer.timing.measure import measure
 
 _KIND_OF_TABLE = {
     "waits": "horovod",
@@ -35,7 +37,7 @@ def analyse(run: Run) -> Diagnosis:
         "events": without_copies(run.table("events"), "message", "text"),
         "waits": without_copies(run.table("waits"), "time", "listed", "ranks", "tensors"),
         "callers": callers.collect(engine="streaming").sort("file", "line"),
-        **{name: run.table(name) for name in ("activity", "communicators", "interfaces", "links")},
+        **{name: run.table(name) for name in ("activity", "communicators", "interfaces", "links", "rings")},
     }
     attempts = Attempts(tables["events"], Progress(tables["activity"]))
     jobs = [Job(run, tables, attempts, attempt) for attempt in range(len(attempts.starts))]
@@ -51,7 +53,7 @@ def analyse(run: Run) -> Diagnosis:
         job=chosen.attempt,
         attempts=tuple(each.attempt for each in judged),
         stalls=Stalls(tuple(sorted(frozenset().union(*(warning.missing for warning in warnings)))), len(warnings)),
-        timelines=_timelines(run, chosen.job),
+        timelines=_timelines(run, jobs[-1]),
         gpus=tuple(
             Gpu(
                 g.host,
@@ -68,6 +70,8 @@ def analyse(run: Run) -> Diagnosis:
             )
             for g in chosen.job.gpus.all
         ),
+        topology=host_map.topology(chosen.job),
+        story=story.tell(chosen.job, chosen.root),
         inputs=inputs(run),
     )
 
@@ -79,9 +83,15 @@ def _timelines(run: Run, job: Job) -> tuple[Timeline, ...]:
     is_open = pl.col("end").is_null() & pl.col("name").str.starts_with("NEGOTIATE_")
     still_open = dict(run.scan("spans").filter(is_open).group_by("file").len().collect().iter_rows())
     return tuple(
-        Timeline(job.files[file], tensors.get(file, 0), events, still_open.get(file, 0))
+        Timeline(job.files[file], tensors.get(file, 0), events, still_open.get(file, 0), _timing(job, file))
         for file, events in run.table("timelines").select("file", "events").sort("file").iter_rows()
     )
+
+
+def _timing(job: Job, file: int) -> Timing | None:
+    is_judged = job.timeline is not None and job.timeline.file == file
+    measured = job.measured if is_judged else measure(job.run, file, read_end(job.run, file).size)
+    return measured.timing if measured else None
 
 
 def inputs(run: Run) -> tuple[Input, ...]:

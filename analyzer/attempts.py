@@ -33,7 +33,7 @@ class Attempts:
         )
         by_file: dict[int, list[_Mark]] = defaultdict(list)
         for row in marks.iter_rows(named=True):
-            place = Place(row["file"], row["line"], row["quote"], row["time"])
+            place = Place.of(row)
             by_file[row["file"]].append(_Mark(row["topic"], (row["message"], row["ranks"]), row["line"], place))
         self._by_file = {file: found for file, marks in by_file.items() if (found := _boundaries(marks, progress))}
         self.starts: list[Boundary] = [Boundary("start", 0), *max(self._by_file.values(), key=len, default=[])]

@@ -29,7 +29,7 @@ class Claim:
     gpus: tuple[GpuId, ...] = ()
     advice: tuple[str, ...] = ()
     role: Role = "root-cause"
-    otherwise: Role = "consequence"  # its role if an earlier rule has the root cause
+    otherwise: Role | None = None  # its role if an earlier rule has the root cause; None if it is then untrue
     action: str | None = None  # where it is not the cause's usual one
     usual_advice: bool = True  # whether the cause's general advice follows
     is_hang: bool = False

@@ -78,11 +78,134 @@ class Stalls:
 
 
 @dataclass(frozen=True)
+class Latency:
+    count: int
+    p50_ms: float
+    p90_ms: float
+    p99_ms: float
+    max_ms: float
+
+
+@dataclass(frozen=True)
+class TensorLatency:
+    tensor: str
+    latency: Latency
+
+
+@dataclass(frozen=True)
+class LatencyWindow:
+    begin_seconds: float
+    latency: Latency
+
+
+@dataclass(frozen=True)
+class StepSplit:
+    """Of the mean step."""
+
+    waiting_ms: float
+    queueing_ms: float
+    copying_ms: float
+    transfer_ms: float
+    other_ms: float
+
+
+@dataclass(frozen=True)
+class Lateness:
+    rank: int
+    pattern: str
+    period_steps: int | None
+    late_steps: int
+    cost_ms: float
+    median_lag_ms: float
+    lost_seconds: float
+    share_of_run: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Warm-up is left out of every figure that does not name it."""
+
+    steps: int
+    warm_up_steps: int
+    warm_up_seconds: float
+    step_ms: float
+    cycle_ms: float | None
+    split: StepSplit
+    bytes_per_step: int
+    bandwidth_bytes_per_second: int | None
+    latency: Latency | None
+    warm_up_latency: Latency | None
+    slowest_tensors: tuple[TensorLatency, ...]
+    latency_over_time: tuple[LatencyWindow, ...]
+    ranks: tuple[Lateness, ...]
+
+
+@dataclass(frozen=True)
 class Timeline:
     file: str
     tensors: int
     events: int
     open_negotiations: int
+    timing: Timing | None
+
+
+@dataclass(frozen=True)
+class GpuLink:
+    source: str
+    target: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str | None
+    ranks: tuple[int, ...]
+    adapters: tuple[str, ...]
+    interfaces: tuple[str, ...]
+    transports: tuple[str, ...]
+    driver: str | None
+    cuda: str | None
+    nccl: str | None
+    links: tuple[GpuLink, ...]
+
+
+@dataclass(frozen=True)
+class RankPlace:
+    rank: int
+    host: str | None
+    pid: int | None
+    gpu_index: int | None
+    bus_id: str | None
+
+
+@dataclass(frozen=True)
+class Ring:
+    channel: int
+    ranks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Topology:
+    hosts: tuple[Host, ...]
+    ranks: tuple[RankPlace, ...]
+    rings: tuple[Ring, ...]
+
+
+@dataclass(frozen=True)
+class Moment:
+    time: str | None
+    text: str
+    file: str
+    line: int | None
+    order_is_known: bool  # whether it surely follows the one before
+
+
+@dataclass(frozen=True)
+class Story:
+    moments: tuple[Moment, ...]
+    clock: Literal["local", "utc"]
+    utc_offset_minutes: int | None
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -108,4 +231,6 @@ class Diagnosis:
     stalls: Stalls
     timelines: tuple[Timeline, ...]
     gpus: tuple[Gpu, ...]
+    topology: Topology
+    story: Story
     inputs: tuple[Input, ...]

@@ -1,6 +1,7 @@
 """Catalogued messages as objects. A million repeats of one warning become a few."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -9,6 +10,7 @@ from stallscope.analyzer import catalogue
 from stallscope.analyzer.catalogue import Message
 from stallscope.analyzer.places import Place, short_host
 
+LINES_IN_A_TRACEBACK = 300
 _KEPT_AT_EACH_END = 3
 _MOST_RANKS = 1 << 20
 
@@ -45,10 +47,10 @@ def load_events(rows: pl.DataFrame) -> list[Event]:
     rows = rows.with_columns(nth=pl.int_range(pl.len()).over(key), total=pl.len().over(key))
     nth, total = pl.col("nth"), pl.col("total")
     rows = rows.filter((nth < _KEPT_AT_EACH_END) | (nth >= total - _KEPT_AT_EACH_END))
-    return [
+    events = [
         Event(
             message=known[row["message"]],
-            place=Place(row["file"], row["line"], row["quote"], row["time"]),
+            place=Place.of(row),
             text=row["text"],
             rank=row["rank"],
             host=short_host(row["host"]),
@@ -62,6 +64,21 @@ def load_events(rows: pl.DataFrame) -> list[Event]:
         )
         for row in rows.iter_rows(named=True)
     ]
+    return list(_without_ignored_exceptions(events))
+
+
+def _without_ignored_exceptions(events: list[Event]) -> Iterator[Event]:
+    """Python announces a traceback that does not end the process."""
+    announced: dict[tuple[int, int | None], int] = {}
+    for event in events:
+        printer, line = (event.place.file, event.rank), event.place.line or 0
+        if event.topic == "ignored-exception":
+            announced[printer] = line
+        elif (
+            event.topic == "exception" and line <= announced.pop(printer, -LINES_IN_A_TRACEBACK) + LINES_IN_A_TRACEBACK
+        ):
+            continue
+        yield event
 
 
 def _rank_list(text: str) -> frozenset[int]:

@@ -9,7 +9,7 @@ from stallscope.analyzer.places import Place
 from stallscope.analyzer.progress import Progress
 from stallscope.analyzer.stall_warnings import StallWarnings
 from stallscope.analyzer.standoff import Standoff
-from stallscope.analyzer.timeline_end import TimelineEnd
+from stallscope.analyzer.timeline_end import OpenSpan, TimelineEnd
 
 SIDE_WORK = ("evaluation", "checkpoint")
 _LONG_SILENCE_SECONDS = 10
@@ -67,14 +67,28 @@ def from_timeline(
     start = timeline.negotiations[0].place
     if timeline.has_waited:
         return Hang(standoff, start, timeline.age(timeline.negotiations), is_lasting=True, from_warnings=False)
-    ended = next((event.place for event in events if event.role == "stop" or event.topic == "signal"), None)
     announced = [event for event in events if event.topic in SIDE_WORK]
-    silence = progress.latest.place.seconds_until(ended) if progress.latest and ended else None
-    if silence is not None and silence >= max(_LONG_SILENCE_SECONDS, _usual_silence(progress) * 3):
+    if silence := _silence_before_the_end(progress, events):
         return Hang(standoff, start, silence, is_lasting=False, from_warnings=False)
     if standoff and (timeline_end.conflicts(standoff) or side_work(announced, progress, standoff.absent, start)):
         return Hang(standoff, start, None, is_lasting=False, from_warnings=False)
     return None
+
+
+def stuck_transfer(timeline: TimelineEnd, progress: Progress, events: list[Event]) -> OpenSpan | None:
+    """All ranks agreed, and the data never arrived. A transfer on the CPU stops the cycle marks too."""
+    if not timeline.transfers:
+        return None
+    timed_out = any(event.topic == "timeout" for event in events)
+    has_waited = timeline.age(timeline.transfers) >= timeline.stall_seconds
+    return timeline.transfers[0] if has_waited or timed_out or _silence_before_the_end(progress, events) else None
+
+
+def _silence_before_the_end(progress: Progress, events: list[Event]) -> float | None:
+    """Seconds from the last step to the kill, if that is far longer than steps are apart."""
+    ended = next((event.place for event in events if event.role == "stop" or event.topic == "signal"), None)
+    silence = progress.latest.place.seconds_until(ended) if progress.latest and ended else None
+    return silence if silence and silence >= max(_LONG_SILENCE_SECONDS, _usual_silence(progress) * 3) else None
 
 
 def _usual_silence(progress: Progress) -> float:

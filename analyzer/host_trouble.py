@@ -15,9 +15,10 @@ from stallscope.analyzer.claims import Cited, Claim
 from stallscope.analyzer.diagnosis import Confidence, GpuId
 from stallscope.analyzer.events import Event
 from stallscope.analyzer.exits import SIGKILL
-from stallscope.analyzer.gpus import Device, host_in_name
 from stallscope.analyzer.job import Job
+from stallscope.analyzer.machines import host_in_name
 from stallscope.analyzer.places import Place
+from stallscope.analyzer.snapshots import Device
 
 Tie = Literal["tied", "possible", "unrelated"]
 
@@ -42,6 +43,7 @@ class Trouble:
     claim: Claim
     tie: Tie
     is_severe: bool
+    has_log: bool  # whether the input holds anything of a job
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,8 @@ def troubles(job: Job) -> list[Trouble]:
     for report in reports:
         groups[report.cause, context.tie(report), report.is_severe].append(report)
     found = [
-        Trouble(_claim(job, group, tie, context.has_log), tie, severe) for (_, tie, severe), group in groups.items()
+        Trouble(_claim(job, group, tie, context.has_log), tie, severe, context.has_log)
+        for (_, tie, severe), group in groups.items()
     ]
     return sorted(found, key=lambda trouble: (not trouble.is_severe, trouble.claim.cause != "gpu-fault"))
 
@@ -114,7 +117,8 @@ def _from_event(job: Job, event: Event, uuids: dict[tuple[int, str | None], str 
         host = host or (device.host if device else None) or (users[0].host if len(users) == 1 else None)
         ranks = ranks or (device.ranks if device else None) or {p.rank for p in users if p.host == host}
         uuid = uuids.get((event.place.file, event.bus_id)) or (device.uuid if device else None)
-        report = replace(report, gpu=GpuId(host, device.index if device else None, event.bus_id, uuid))
+        index = device.index if device else next((p.gpu_index for p in users if p.host == host), None)
+        report = replace(report, gpu=GpuId(host, index, event.bus_id, uuid))
     known = frozenset(rank for rank in ranks if rank is not None)
     return replace(
         report, host=host, ranks=known, is_own_pid=process is not None, advice=report.advice or message.advice
@@ -132,7 +136,7 @@ def _from_alerts(job: Job) -> list[_Report]:
             "gpu-fault",
             row["alert"],
             f"nvidia-smi shows {shown}.",
-            Place(row["file"], row["line"], row["quote"]),
+            Place.of(row),
             is_severe,
         )
         if device:

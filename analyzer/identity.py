@@ -27,13 +27,18 @@ class Processes:
         self.by_rank = {process.rank: process for process in processes if process.rank is not None}
         self.hosts = frozenset(process.host for process in processes if process.host)
         self._by_pid: dict[int | None, list[Process]] = defaultdict(list)
+        self._hosts_by_gpu: dict[str | None, set[str | None]] = defaultdict(set)
         for process in processes:
             self._by_pid[process.pid].append(process)
+            self._hosts_by_gpu[process.bus_id].add(process.host)
 
     def with_pid(self, pid: int | None, host: str | None) -> Process | None:
         """The one process that this can be."""
         found = [p for p in self._by_pid.get(pid, []) if host is None or p.host in (host, None)] if pid else []
         return found[0] if len(found) == 1 else None
+
+    def hosts_with_gpu(self, bus_id: str | None) -> set[str | None]:
+        return self._hosts_by_gpu.get(bus_id, set()) if bus_id else set()
 
     def attributed(self, event: Event) -> Event:
         """The event with its printer's global rank and host, as far as they are known."""
@@ -59,7 +64,7 @@ def identify(communicators: pl.DataFrame, links: pl.DataFrame, others: pl.DataFr
         at = (short_host(row["host"]), row["pid"], row["rank"])
         # A process that drives several GPUs has no single one.
         gpu = (row["gpu_index"], row["bus_id"]) if len(row["comm_rank"]) == 1 else (None, None)
-        found[at] = Process(*at, gpu[0], gpu[1], Place(row["file"], row["line"], row["quote"]))
+        found[at] = Process(*at, gpu[0], gpu[1], Place.of(row))
         own_ranks[at] = row["comm_rank"]
     if communicators.is_empty():
         for host, pid, tag, ranks in (

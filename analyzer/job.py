@@ -14,9 +14,11 @@ from stallscope.analyzer.finish import announced_finish
 from stallscope.analyzer.gpus import Gpus
 from stallscope.analyzer.hang import Hang
 from stallscope.analyzer.progress import Progress
+from stallscope.analyzer.slowness import LateRanks, late_ranks
 from stallscope.analyzer.stall_warnings import StallWarnings, ranks_listed
 from stallscope.analyzer.store import Run
-from stallscope.analyzer.timeline_end import TimelineEnd, read_end
+from stallscope.analyzer.timeline_end import OpenSpan, TimelineEnd, newest
+from stallscope.analyzer.timing.measure import Measured, measure
 
 _MOST_RANKS = 1 << 20
 
@@ -29,8 +31,9 @@ class Job:
         self.files: dict[int, str] = dict(run.table("files").select("file", "name").iter_rows())
         own = {name: attempts.rows_of(attempt, rows) for name, rows in tables.items()}
         self.communicators, self.interfaces, self.links = own["communicators"], own["interfaces"], own["links"]
+        self.rings = own["rings"]
         self.progress = Progress(own["activity"])
-        self.timeline: TimelineEnd | None = read_end(run) if self.is_last else None
+        self.timeline: TimelineEnd | None = newest(run) if self.is_last else None
         events = load_events(own["events"])
         seen = pl.concat(own[name].select("host", "pid", "rank") for name in ("links", "interfaces", "callers"))
         self.processes = identity.identify(self.communicators, self.links, seen, events)
@@ -143,9 +146,26 @@ class Job:
         finish = self.finish.place if self.finish else None
         if self.warnings.all:
             return hang.from_warnings(self.warnings, self.progress, finish, self.timeline)
-        if self.timeline is None or finish:
+        # Later tensors queue up behind a transfer that never ends.
+        if self.timeline is None or finish or self.stuck_transfer:
             return None
         return hang.from_timeline(self.timeline, self.ranks, self.world_size is not None, self.progress, self.events)
+
+    @cached_property
+    def stuck_transfer(self) -> OpenSpan | None:
+        return (
+            hang.stuck_transfer(self.timeline, self.progress, self.events)
+            if self.timeline and not self.finish
+            else None
+        )
+
+    @cached_property
+    def measured(self) -> Measured | None:
+        return measure(self.run, self.timeline.file, self.timeline.size) if self.timeline else None
+
+    @cached_property
+    def late(self) -> LateRanks | None:
+        return late_ranks(self.measured.timing) if self.measured else None
 
     @cached_property
     def suspects(self) -> frozenset[int]:

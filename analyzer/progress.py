@@ -25,7 +25,7 @@ class Progress:
     def __init__(self, rows: pl.DataFrame) -> None:
         by_kind: dict[str, list[Mark]] = defaultdict(list)
         for row in rows.iter_rows(named=True):
-            place = Place(row["file"], row["line"], row["quote"], row["time"])
+            place = Place.of(row)
             by_kind[row["mark"]].append(Mark(place, row["rank"], row["text"]))
         self.first, self.recent, self.last_words = by_kind["first"], by_kind["progress"], by_kind["last"]
         self._recent_by_rank: dict[int | None, list[Mark]] = defaultdict(list)

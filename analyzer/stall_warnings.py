@@ -91,7 +91,7 @@ class StallWarnings:
         )
         return [
             _Row(
-                Place(r["file"], r["line"], r["quote"], r["time"]),
+                Place.of(r),
                 r["listed"] == "ready",
                 r["by_rank"],
                 r["ranks"],
@@ -135,7 +135,7 @@ def _summaries(waits: pl.DataFrame, ranks: frozenset[int]) -> list[StallWarning]
     is_row, is_ready = pl.col("listed").is_not_null(), pl.col("listed") == "ready"
     warnings = waits.group_by(_WARNING, maintain_order=True).agg(
         pl.col("line", "quote").get(is_row.arg_max()),
-        pl.col("time", "threshold").drop_nulls().first(),
+        pl.col("time", "utc", "threshold").drop_nulls().first(),
         missing=pl.col("ranks").filter(is_row & ~is_ready).explode().unique(),
         ready=pl.col("ranks").filter(is_ready & ~pl.col("cut")).unique(),
         shutdown=pl.col("shutdown").any(),
@@ -144,7 +144,7 @@ def _summaries(waits: pl.DataFrame, ranks: frozenset[int]) -> list[StallWarning]
     return [
         StallWarning(
             key=(row["file"], row["rank"], row["warning"]),
-            place=Place(row["file"], row["line"], row["quote"], row["time"]),
+            place=Place.of(row),
             threshold=row["threshold"],
             missing=frozenset(row["missing"]).union(*(ranks.difference(ready) for ready in row["ready"])),
             is_shutdown=row["shutdown"],

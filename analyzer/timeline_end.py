@@ -36,12 +36,19 @@ class TimelineEnd:
     ranks: frozenset[int]
     open_spans: tuple[OpenSpan, ...]
     last_ts: int
+    epoch_us: int | None
     stall_seconds: float  # an open span older than this is not just a cut file
     mismatch: Place | None
 
     @property
     def negotiations(self) -> list[OpenSpan]:
-        return [span for span in self.open_spans if span.is_negotiation]
+        """Those that some rank never joined. With a tick from every rank, only the end event was lost."""
+        return [span for span in self.open_spans if span.is_negotiation and len(span.ready) != self.size]
+
+    @property
+    def transfers(self) -> list[OpenSpan]:
+        """All ranks agreed on these, and they never ended."""
+        return [span for span in self.open_spans if not span.is_negotiation or len(span.ready) == self.size]
 
     def age(self, spans: list[OpenSpan]) -> float:
         return max(((self.last_ts - span.begin) / 1e6 for span in spans), default=0)
@@ -81,12 +88,13 @@ def _one_step(names: list[str]) -> bool:
     return is_batch and not wrapped and not any(map(tensor_names.is_state_sync, names))
 
 
-def read_end(run: Run) -> TimelineEnd | None:
-    """Of the newest timeline."""
-    if not run.has("timelines"):
-        return None
-    newest = run.table("timelines").sort("epoch_us", "file").row(-1, named=True)
-    file, own = newest["file"], pl.col("file") == newest["file"]
+def newest(run: Run) -> TimelineEnd | None:
+    return read_end(run, run.table("timelines").sort("epoch_us", "file")["file"][-1]) if run.has("timelines") else None
+
+
+def read_end(run: Run, file: int) -> TimelineEnd:
+    own = pl.col("file") == file
+    totals = run.table("timelines").filter(own).row(0, named=True)
     names = dict(run.table("tensors").filter(own).select("tensor", "name").iter_rows())
     spans, ticks = run.scan("spans").filter(own), run.scan("ticks").filter(own)
     begin, end, name = pl.col("begin"), pl.col("end"), pl.col("name")
@@ -121,7 +129,8 @@ def read_end(run: Run) -> TimelineEnd | None:
             )
             for tensor, span, at, first in still_open.select("tensor", "name", "begin", "first").iter_rows()
         ),
-        last_ts=newest["last_ts"] or 0,
+        last_ts=totals["last_ts"] or 0,
+        epoch_us=totals["epoch_us"],
         stall_seconds=_SHORTEST_FIRST_STALL_SECONDS
         if usual is None
         else max(_SHORTEST_STALL_SECONDS, _TIMES_THE_USUAL * usual / 1e6),

@@ -29,27 +29,20 @@ class Judged:
         job, root = self.job, self.root
         if job.finish or root.cause == "healthy":
             return "completed"
-        if (
-            root.is_hang
-            or root.kind == "transfer-hung"
-            or (job.hang and (job.hang.from_warnings or not job.has_failed))
-        ):
+        if root.is_hang or job.stuck_transfer or (job.hang and (job.hang.from_warnings or not job.has_failed)):
             return "hung"
-        host_files = {event.place.file for event in job.in_role("host")} | {gpu.place.file for gpu in job.gpus.all}
-        is_own_error = root.cause not in (*_NO_FAULT, "straggler") and any(
-            cited.place.file not in host_files for cited in root.evidence
-        )
+        errors = {
+            e.place for e in job.events if e.role in ("fault", "suspect") or e.topic in ("exception", "worker-failed")
+        }
+        is_own_error = root.cause == "early-exit" or any(cited.place in errors for cited in root.evidence)
         return "failed" if job.has_failed or job.victims or is_own_error else "unknown"
 
 
 def judge(job: Job) -> Judged:
     claims = [claim for rule in RULES for claim in rule(job)]
     root = next(claim for claim in claims if claim.role == "root-cause")
-    others = [
-        replace(claim, role=claim.otherwise) if claim.role == "root-cause" else claim
-        for claim in claims
-        if claim is not root and claim.cause not in _NO_FAULT
-    ]
+    roles = [(claim, claim.otherwise if claim.role == "root-cause" else claim.role) for claim in claims]
+    others = [replace(claim, role=role) for claim, role in roles if role and claim.summary not in root.summary]
     return Judged(job, root, others)
 
 

@@ -1,4 +1,4 @@
-"""The causes, for `stallscope explain` and for docs/causes.md."""
+"""The causes, as `stallscope explain` prints them."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -25,18 +25,3 @@ def describe(cause: Cause) -> str:
 def unknown(name: str, known: list[str]) -> str:
     guess = "".join(f"did you mean {match}? " for match in get_close_matches(name, known, n=1))
     return f"no cause is called {name}; {guess}`stallscope explain` lists them"
-
-
-def as_markdown(causes: Iterable[Cause]) -> str:
-    page = [
-        "# Causes",
-        "Generated from `analyzer/causes.toml` by `make docs`. `stallscope explain CAUSE` prints the same.",
-    ]
-    for cause in causes:
-        page += [
-            f"## {cause.id}",
-            f"{cause.meaning} Usual action: `{cause.action}`.",
-            f"**Recognised:** {cause.recognised}",
-        ]
-        page += ["\n".join(f"- {step}" for step in cause.fix)] * bool(cause.fix)
-    return "\n\n".join(page) + "\n"

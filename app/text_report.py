@@ -9,7 +9,7 @@ from rich.text import Text
 from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.diagnosis import Evidence, Verdict
 from stallscope.analyzer.wording import counted, name_ranks, shortened, some_of
-from stallscope.app import terminal
+from stallscope.app import terminal, text_details
 from stallscope.app.terminal import hanging, plain
 
 _MOST_FINDINGS = 8
@@ -38,18 +38,20 @@ def _parts(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
         plain(f" ({verdict.kind}), {verdict.confidence} confidence"),
     )
     yield plain(verdict.summary, "bold")
-    yield Text()
     facts = [("Culprit", _culprit(verdict)), ("Job", _job(diagnosis))]
     yield hanging((plain(f"{label:8}", "cyan"), plain(value)) for label, value in facts if value)
     if verdict.evidence:
         yield plain("Evidence", "cyan")
     for evidence in verdict.evidence:
         yield Text.assemble("  ", plain(_where(evidence), "blue"), plain(f"  {evidence.note}", "dim"))
-        yield plain(f"    | {shortened(evidence.text, width - 6)}")
+        yield plain(f"      {shortened(evidence.text, width - 6)}")
     if verdict.next_steps:
         yield plain(f"Next steps ({verdict.action})", "cyan")
         yield hanging((plain(f"  {number}."), plain(step)) for number, step in enumerate(verdict.next_steps, 1))
+    yield from text_details.story(diagnosis.story)
     yield from _other_findings(diagnosis)
+    yield from text_details.timing(diagnosis.timelines)
+    yield from text_details.hosts(diagnosis.topology)
     yield Text()
     kinds = Counter(kind for each in diagnosis.inputs for kind in each.kinds)
     read = counted(sum(bool(each.kinds) for each in diagnosis.inputs), "file")

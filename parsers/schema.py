@@ -12,7 +12,8 @@ _LINE: Columns = {**_FILE, "line": pl.UInt32}
 # `rank` is always the launcher's tag on the line: who printed it, not who it is about.
 _PRINTED: Columns = {**_LINE, "rank": pl.Int32, "host": pl.String}
 _PROCESS: Columns = {**_PRINTED, "pid": pl.Int64, "device": pl.Int32}
-_TIME: Columns = {"time": pl.Datetime("us")}
+# As printed, which is local time, unless the stamp had a zone: then it is converted, and `utc` is true.
+_TIME: Columns = {"time": pl.Datetime("us"), "utc": pl.Boolean}
 _QUOTE: Columns = {"quote": pl.String}
 _TENSOR: Columns = {**_FILE, "tensor": pl.Int32}
 
@@ -89,6 +90,7 @@ SCHEMAS: dict[str, pl.Schema] = {
             "uuid": pl.String,
             "name": pl.String,
             "driver": pl.String,
+            "cuda": pl.String,
             "memory_used_mib": pl.Float64,
             "memory_total_mib": pl.Float64,
             "utilization": pl.Float64,
@@ -114,7 +116,6 @@ SCHEMAS: dict[str, pl.Schema] = {
         "timelines": {
             **_FILE,
             "events": pl.Int64,
-            "cycles": pl.Int64,
             "last_ts": pl.Int64,
             "epoch_us": pl.Int64,
         },
@@ -135,6 +136,7 @@ SCHEMAS: dict[str, pl.Schema] = {
             "dtype": pl.String,
             "shape": pl.String,
         },
+        "cycles": {**_FILE, "ts": pl.Int64},
         "ticks": {**_TENSOR, "begin": pl.Int64, "rank": pl.Int32, "ts": pl.Int64},
     }.items()
 }

@@ -53,7 +53,7 @@ def parse_waits(records: pl.DataFrame) -> pl.DataFrame:
     under_title = is_title.any().over(warning) & ~(pl.col("gap") & ~is_header & ~is_title).cum_max().over(warning)
     is_row = by_rank["rank"].is_not_null() & (under_title | by_rank["names"].str.contains(_HOROVOD_NAME))
     records = records.filter(is_header | is_title | by_tensor["listed"].is_not_null() | is_row).with_columns(
-        time=pl.col("time").forward_fill().over(warning),
+        pl.col("time", "utc").first(ignore_nulls=True).over(warning),
         threshold=text.str.extract(r"for more than ?([0-9]+) ?seconds").max().over(warning),
     )
     for_rank = by_rank["rank"].is_not_null()

@@ -5,6 +5,8 @@ import polars as pl
 from stallscope.parsers.text import patterns, wrappers
 
 _NUMERIC_TIME = rf"({patterns.DATE})[ T]([0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}})(?:[.,]( *[0-9]+))?"
+_ZONE = r"T[0-9:]{8}(?:[.,][0-9]+)?(Z|[+-][0-9]{2}:?[0-9]{2})"
+_STAMP_REACH = 64
 _NCCL = rf"^(?:\[[^\]]*\] )? ?(?P<host>{patterns.HOST}):(?P<pid>[0-9]+):[0-9]+ \[(?P<device>[0-9]+)\] "
 _OPEN_MPI = rf"^\[(?P<host>{patterns.HOST}):(?P<pid>[0-9]+)(?::[0-9]+)?(?::[0-9]+)?\] "
 _SYSLOG_HOST = rf"(?:^|[0-9]{{2}}:[0-9]{{2}}[0-9:.+Z-]* )({patterns.HOST}) kernel:"
@@ -28,8 +30,20 @@ def time_in(text: pl.Expr) -> pl.Expr:
 
 
 def with_time(records: pl.DataFrame) -> pl.DataFrame:
-    # A date further into the text is data, not the time of printing.
-    return records.with_columns(time=pl.coalesce(time_in(pl.col("text").str.head(56)), time_in(pl.col("prefix"))))
+    """Add `time` and `utc`. A record's own stamp wins over its wrapper's, which tells when it was collected."""
+    # A date further into the text is data, not the time of printing, except in Slurm's notice.
+    own = pl.coalesce(pl.col("text").str.extract("CANCELLED AT ([^ ]+)"), pl.col("text").str.head(_STAMP_REACH))
+    stamp = pl.when(own.str.contains(f"{_NUMERIC_TIME}|{patterns.CTIME}")).then(own).otherwise("prefix")
+    records = records.with_columns(stamp=stamp).with_columns(zone=pl.col("stamp").str.extract(_ZONE))
+    zone = pl.col("zone").str.replace(":", "").replace("Z", "+0000")
+    minutes = zone.str.slice(1, 2).cast(pl.Int32) * 60 + zone.str.slice(3).cast(pl.Int32)
+    offset = pl.duration(minutes=pl.when(zone.str.starts_with("-")).then(-minutes).otherwise(minutes).fill_null(0))
+    time = time_in(pl.col("stamp")) - offset
+    return (
+        records.with_columns(time=time)
+        .with_columns(utc=pl.when(pl.col("time").is_not_null()).then(pl.col("zone").is_not_null()))
+        .drop("stamp", "zone")
+    )
 
 
 def with_process(records: pl.DataFrame) -> pl.DataFrame:

@@ -87,7 +87,7 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
         steps.append("If ranks have different numbers of batches, give them the same, or call hvd.join().")
     if any("sync_batch_norm" in name for name in standoff.tensors):
         steps[1:1] = [SYNC_BATCH_NORM, "Suggested: at start-up, wait, since rank 0 may only be slow to start."]
-    in_use = [gpu for gpu in job.gpus.all if gpu.processes and gpu.utilization is not None]
+    in_use = [gpu for gpu in job.gpus.in_use if gpu.utilization is not None]
     if in_use and not any(gpu.utilization for gpu in in_use):
         doing += f" All {len(in_use)} GPUs were idle, so it is blocked on the CPU side."
         evidence += (Cited(in_use[0].place, "idle, like every GPU in use"),)
@@ -105,6 +105,7 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
         evidence=evidence,
         confidence=_confidence(hang, standoff),
         ranks=ranks,
+        otherwise="consequence",
         advice=(*steps, *advice.end_hangs_sooner(job)),
         usual_advice=False,
         is_hang=True,

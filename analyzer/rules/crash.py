@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from stallscope.analyzer import attribution, wording
 from stallscope.analyzer.claims import Cited, Claim, cite
 from stallscope.analyzer.diagnosis import Confidence
-from stallscope.analyzer.events import Event
+from stallscope.analyzer.events import LINES_IN_A_TRACEBACK, Event
 from stallscope.analyzer.exits import CRASH_SIGNALS, SIGABRT, Exit
 from stallscope.analyzer.job import Job
 
 # TensorFlow's exception line says nothing; the message follows after the op's own traceback.
 _WRAPPERS = ("Graph execution error", "root error(s) found", "Traceback (most recent call last)", " Caught ")
-_LINES_IN_A_TRACEBACK = 300
 _LINES_THAT_SHOW_LIFE = 60
 
 
@@ -39,15 +38,14 @@ def _fatal_exceptions(job: Job, events: list[Event]) -> Iterator[Event]:
             complaint = event
         if event.topic != "exception" or job.is_aftermath(event):
             continue
-        before, after = events[max(0, position - 2) : position], events[position + 1 : position + 4]
-        is_ignored = any(other.topic == "ignored-exception" and _is_near(other, event) for other in before)
+        after = events[position + 1 : position + 4]
         was_handled = any(
             other.topic == "chained" and _is_near(event, other, 4 if event.rank is None else 200) for other in after[:1]
         )
         wraps_another = any(text in event.text for text in _WRAPPERS) and any(
             other.role in ("victim", "suspect", "fault") and _is_near(event, other) for other in after
         )
-        if is_ignored or wraps_another or (complaint and complaint.place.is_before(event.place)):
+        if wraps_another or (complaint and complaint.place.is_before(event.place)):
             continue
         # A handled exception is still the story if the one that it led to was cut off.
         if was_handled and any(other.topic == "exception" or other.role != "context" for other in after):
@@ -61,7 +59,7 @@ def _fatal_exceptions(job: Job, events: list[Event]) -> Iterator[Event]:
             yield event
 
 
-def _is_near(earlier: Event, later: Event, lines: int = _LINES_IN_A_TRACEBACK) -> bool:
+def _is_near(earlier: Event, later: Event, lines: int = LINES_IN_A_TRACEBACK) -> bool:
     return earlier.place.file == later.place.file and (later.place.line or 0) - (earlier.place.line or 0) <= lines
 
 
@@ -87,6 +85,7 @@ def _from_exceptions(job: Job, fatal: list[Event]) -> Claim:
         summary=f"{who} died of an error{where}: {wording.shortened(first.text, 140).rstrip('.')}.",
         evidence=cite(fatal),
         confidence=confidence,
+        otherwise="consequence",
         ranks=ranks,
     )
 

@@ -60,6 +60,7 @@ def _base(job: Job, standoff: Standoff) -> Claim:
         if job.hang.from_warnings or job.hang.is_lasting
         else "low",
         ranks=standoff.odd_ones_out,
+        otherwise="consequence",
         is_hang=True,
     )
 

@@ -118,7 +118,7 @@ def _left_nccl(job: Job) -> Iterator[Claim]:
             ),
             evidence=(
                 Cited(job.progress.latest.place, "the last progress"),
-                Cited(Place(first["file"], first["line"], first["quote"]), "a rank leaves"),
+                Cited(Place.of(first), "a rank leaves"),
             ),
             confidence="low",
             ranks=left,

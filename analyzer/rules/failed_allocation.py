@@ -41,7 +41,5 @@ def find(job: Job) -> Iterator[Claim]:
         confidence="high" if stands_out and ranks == job.suspects else "medium" if job.hang else "low",
         ranks=ranks,
         hosts=hosts_of(telling),
-        advice=(
-            "This message is harmless by itself, but followed by a stall it means that memory was short after all.",
-        ),
+        otherwise="contributing",
     )

@@ -9,6 +9,7 @@ from stallscope.analyzer import advice, attribution, wording
 from stallscope.analyzer.claims import Cited, Claim, cite, hosts_of
 from stallscope.analyzer.events import Event
 from stallscope.analyzer.job import Job
+from stallscope.analyzer.setup_oddities import gpu_oddities
 
 _SIBLINGS_THAT_SHOW_SHARING = 3
 
@@ -71,6 +72,7 @@ def _claim(job: Job, events: list[Event]) -> Claim:
         ranks=ranks,
         hosts=hosts,
         advice=tuple(dict.fromkeys(steps)),
+        otherwise="consequence",
     )
 
 
@@ -78,19 +80,13 @@ def _shared_gpu(job: Job, claim: Claim, events: list[Event]) -> Claim:
     """Memory ran out because other ranks sit on the same GPU."""
     if claim.cause != "gpu-oom":
         return claim
-    crowded = [gpu for gpu in job.gpus.all if len(gpu.ranks) > 1 and (not claim.ranks or gpu.ranks & claim.ranks)]
+    for oddity in gpu_oddities(job):
+        if oddity.cause == "gpu-binding" and (not oddity.ranks or claim.ranks <= oddity.ranks):
+            summary = f"{claim.summary} {oddity.summary}"
+            evidence = claim.evidence + oddity.evidence
+            return replace(oddity, summary=summary, evidence=evidence, ranks=frozenset(), role="root-cause")
     siblings = max(len(re.findall(r"Process [0-9]+ has", event.text)) for event in events)
-    if not crowded and siblings < _SIBLINGS_THAT_SHOW_SHARING:
+    if siblings < _SIBLINGS_THAT_SHOW_SHARING:
         return claim
-    users = wording.name_ranks(crowded[0].ranks) if crowded else f"{siblings} processes"
-    summary = f"GPU memory ran out because {users} use the same GPU."
-    evidence = claim.evidence + tuple(Cited(gpu.place, f"{gpu.label} is shared") for gpu in crowded[:1])
-    return replace(
-        claim,
-        cause="gpu-binding",
-        kind="same-gpu",
-        summary=summary,
-        evidence=evidence,
-        confidence="medium",
-        ranks=frozenset(),
-    )
+    summary = f"GPU memory ran out because {siblings} processes use the same GPU."
+    return replace(claim, cause="gpu-binding", kind="same-gpu", summary=summary, confidence="medium", ranks=frozenset())

@@ -6,10 +6,9 @@ import polars as pl
 
 from stallscope.analyzer import advice, wording
 from stallscope.analyzer.claims import Cited, Claim
+from stallscope.analyzer.host_differences import LOCAL_INTERFACE
 from stallscope.analyzer.job import Job
 from stallscope.analyzer.places import Place
-
-_LOCAL_ONLY = r"^(?:lo|docker[0-9]|virbr[0-9]|br-.*)$"
 
 
 def find(job: Job) -> Iterator[Claim]:
@@ -17,8 +16,8 @@ def find(job: Job) -> Iterator[Claim]:
     if job.finish or job.progress.recent or world.is_empty() or not world["state"].is_in(["start", "seen"]).all():
         return
     first = world.row(0, named=True)
-    began = (Cited(Place(first["file"], first["line"], first["quote"]), "no COMPLETE line follows, on any rank"),)
-    local = job.interfaces.filter(pl.col("interface").str.contains(_LOCAL_ONLY))
+    began = (Cited(Place.of(first), "no COMPLETE line follows, on any rank"),)
+    local = job.interfaces.filter(pl.col("interface").str.contains(LOCAL_INTERFACE))
     has_start_lines = (world["state"] == "start").any()
     absent = job.ranks - frozenset(world["comm_rank"])
     if len(job.processes.hosts) > 1 and not local.is_empty():
@@ -29,7 +28,7 @@ def find(job: Job) -> Iterator[Claim]:
             summary=(
                 f"NCCL never finished connecting, and chose {row['interface']}, which does not lead to other hosts."
             ),
-            evidence=(Cited(Place(row["file"], row["line"], row["quote"])), *began),
+            evidence=(Cited(Place.of(row)), *began),
             advice=(advice.NAME_INTERFACES,),
             is_hang=True,
         )

@@ -33,10 +33,16 @@ def _all_left_nccl(job: Job) -> Place | None:
     rows = job.world_communicator.filter(pl.col("state") == "destroyed")
     if job.has_failed or job.victims or rows.is_empty() or frozenset(rows["comm_rank"]) != job.ranks:
         return None
-    return Place(rows["file"][-1], rows["line"][-1], rows["quote"][-1])
+    return Place.of(rows.row(-1, named=True))
 
 
 def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, ...]]:
+    if span := job.stuck_transfer:
+        summary = (
+            f"All ranks agreed on {wording.name_tensors([span.tensor])}, and its transfer never ended: no rank is "
+            "missing, and the hang is in the network or on a GPU."
+        )
+        return "transfer-hung", summary, (Cited(span.place, "never ends"),), (advice.NCCL_DEBUG, advice.HOST_STATE)
     if job.hang:
         summary = "Horovod reported a stall, but the warning's list of ranks is missing or garbled."
         return "no-rank-list", summary, (Cited(job.hang.start),), ("Give the whole log: the ranks follow the header.",)
@@ -57,12 +63,6 @@ def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, 
     stacks = advice.dump_stacks(job, frozenset())
     if job.timeline and job.timeline.open_spans:
         span = job.timeline.open_spans[0]
-        if not span.is_negotiation and job.timeline.age([span]) >= job.timeline.stall_seconds:
-            summary = (
-                f"All ranks agreed on {span.tensor}, and its transfer never ended: the hang is in the network or on a "
-                "GPU."
-            )
-            return "transfer-hung", summary, (Cited(span.place, "never ends"),), (advice.NCCL_DEBUG, advice.HOST_STATE)
         summary = (
             "The timeline ends in the middle of a collective, as it does both when a job hangs and when a healthy "
             "one is cut off."

@@ -46,7 +46,7 @@ def one_rank_killed(job: Job) -> Iterator[Claim]:
 
 
 def from_outside(job: Job) -> Iterator[Claim]:
-    if job.hang and job.hang.from_warnings and job.hang.standoff is None:
+    if job.stuck_transfer or (job.hang and job.hang.from_warnings and job.hang.standoff is None):
         return  # it was already hung
     if stop := job.stop:
         silence = job.progress.latest.place.seconds_until(stop.place) if job.progress.latest else None
@@ -66,6 +66,7 @@ def from_outside(job: Job) -> Iterator[Claim]:
             + tuple(Cited(mark.place, "the last progress") for mark in [job.progress.latest] if mark),
             confidence="high" if was_training and stop.message.sure else "medium",
             advice=tuple(filter(None, steps)),
+            otherwise="consequence",
         )
     elif job.exits and all(ended.signal in (SIGHUP, SIGINT, SIGTERM) for ended in job.exits[:1]):
         name = _NAMES[job.exits[0].signal or SIGTERM]

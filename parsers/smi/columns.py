@@ -84,6 +84,7 @@ def _parse_rows(rows: pl.DataFrame, header: str) -> Tables:
         **{column: cell(*aliases).str.extract(r"^[^\[].*", 0) for column, aliases in _ALIASES.items()},
         **{column: cell(*aliases).str.extract(r"^[0-9.]+", 0) for column, aliases in _MEASURES.items()},
         time=stamps.time_in(pl.coalesce(cell("timestamp"), date + cell("time"))),
+        utc=False,
         format=pl.lit("dmon" if is_monitor else "csv"),
         snapshot=pl.col("line").first(),
     )

@@ -17,7 +17,7 @@ _SECTIONS = "ECC Errors|Remapped Rows|Retired Pages|Clocks (?:Event|Throttle) Re
 MARKER = rf"^\s*(?:{_GPU}|(?:{_SECTIONS})$|<gpu id=)|{_XML_ROOT}"
 SHAPES = (
     rf"\s*{_GPU}",
-    rf"(?:Timestamp|Driver Version|KMD Version) +: |(?:{_SECTIONS})\s*$",
+    rf"(?:Timestamp|Driver Version|KMD Version|CUDA (?:UMD )?Version) +: |(?:{_SECTIONS})\s*$",
     r"(?: {4}|\t)\s*[A-Z][A-Za-z0-9 ./()-]*(?: : |$)",
     r"\s*</?[a-z][a-z0-9_]*(?: id=\"[^\"]*\")?/?>",
 )
@@ -104,6 +104,8 @@ def _read_leaves(leaves: Iterator[_Leaf], form: str, rows: Rows) -> None:
                 header["time"] = datetime.strptime(value, "%a %b %d %H:%M:%S %Y")
         elif path in ("driver_version", "kmd_version") and number(value):
             header["driver"] = value
+        elif path in ("cuda_version", "cuda_umd_version") and number(value):
+            header["cuda"] = value
         elif path == "gpu":
             if not seen or value in seen:
                 header["snapshot"], seen = line.line, []

@@ -11,6 +11,7 @@ MARKER = rf"^\s*\|.*(?:NVIDIA-SMI [0-9]|\| *{patterns.PCI}|[0-9]MiB)"
 SHAPES = (rf"\s*\|.*(?:{patterns.PCI}|MiB|ERR!|N/A|Error)",)
 
 _BANNER = re.compile(r"NVIDIA-SMI ([0-9.]+)(?:.*?(?:Driver|KMD) Version: ([0-9.]+))?")
+_CUDA = re.compile(r"CUDA (?:UMD )?Version: ([0-9.]+)")
 _DATE = re.compile(rf"{patterns.CTIME}$")
 _IDENTITY = re.compile(r"([0-9]+)\s+(.*?)(?:\s+(?:On|Off|WDDM|TCC|N/A|ERR!))?$")
 _BUS = re.compile(rf"{patterns.PCI}\.[0-7]")
@@ -22,7 +23,7 @@ _PROCESS = re.compile(
 
 
 def parse(lines: list[Line], rows: Rows) -> None:
-    snapshot, driver = lines[0].line, None
+    snapshot, driver, cuda = lines[0].line, None, None
     printed_at: datetime | None = None
     gpus: dict[int, Row] = {}
     awaiting_readings: Row | None = None
@@ -32,6 +33,7 @@ def parse(lines: list[Line], rows: Rows) -> None:
             printed_at = line.time
         elif banner := _BANNER.search(line.text):
             snapshot, driver, gpus = line.line, banner[2] or banner[1], {}
+            cuda = _CUDA.search(line.text)
         elif not line.text.lstrip().startswith("|"):
             continue
         elif len(cells) >= 2 and (bus := _BUS.match(cells[1])) and (identity := _IDENTITY.match(cells[0])):
@@ -39,7 +41,7 @@ def parse(lines: list[Line], rows: Rows) -> None:
             if index in gpus:  # the next table, pasted without its banner
                 snapshot, gpus = line.line, {}
             gpu = rows.add("gpus", line, format="table", snapshot=snapshot, index=index, bus_id=pci.bus_id(bus[0]))
-            gpu.update(name=identity[2], driver=driver, time=printed_at or line.time)
+            gpu.update(name=identity[2], driver=driver, cuda=cuda and cuda[1], time=printed_at)
             gpus[index] = awaiting_readings = gpu
             if len(cells) > 2 and number(cells[2]):
                 rows.alert(line, gpu, "uncorrectable-ecc")

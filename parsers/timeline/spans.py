@@ -24,6 +24,7 @@ def pair_piece(file: int, parsed: TimelineEvents, keep_events: bool) -> PairedPi
     events = parsed.events.with_columns(file=pl.lit(file, pl.UInt32))
     tables, leftovers = pair(events.filter(phase.is_in(["B", "E", "X"])))
     tables["tensors"] = schema.conform("tensors", events.filter(phase == "M"))
+    tables["cycles"] = schema.conform("cycles", events.filter(phase == "i"))
     if keep_events:
         tables["timeline_events"] = schema.conform("timeline_events", events)
     if parsed.is_cut:
@@ -33,7 +34,6 @@ def pair_piece(file: int, parsed: TimelineEvents, keep_events: bool) -> PairedPi
     summary = events.select(
         file=pl.lit(file),
         events=(phase != "M").sum(),
-        cycles=(phase == "i").sum(),
         last_ts=pl.col("ts").max(),
         epoch_us=pl.lit(parsed.epoch_us),
     )
@@ -75,6 +75,6 @@ def finish(pieces: list[PairedPiece]) -> Tables:
     tables, leftovers = pair(pl.concat(piece.leftovers for piece in pieces))
     still_open = schema.conform("spans", leftovers.filter(pl.col("phase") == "B").with_columns(begin="ts"))
     totals = pl.concat(piece.summary for piece in pieces).select(
-        pl.col("file").first(), pl.col("events", "cycles").sum(), pl.col("last_ts", "epoch_us").max()
+        pl.col("file").first(), pl.col("events").sum(), pl.col("last_ts", "epoch_us").max()
     )
     return tables | {"spans": pl.concat([tables["spans"], still_open]), "timelines": totals}

@@ -133,7 +133,8 @@ class Timeline:
 
     def __init__(self, began: datetime = START, utc_offset_hours: float = 0) -> None:
         epoch = int((began - timedelta(hours=utc_offset_hours)).replace(tzinfo=UTC).timestamp() * 1e6)
-        self._head = f'[\n{{"name": "process_name", "ph": "M", "pid": 0, "args": {{"start_time_since_epoch_in_micros":{epoch}}}}},\n'
+        anchor = f'"args": {{"start_time_since_epoch_in_micros":{epoch}}}'
+        self._head = f'[\n{{"name": "process_name", "ph": "M", "pid": 0, {anchor}}},\n'
         self._numbers: dict[str, int] = {}
         self._events: list[tuple[int, str]] = []
         self.now = 1000
@@ -209,7 +210,7 @@ def two_host_oom() -> dict[str, str]:
     )
     log = "".join(f"{at(45 + step):%Y-%m-%d %H:%M:%S},000 step {step} loss {7 / step:.3f}\n" for step in range(1, 5))
     log += failure + "".join(stall({5: GRADIENTS}, seconds) for seconds in range(120, 420, 60))
-    timeline = Timeline(at(49), utc_offset_hours=1).train(8, 4).wait(GRADIENTS, {*range(8)} - {5})
+    timeline = Timeline(at(50), utc_offset_hours=1).train(8, 4).wait(GRADIENTS, {*range(8)} - {5})
     crowded = Gpu({pid(5): 9300, 2291: 6980}, utilization=0)
     return {
         "job.log": log,
@@ -227,14 +228,18 @@ def lost_gpu() -> dict[str, str]:
         3,
         nccl(
             3,
-            "transport/net_ib.cc:1296 NCCL WARN NET/IB : Got completion from peer 192.0.2.2<4411> with error 12, opcode 0, len 0, vendor err 129",
+            (
+                "transport/net_ib.cc:1296 NCCL WARN NET/IB : Got completion from peer 192.0.2.2<4411> with error 12, "
+                "opcode 0, len 0, vendor err 129"
+            ),
         ),
         "stdout",
     )
     log += "mpirun noticed that process rank 6 with PID 0 on node node02 exited on signal 6 (Aborted).\n"
     dmesg = (
         f"[{at(-20 * 86400).ctime()}] NVRM: Xid (PCI:0000:{bus(0)}:00): 31, pid=977, name=python, MMU Fault\n"
-        f"[{at(4).ctime()}] NVRM: Xid (PCI:0000:{bus(2)}:00): 79, pid={pid(6)}, name=python, GPU has fallen off the bus.\n"
+        f"[{at(4).ctime()}] NVRM: Xid (PCI:0000:{bus(2)}:00): 79, pid={pid(6)}, name=python, "
+        "GPU has fallen off the bus.\n"
     )
     return {"job.log": log, "dmesg-node02.txt": dmesg}
 

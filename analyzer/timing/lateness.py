@@ -1,0 +1,114 @@
+"""Charge each wait to the ranks that caused it.
+
+Counting who is last misleads: within a cycle the coordinator takes ranks in ascending order, so the highest is
+always last. A rank costs only the time by which it trails the next-latest rank or group.
+"""
+
+from collections import Counter
+from itertools import accumulate, pairwise
+from statistics import median
+
+import polars as pl
+
+from stallscope.analyzer.diagnosis import Lateness
+from stallscope.analyzer.timing import intervals
+from stallscope.analyzer.timing.steps import Steps
+
+# Ticks are a whole number of cycles apart, give or take. This tells two cycles from one.
+CYCLES_THAT_COUNT = 1.5
+# A cached tensor's ticks appear only when the stall check evicts it, long after they were submitted.
+_EVICTION_US = 500_000
+_CONSTANT_SHARE = 0.6
+_FEWEST_FOR_A_PATTERN = 3
+
+
+def waits(negotiations: pl.DataFrame, ticks: pl.LazyFrame, size: int, cycle_us: float) -> pl.DataFrame:
+    """`rank`, `cost`, `end` and `tensor` for each late rank in each round of overlapping negotiations."""
+    key = ["tensor", "begin"]
+    # A process set's ticks are fewer, and numbered within the set.
+    seen = ticks.group_by(key).agg(ranks=pl.len(), first=pl.col("ts").min()).collect(engine="streaming")
+    rounds = intervals.numbered(negotiations.join(seen.filter(pl.col("ranks") == size), on=key))
+    was_evicted = (pl.col("first") - pl.col("begin") > _EVICTION_US) & (
+        pl.col("ts") - pl.col("first") <= CYCLES_THAT_COUNT * cycle_us
+    )
+    arrivals = (
+        ticks.join(rounds.lazy().select(*key, "first", "group"), on=key)
+        .group_by("group", "rank")
+        .agg(ts=pl.when(was_evicted).then("begin").otherwise("ts").max())
+        .collect(engine="streaming")
+        .sort("group", "ts", "rank")
+        .with_columns(place=pl.int_range(pl.len()).over("group"))
+    )
+    # The late group begins at the widest gap that leaves at most half of the ranks behind it.
+    gap = pl.when(2 * pl.col("place") >= size).then(pl.col("ts").diff()).otherwise(0)
+    late = (
+        arrivals.with_columns(gap=gap)
+        .with_columns(cost=pl.col("gap").max().over("group"), split=pl.col("gap").arg_max().over("group"))
+        .filter((pl.col("place") >= pl.col("split")) & (pl.col("cost") > CYCLES_THAT_COUNT * cycle_us))
+    )
+    last = rounds.group_by("group").agg(pl.col("end").max(), pl.col("tensor").get(pl.col("end").arg_max()))
+    return late.join(last, on="group").select("rank", "cost", "end", "tensor")
+
+
+def per_step(late: pl.DataFrame, steps: Steps) -> pl.DataFrame:
+    """Each rank's worst wait in each step. One delay holds up every tensor after it, so they are not added up."""
+    numbered = late.with_columns(step=steps.number_of(pl.col("end"))).sort("cost", "end")
+    return numbered.unique(["rank", "step"], keep="last").sort("rank", "step")
+
+
+def median_lags(negotiations: pl.DataFrame, ticks: pl.LazyFrame, size: int) -> dict[int, float]:
+    """How far each rank's tick is behind the first, in milliseconds."""
+    key = ["tensor", "begin"]
+    own = ticks.join(negotiations.lazy().select(key), on=key, how="semi")
+    firsts = own.group_by(key).agg(ranks=pl.len(), first=pl.col("ts").min()).filter(pl.col("ranks") == size)
+    lags = own.join(firsts, on=key).group_by("rank").agg(((pl.col("ts") - pl.col("first")).median() / 1000).round(3))
+    return dict(lags.collect(engine="streaming").iter_rows())
+
+
+def describe(rank: int, own: pl.DataFrame, steps: Steps, lag_ms: float) -> Lateness:
+    """`own` are one rank's rows of `per_step`."""
+    costs: dict[int, int] = dict(own.select("step", "cost").iter_rows())
+    count, total = len(steps.lengths), sum(costs.values())
+    # Jitter also makes a rank last now and then. The pattern is that of the waits that make up most of the cost.
+    typical = _weighted_median(list(costs.values()))
+    telling = {step: cost for step, cost in costs.items() if 3 * cost >= typical}
+    series = [costs.get(step, 0) for step in range(steps.warm_up, steps.warm_up + count)]
+    period = _period(sorted(telling))
+    if _is_worsening(series):
+        pattern, telling = "worsening", costs
+    elif len(telling) >= _CONSTANT_SHARE * count:
+        pattern = "constant"
+    else:
+        pattern = "periodic" if period else "occasional"
+    return Lateness(
+        rank=rank,
+        pattern=pattern,
+        period_steps=period if pattern == "periodic" else None,
+        late_steps=len(telling),
+        cost_ms=round(median(telling.values()) / 1000, 3) if telling else 0.0,
+        median_lag_ms=lag_ms,
+        lost_seconds=round(total / 1e6, 6),
+        share_of_run=round(total / max(1, steps.end - steps.begin), 4),
+    )
+
+
+def _weighted_median(costs: list[int]) -> int:
+    """The wait at which half of all the lost time is reached."""
+    ordered, total = sorted(costs), sum(costs)
+    return next((cost for cost, so_far in zip(ordered, accumulate(ordered), strict=True) if 2 * so_far >= total), 0)
+
+
+def _period(late_steps: list[int]) -> int | None:
+    gaps = [later - earlier for earlier, later in pairwise(late_steps)]
+    if len(late_steps) < _FEWEST_FOR_A_PATTERN:
+        return None
+    period, times = Counter(gaps).most_common(1)[0]
+    return period if period > 1 and times >= 0.8 * len(gaps) else None
+
+
+def _is_worsening(series: list[int]) -> bool:
+    third = len(series) // 3
+    if third < _FEWEST_FOR_A_PATTERN:
+        return False
+    first, middle, last = (median(part) for part in (series[:third], series[third:-third], series[-third:]))
+    return last > 2 * first and first <= middle and 1.2 * middle < last

@@ -1,0 +1,120 @@
+"""Measure one timeline."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from stallscope.analyzer.diagnosis import Timing
+from stallscope.analyzer.places import Place
+from stallscope.analyzer.slowness import LONGEST_JITTER_MS
+from stallscope.analyzer.store import Run
+from stallscope.analyzer.timing import figures, lateness
+from stallscope.analyzer.timing.steps import Steps, find_steps
+
+# Horovod's default until 0.21.0, and above the later one, so it errs towards blaming no one.
+_DEFAULT_CYCLE_US = 5000.0
+_FEWEST_CYCLE_MARKS = 10
+_OPERATIONS = ["ALLREDUCE", "ALLGATHER", "BROADCAST", "ADASUM", "ALLTOALL", "REDUCESCATTER"]
+
+
+@dataclass(frozen=True)
+class HiddenWaits:
+    """Negotiations of cached tensors, which have no ticks: the longest of each step, where it is more than jitter."""
+
+    steps: int
+    median_ms: float
+    longest_ms: float
+    share_of_run: float
+    place: Place
+
+
+@dataclass(frozen=True)
+class Measured:
+    timing: Timing
+    worst_waits: dict[int, Place]  # by rank
+    hidden: HiddenWaits | None
+
+
+def measure(run: Run, file: int, size: int | None) -> Measured | None:
+    """None if the timeline has too few steps."""
+    own, name = pl.col("file") == file, pl.col("name")
+    names: dict[int, str] = dict(run.table("tensors").filter(own).select("tensor", "name").iter_rows())
+    spans, ticks = run.scan("spans").filter(own & pl.col("end").is_not_null()), run.scan("ticks").filter(own)
+    times = ["tensor", "begin", "end"]
+    negotiations = (
+        spans.filter(name.str.starts_with("NEGOTIATE_"))
+        .select(*times, is_allreduce=name == "NEGOTIATE_ALLREDUCE")
+        .collect()
+    )
+    steps = find_steps(negotiations, spans.filter(name.is_in(_OPERATIONS)).select(times).collect())
+    if steps is None or steps.end == steps.begin:
+        return None
+    is_steady = (pl.col("end") > steps.begin) & (pl.col("end") <= steps.end)
+    steady = negotiations.filter(is_steady)
+    cycle_us, is_marked = _cycle(run, file)
+    costs = lateness.per_step(lateness.waits(steady, ticks, size or 0, cycle_us), steps)
+    by_rank = {rank: rows for (rank,), rows in costs.partition_by("rank", as_dict=True).items()}
+    lags = lateness.median_lags(steady, ticks, size or 0)
+    ranks = [
+        lateness.describe(rank, by_rank.get(rank, costs.clear()), steps, lag) for rank, lag in sorted(lags.items())
+    ]
+    lengths = figures.phase_lengths(_phases(spans, steps))
+    moved = figures.total_bytes(spans.filter(is_steady).group_by("dtype", "shape").len().collect(engine="streaming"))
+    timing = Timing(
+        steps=len(steps.lengths),
+        warm_up_steps=steps.warm_up,
+        warm_up_seconds=steps.begin / 1e6,
+        step_ms=round(steps.lengths.to_frame().select(pl.all().median()).item() / 1000, 3),
+        cycle_ms=round(cycle_us / 1000, 3) if is_marked else None,
+        split=figures.step_split(lengths, steps),
+        bytes_per_step=moved // len(steps.lengths),
+        bandwidth_bytes_per_second=round(moved / lengths["transfer"] * 1e6) if moved and lengths["transfer"] else None,
+        latency=figures.latency(steady),
+        warm_up_latency=figures.latency(negotiations.filter(pl.col("end") <= steps.begin)),
+        slowest_tensors=figures.slowest_tensors(steady, names),
+        latency_over_time=figures.latency_over_time(steady, steps),
+        ranks=tuple(ranks),
+    )
+    worst = costs.sort("cost", "end").unique("rank", keep="last").select("rank", "tensor", "end")
+    cached = steady.lazy().join(ticks, on=["tensor", "begin"], how="anti").collect(engine="streaming")
+    return Measured(
+        timing,
+        {rank: _place(file, names, tensor, end) for rank, tensor, end in worst.iter_rows()},
+        _hidden(cached, steps, names, file),
+    )
+
+
+def _place(file: int, names: Mapping[int, str], tensor: int, ts: int) -> Place:
+    return Place(file, None, f"negotiation of {names.get(tensor, f'(tensor {tensor})')}", seconds=ts / 1e6)
+
+
+def _hidden(cached: pl.DataFrame, steps: Steps, names: Mapping[int, str], file: int) -> HiddenWaits | None:
+    ms = pl.col("ms")
+    long = cached.with_columns(ms=(pl.col("end") - pl.col("begin")) / 1000).filter(ms >= LONGEST_JITTER_MS)
+    if long.is_empty():
+        return None
+    each_step = (
+        long.with_columns(step=steps.number_of(pl.col("end")))
+        .sort("ms", "begin")
+        .unique("step", keep="last", maintain_order=True)
+    )
+    median, longest, total = each_step.select(ms.median(), longest=ms.max(), total=ms.sum()).row(0)
+    place = _place(file, names, *each_step.select("tensor", "begin").row(-1))
+    return HiddenWaits(each_step.height, median, longest, total * 1000 / (steps.end - steps.begin), place)
+
+
+def _cycle(run: Run, file: int) -> tuple[float, bool]:
+    """The cycle time, and whether cycle marks show it."""
+    marks = run.scan("cycles").filter(pl.col("file") == file)
+    count, median = marks.select(pl.len(), pl.col("ts").sort().diff().median()).collect().row(0)
+    return (median, True) if count >= _FEWEST_CYCLE_MARKS and median else (_DEFAULT_CYCLE_US, False)
+
+
+def _phases(spans: pl.LazyFrame, steps: Steps) -> pl.DataFrame:
+    """`phase`, `begin` and `end` of the spans, cut to the steady steps."""
+    names = spans.select(pl.col("name").unique()).collect(engine="streaming")["name"].drop_nulls()
+    phases = {name: phase for name in names if (phase := figures.phase_of(name))}
+    labelled = pl.col("name").replace_strict(phases, default=None, return_dtype=pl.Enum(list(figures.PHASES)))
+    within = spans.select(pl.col("begin", "end").clip(steps.begin, steps.end), phase=labelled)
+    return within.filter(pl.col("phase").is_not_null() & (pl.col("end") > pl.col("begin"))).collect(engine="streaming")

@@ -1,0 +1,60 @@
+"""Find the training steps. A timeline does not mark them, but most tensors are reduced once in each."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from stallscope.analyzer.timing import intervals
+
+_FEWEST_STEPS = 3
+_WARM_UP_SLOWDOWN = 2
+_MOST_WARM_UP_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Steps:
+    ends: pl.Series  # of every step; a step begins where the one before it ends
+    warm_up: int  # how many of the first are left out of all figures
+
+    @property
+    def begin(self) -> int:
+        return int(self.ends[self.warm_up - 1])
+
+    @property
+    def end(self) -> int:
+        return int(self.ends[-1])
+
+    @property
+    def lengths(self) -> pl.Series:
+        return self.ends.diff().slice(self.warm_up)
+
+    def number_of(self, ts: pl.Expr) -> pl.Expr:
+        """From 0, warm-up included."""
+        return pl.lit(self.ends).search_sorted(ts, side="left")
+
+
+def find_steps(negotiations: pl.DataFrame, operations: pl.DataFrame) -> Steps | None:
+    """Both have `tensor`, `begin` and `end`, and only spans that ended."""
+    uses = operations.sort("tensor", "begin").with_columns(
+        nth=pl.int_range(pl.len()).over("tensor"), count=pl.len().over("tensor")
+    )
+    counts = uses.filter((pl.col("nth") == 0) & (pl.col("count") >= _FEWEST_STEPS))["count"]
+    if counts.is_empty():
+        # Unnamed tensors never recur; then each burst of negotiations is taken for a step.
+        unnamed = operations.height >= 10 * _FEWEST_STEPS and negotiations["is_allreduce"].sum() > operations.height / 2
+        ends = intervals.numbered(negotiations).group_by("group").agg(pl.col("end").max())["end"].sort()
+        return _with_warm_up(ends) if unnamed else None
+    # A file that was cut in mid-step has some tensors once more than others.
+    usual = max(counts.unique(), key=lambda count: (counts.is_between(count, count + 1).sum(), count))
+    each_step = uses.filter(pl.col("count").is_between(usual, usual + 1) & (pl.col("nth") < usual))
+    return _with_warm_up(each_step.group_by("nth").agg(pl.col("end").max())["end"].sort())
+
+
+def _with_warm_up(ends: pl.Series) -> Steps | None:
+    if len(ends) < _FEWEST_STEPS:
+        return None
+    slow = _WARM_UP_SLOWDOWN * ends.to_frame().select(pl.col("end").diff().median()).item()
+    warm_up = 1
+    while warm_up < min(_MOST_WARM_UP_STEPS, len(ends) // 4) and ends[warm_up] - ends[warm_up - 1] > slow:
+        warm_up += 1
+    return Steps(ends, warm_up)

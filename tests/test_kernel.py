@@ -1,0 +1,61 @@
+"""The kernel's log covers the whole uptime, so its lines count only as far as they fit the job."""
+
+import pytest
+from simulate import GRADIENTS, at, bus, nccl_init, pid, stall, steps, tagged
+
+JOB = "".join(nccl_init(rank, 8) for rank in range(8)) + steps(range(8))
+HUNG = JOB + tagged(0, stall({6: GRADIENTS}))
+KILLED = JOB + "mpirun noticed that process rank 6 with PID 0 on node node02 exited on signal 9 (Killed).\n"
+
+
+def xid(number, gpu=2, seconds=5, text="pid='<unknown>', name=<unknown>, x"):
+    return f"[{at(seconds).ctime()}] NVRM: Xid (PCI:0000:{bus(gpu)}:00): {number}, {text}\n"
+
+
+def test_an_xid_under_the_missing_rank_is_the_cause(report):
+    verdict = report({"job.log": HUNG, "dmesg-node02.txt": xid(79)}).verdict
+    assert (verdict.cause, verdict.confidence, verdict.action) == ("gpu-fault", "high", "drain")
+    assert (verdict.culprit_ranks, verdict.culprit_hosts, verdict.culprit_gpus[0].index) == ((6,), ("node02",), 2)
+
+
+@pytest.mark.parametrize(
+    "dmesg",
+    [
+        {"dmesg-node02.txt": xid(79, seconds=-20 * 86400)},
+        {"dmesg-node02.txt": xid(79, gpu=5)},
+        {"dmesg-node02.txt": xid(79, gpu=1)},
+        {"dmesg-node01.txt": xid(79)},
+        {"dmesg-node02.txt": xid(63)},
+        {"dmesg-node02.txt": xid(45)},
+        {"syslog": f"Mar  4 10:00:05 login1 kernel: {xid(79).partition('] ')[2]}"},
+    ],
+    ids=["weeks-old", "unused-gpu", "waiting-rank", "other-host", "handled", "cleanup", "host-not-in-job"],
+)
+def test_an_unrelated_xid_sends_nobody_to_drain_a_host(answer, dmesg):
+    assert answer({"job.log": HUNG, **dmesg}) == ("straggler", [6])
+
+
+def test_a_job_that_finished_is_healthy_whatever_the_kernel_says(report):
+    diagnosis = report({"job.log": JOB + "Training finished\n", "dmesg.txt": xid(48)})
+    assert (diagnosis.verdict.cause, diagnosis.findings[0].role) == ("healthy", "contributing")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (xid(119), "gpu-fault"),
+        (xid(31), "rank-crash"),
+        (xid(45), "inconclusive"),
+        (xid(45, text="Ch 00000001 caused by previous Xid 149"), "gpu-fault"),
+        ("nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 79, Non-fatal, Link 2\n", "inconclusive"),
+    ],
+)
+def test_xids_alone(answer, line, cause):
+    assert answer(line) == (cause, [])
+
+
+def test_the_oom_killer_explains_a_sigkill_only_if_it_took_a_worker(answer):
+    killed = "[812.000001] Out of memory: Killed process {} ({}) total-vm:9kB\n"
+    assert answer(KILLED) == ("killed", [6])
+    assert answer({"job.log": KILLED, "dmesg.txt": killed.format(pid(6), "python")}) == ("host-oom", [6])
+    assert answer({"job.log": KILLED, "dmesg.txt": killed.format(77, "httpd")}) == ("killed", [6])
