@@ -28,6 +28,8 @@ class Attempts:
 
     def __init__(self, events: pl.DataFrame, progress: Progress) -> None:
         topics = {message.id: message.topic for message in catalogue.messages().values()}
+        # horovodrun reports an elastic worker's exit in mid-run, and by default nothing of the reset that follows.
+        topics["launchers.gloo-exit"] = "job-failed"
         marks = events.with_columns(topic=pl.col("message").replace_strict(topics, default=None)).filter(
             pl.col("topic").is_in([*_ENDS, *_BEGINNINGS, "elastic-reset", "shutdown"])
         )

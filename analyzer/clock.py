@@ -49,7 +49,7 @@ class Clock:
             return "The log's time zone cannot be told, so times in UTC cannot be compared with it."
         if re.match(r"\s*\[ *[0-9]+\.[0-9]+\]", place.quote):
             return "The kernel's times count from boot; `dmesg -T` prints them as dates."
-        return "Some lines have no time; `horovodrun --prefix-output-with-timestamp` adds it."
+        return "Lines with no time are placed by their order in the file."
 
     def _from_utc(self, time: datetime | None) -> datetime | None:
         if time is None or self.is_utc:

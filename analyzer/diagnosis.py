@@ -138,6 +138,7 @@ class Timing:
     slowest_tensors: tuple[TensorLatency, ...]
     latency_over_time: tuple[LatencyWindow, ...]
     ranks: tuple[Lateness, ...]
+    late_ranks: tuple[int, ...]  # those whose cost stands out from jitter
 
 
 @dataclass(frozen=True)

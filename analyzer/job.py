@@ -14,11 +14,11 @@ from stallscope.analyzer.finish import announced_finish
 from stallscope.analyzer.gpus import Gpus
 from stallscope.analyzer.hang import Hang
 from stallscope.analyzer.progress import Progress
-from stallscope.analyzer.slowness import LateRanks, late_ranks
 from stallscope.analyzer.stall_warnings import StallWarnings, ranks_listed
 from stallscope.analyzer.store import Run
 from stallscope.analyzer.timeline_end import OpenSpan, TimelineEnd, newest
 from stallscope.analyzer.timing.measure import Measured, measure
+from stallscope.analyzer.timing.slowness import LateRanks
 
 _MOST_RANKS = 1 << 20
 
@@ -138,7 +138,12 @@ class Job:
         """Printed after the job was told to stop, or by a rank that was only waiting when a stall began."""
         if self.stop and self.stop.place.is_before(event.place):
             return event.message.cause != "host-oom"
-        was_waiting = self.hang and self.hang.standoff and event.rank in self.hang.standoff.waiting - self.suspects
+        was_waiting = (
+            self.hang
+            and self.hang.standoff
+            and event.rank in self.hang.standoff.waiting
+            and event.rank not in self.suspects
+        )
         return bool(was_waiting and self.hang and not self.hang.may_follow(event.place))
 
     @cached_property
@@ -165,7 +170,7 @@ class Job:
 
     @cached_property
     def late(self) -> LateRanks | None:
-        return late_ranks(self.measured.timing) if self.measured else None
+        return self.measured.late if self.measured else None
 
     @cached_property
     def suspects(self) -> frozenset[int]:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -28,15 +29,16 @@ class Progress:
             place = Place.of(row)
             by_kind[row["mark"]].append(Mark(place, row["rank"], row["text"]))
         self.first, self.recent, self.last_words = by_kind["first"], by_kind["progress"], by_kind["last"]
+        self._last_lines = {(mark.place.file, mark.rank): mark.place.line or 0 for mark in self.last_words}
         self._recent_by_rank: dict[int | None, list[Mark]] = defaultdict(list)
         for mark in self.recent:
             self._recent_by_rank[mark.rank].append(mark)
 
-    @property
+    @cached_property
     def ranks(self) -> frozenset[int]:
         return frozenset(mark.rank for mark in (*self.last_words, *self.recent) if mark.rank is not None)
 
-    @property
+    @cached_property
     def latest(self) -> Mark | None:
         return max(self.recent, key=lambda mark: mark.place.line or 0, default=None)
 
@@ -54,5 +56,4 @@ class Progress:
         return len(steps) >= _STEPS_THAT_PROVE_PROGRESS or untagged >= KEPT_WITHOUT_RANK
 
     def lines_after(self, place: Place, rank: int | None) -> int:
-        ends = (mark.place.line or 0 for mark in self.last_words if (mark.place.file, mark.rank) == (place.file, rank))
-        return max(ends, default=0) - (place.line or 0)
+        return self._last_lines.get((place.file, rank), 0) - (place.line or 0)

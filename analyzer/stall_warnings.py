@@ -65,16 +65,17 @@ class StallWarnings:
 
     def _view(self, warnings: list[StallWarning]) -> Standoff | None:
         """One reporter's last complete warning."""
-        checks: list[list[_Row]] = []
+        views: list[tuple[Standoff, bool]] = []
         previous: StallWarning | None = None
         for warning in warnings[-_RECENT_WARNINGS:]:
+            rows = self._rows(warning)
+            view = self._standoff(rows)
             gap = previous.place.seconds_until(warning.place) if previous else None
-            # One check prints a warning for each process set.
-            same_check = checks.pop() if gap is not None and 0 < gap < _SAME_CHECK_SECONDS else []
-            checks.append(same_check + self._rows(warning))
+            if views and gap is not None and 0 < gap < _SAME_CHECK_SECONDS:  # one check warns for each process set
+                view = replace(view, waits=views.pop()[0].waits + view.waits)
+            if view.waits:
+                views.append((view, any(row.cut for row in rows)))
             previous = warning
-        views = [(self._standoff(rows), any(row.cut for row in rows)) for rows in checks if rows]
-        views = [(view, cut) for view, cut in views if view.waits]
         if not views:
             return None
         last, last_is_cut = views[-1]

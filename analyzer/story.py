@@ -60,7 +60,9 @@ def _precedes(one: _Entry, other: _Entry) -> bool:
     same_clock = one.clock is not None and one.clock == other.clock and one.skew == other.skew
     if one.time and other.time and one.time != other.time:
         gap = (other.time - one.time).total_seconds()
-        if same_clock or abs(gap) > max(one.skew, other.skew):
+        # A launcher's stamp has whole seconds only.
+        resolution = 0 if one.time.microsecond and other.time.microsecond else 1
+        if abs(gap) >= resolution if same_clock else abs(gap) > max(one.skew, other.skew):
             return gap > 0
     on_two_hosts = isinstance(one.clock, str) and isinstance(other.clock, str) and not same_clock
     if one.place.file != other.place.file or (on_two_hosts and one.time and other.time):

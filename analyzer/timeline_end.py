@@ -33,6 +33,7 @@ class OpenSpan:
 class TimelineEnd:
     file: int
     size: int | None  # a negotiation that ended has a tick from every rank
+    has_process_sets: bool
     ranks: frozenset[int]
     open_spans: tuple[OpenSpan, ...]
     last_ts: int
@@ -108,7 +109,7 @@ def read_end(run: Run, file: int) -> TimelineEnd:
     closed = spans.filter(is_negotiation & end.is_not_null()).join(first_use.lazy(), on="tensor")
     usual = closed.filter(begin > pl.col("first")).select((end - begin).max()).collect().item()
     firsts = ticks.join(closed.filter(begin == pl.col("first")), on=["tensor", "begin"], how="semi")
-    size = firsts.group_by("tensor").agg(pl.col("rank").n_unique()).select(pl.col("rank").max()).collect().item()
+    sizes = firsts.group_by("tensor").agg(pl.col("rank").n_unique()).select(pl.col("rank").unique()).collect()["rank"]
 
     def place(tensor: int, span: str, at: int) -> Place:
         return Place(file, None, f"{span} {names.get(tensor, f'(tensor {tensor})')}", seconds=at / 1e6)
@@ -116,7 +117,8 @@ def read_end(run: Run, file: int) -> TimelineEnd:
     errors = spans.filter(name == "ERROR").select("tensor", "name", "begin").sort("begin").tail(1).collect().rows()
     return TimelineEnd(
         file=file,
-        size=size,
+        size=max(sizes, default=None),
+        has_process_sets=len(sizes) > 1,
         ranks=frozenset(ticks.select(pl.col("rank").unique()).collect()["rank"]),
         open_spans=tuple(
             OpenSpan(

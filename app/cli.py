@@ -44,7 +44,7 @@ def _options(
 @app.command()
 def diagnose(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Files, folders, archives, - for stdin, or one kept run.")
+        list[str], typer.Argument(metavar="PATH", help="Files, folders, archives, - for stdin, or one kept run.")
     ],
     report_format: Annotated[
         Format | None, typer.Option("--format", help="Default: text, or json if FILE ends in .json.")
@@ -83,7 +83,7 @@ def diagnose(
 
 @app.command()
 def explain(
-    cause: Annotated[str | None, typer.Argument(metavar="[CAUSE]", help="Leave out to list all causes.")] = None,
+    cause: Annotated[str | None, typer.Argument(metavar="CAUSE", help="Leave out to list all causes.")] = None,
 ) -> None:
     """Say what a cause means, how it is recognised and how to fix it."""
     from stallscope.analyzer.causes import all_causes

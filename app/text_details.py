@@ -79,7 +79,8 @@ def _figures(measured: Timing) -> Iterator[tuple[str, str]]:
         key=lambda rank: -rank.share_of_run,
     )
     if costly:
-        yield "Time lost", ", ".join(f"{rank.share_of_run:.0%} to rank {rank.rank}" for rank in costly[:_MOST_RANKS])
+        shares = ", ".join(f"{rank.share_of_run:.0%} to rank {rank.rank}" for rank in costly[:_MOST_RANKS])
+        yield "Time lost", shares + ("" if measured.late_ranks else " (jitter: no rank stands out)")
 
 
 def hosts(topology: Topology) -> Iterator[RenderableType]:

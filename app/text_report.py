@@ -1,5 +1,6 @@
 """The terminal report. The whole answer comes first; other findings and the inputs follow."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from stallscope.analyzer.wording import counted, name_ranks, shortened, some_of
 from stallscope.app import terminal, text_details
 from stallscope.app.terminal import hanging, plain
 
+_FOLDERS = re.compile(r"(?<![\w/])(?:/[\w.+-]+){3,}/")
 _MOST_FINDINGS = 8
 _MOST_PROBLEMS = 8
 _HEADLINE = {"healthy": "bold green", "inconclusive": "bold yellow"}
@@ -44,7 +46,7 @@ def _parts(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
         yield plain("Evidence", "cyan")
     for evidence in verdict.evidence:
         yield Text.assemble("  ", plain(_where(evidence), "blue"), plain(f"  {evidence.note}", "dim"))
-        yield plain(f"      {shortened(evidence.text, width - 6)}")
+        yield plain(f"      {_fitted(evidence.text, width - 6)}")
     if verdict.next_steps:
         yield plain(f"Next steps ({verdict.action})", "cyan")
         yield hanging((plain(f"  {number}."), plain(step)) for number, step in enumerate(verdict.next_steps, 1))
@@ -80,6 +82,11 @@ def _job(diagnosis: Diagnosis) -> str:
         listing = f" listing {name_ranks(stalls.missing_ranks)}" if stalls.missing_ranks else ""
         parts.append(counted(stalls.warnings, "stall warning") + listing)
     return ", ".join(parts)
+
+
+def _fitted(quote: str, width: int) -> str:
+    """Build paths go first: they would push the message off the line."""
+    return shortened(quote if len(quote) <= width else _FOLDERS.sub("…/", quote), width)
 
 
 def _where(evidence: Evidence) -> str:

@@ -28,7 +28,7 @@ class SievedPiece:
 def sieve_pattern(messages: Sequence[MessagePattern]) -> str:
     """One regular expression of literals, which is the fastest search that polars has."""
     literals = {literal for message in messages for literal in message.literals}
-    literals |= {*stall_warnings.LITERALS, *nccl.LITERALS, *smi.LITERALS, TIMELINE_EVENT}
+    literals |= {*stall_warnings.LITERALS, *stall_warnings.ROW_LITERALS, *nccl.LITERALS, *smi.LITERALS, TIMELINE_EVENT}
     return "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", literal) for literal in sorted(literals))
 
 

@@ -19,13 +19,14 @@ LITERALS = (
     "Missing ranks:",
     "Stalled ranks:",
 )
+# Rows behind a prefix that is not known are found by their tensors, and split off later.
+ROW_LITERALS = (": [allreduce", ": [allgather", ": [broadcast", ": [horovod_", ": [Horovod", "/Horovod")
 SHAPES = (patterns.STALL_ROW + "[A-Za-z_]",)
 
 _HEADER = rf"{patterns.STALL_HEADER}|waiting for remainder of ranks"
 _BY_TENSOR = r"^(?P<name>.*?) ?\[(?P<listed>missing|ready) ranks:(?P<ranks>[0-9, ]*)(?P<end>\]?)"
 _BY_RANK = r"^ *(?P<rank>[0-9]{1,7})(?P<shutdown>!?): \[(?P<names>[A-Za-z_].*)$"
 _BEFORE_NAME = rf"^(?:{patterns.HOROVOD_PREFIX}|Stalled ops:|\.\.\.|[ ,])+"
-_HOROVOD_NAME = r"(?i)horovod|^(?:grouped_)?(?:allreduce|allgather|broadcast|alltoall|reducescatter|barrier)[._]"
 _MAX_LINES_BETWEEN_ROWS = 20
 _REPORTER = ["file", "rank"]
 
@@ -51,7 +52,9 @@ def parse_waits(records: pl.DataFrame) -> pl.DataFrame:
     warning = [*_REPORTER, "warning"]
     # `3: [text]` is also something that users print.
     under_title = is_title.any().over(warning) & ~(pl.col("gap") & ~is_header & ~is_title).cum_max().over(warning)
-    is_row = by_rank["rank"].is_not_null() & (under_title | by_rank["names"].str.contains(_HOROVOD_NAME))
+    is_row = by_rank["rank"].is_not_null() & (
+        under_title | by_rank["names"].str.contains(f"^(?:{patterns.HOROVOD_TENSOR})")
+    )
     records = records.filter(is_header | is_title | by_tensor["listed"].is_not_null() | is_row).with_columns(
         pl.col("time", "utc").first(ignore_nulls=True).over(warning),
         threshold=text.str.extract(r"for more than ?([0-9]+) ?seconds").max().over(warning),

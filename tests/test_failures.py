@@ -50,6 +50,12 @@ def test_without_tags_the_first_to_exit_counts_only_if_no_victim_speaks(answer):
     assert answer(traceback("KeyError: 1") + traceback(SHUT_DOWN) + first_to_exit(3)) == ("rank-crash", [])
 
 
+def test_without_tags_a_bug_can_be_printed_after_its_victims(answer):
+    assert answer(traceback(SHUT_DOWN) + traceback("KeyError: 1")) == ("rank-crash", [])
+    chained = traceback(SHUT_DOWN) + "During handling of the above exception, another exception occurred:\n"
+    assert answer(chained + traceback("KeyError: 1")) == ("inconclusive", [])
+
+
 def test_victims_alone_are_inconclusive(report):
     verdict = report(victims([2, 3])).verdict
     assert (verdict.cause, verdict.kind, verdict.culprit_ranks, verdict.action) == (
@@ -168,6 +174,18 @@ def test_an_elastic_job_that_recovers_is_healthy_with_a_finding(report):
     ]
     assert diagnosis.verdict.cause == "healthy"
     assert [(f.cause, f.attempt, f.ranks) for f in diagnosis.findings] == [("rank-crash", 0, (3,))]
+
+
+def test_an_elastic_recovery_is_seen_without_the_drivers_lines(report):
+    lost = TRAINING + victims([0, 1, 2], PEER_CLOSED) + "Process 3 exit with status code 137.\n"
+    diagnosis = report(lost + steps(range(3), 4, 6) + "Training finished\n")
+    assert [attempt.outcome for attempt in diagnosis.attempts] == ["failed", "completed"]
+    assert [(f.cause, f.ranks) for f in diagnosis.findings] == [("killed", (3,))]
+
+
+def test_a_rank_that_horovodrun_does_not_list_exited_cleanly(answer):
+    log = TRAINING + victims([0], PEER_CLOSED) + victims([1, 3]) + gloo_exits(1, 1, {0: 1, 3: 143})
+    assert answer(log) == ("early-exit", [2])
 
 
 def test_a_restart_is_judged_by_its_last_attempt(report):

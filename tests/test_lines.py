@@ -40,6 +40,10 @@ MESSES = {
     "quoted": each_line(lambda line: f"> {line}"),
     "indented": each_line(lambda line: f"    {line}"),
     "ci-timestamps": each_line(lambda line: f"2026-07-08T08:48:20.9216603Z {line}"),
+    "unknown-prefix": lambda text: each_line(lambda line: f"worker-0  | {line}")(
+        re.sub(r"\[1,\d\]<std...>:", "", text)
+    ),
+    "streams-taken-for-markup": lambda text: re.sub("<std...>", "", text),
     "fenced": lambda text: f"My job hangs:\n```\n{text}```\n",
     "wrapped-80": hard_wrap(80),
     "wrapped-64-with-marker": hard_wrap(64, "$"),
@@ -68,6 +72,11 @@ def test_a_messy_log_gives_the_clean_verdict(report, mess):
         "[prterun-n07-1@1,3]<stderr>: ",
         "[1,3][n07:4120]<stderr>: ",
         "[3] ",
+        "[1,3]:",
+        "[3]:",
+        "Thu Mar  4 10:15:02 2021[3]:",
+        "[1,3]&lt;stderr&gt;:",
+        "[1,mpirank:3,algo-1]<stderr>:",
         " 3: ",
         "[default1]:[rank3]: ",
         "2026-01-02T03:04:05.123456789Z stderr F [1,3]<stderr>:",

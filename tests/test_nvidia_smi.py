@@ -99,6 +99,10 @@ def test_dmon(read):
     assert read(DMON).table("gpus").select("index", "power_w", "utilization").rows() == [(0, 70, None), (1, 71, 100)]
 
 
+def test_csv_columns_come_in_the_order_asked_for(report):
+    assert [gpu.index for gpu in report("persistence_mode, memory.used [MiB], index\nEnabled, 5 MiB, 3\n").gpus] == [3]
+
+
 def test_csv_without_a_header_gets_a_message(report):
     diagnosis = report("2025/03/04 10:00:00.100, 0 %, 512 MiB\n")
     assert not diagnosis.gpus
@@ -168,3 +172,8 @@ def test_bus_ids_name_the_only_host_that_has_them(report):
         "rank 4 nranks 8 cudaDev 0 nvmlDev 0 busId 1b000", "rank 4 nranks 8 cudaDev 0 nvmlDev 0 busId 4000"
     )
     assert [gpu.host for gpu in report({"job.log": log, "a.txt": OLD_TABLE}).gpus] == ["node02"]
+
+
+def test_numbers_too_large_to_be_real_are_left_out(report):
+    damaged = OLD_TABLE.replace("4120", "9" * 30) + HEALTHY_QUERY.replace("4120", "9" * 30)
+    assert [gpu.pids for gpu in report(damaged).gpus] == [(), ()]

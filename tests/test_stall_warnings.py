@@ -77,6 +77,12 @@ def test_a_rank_that_waits_in_a_process_set_is_no_culprit(answer):
     assert answer(log) == ("straggler", [3])
 
 
+def test_without_tags_warnings_of_one_check_are_read_together(answer):
+    six = [*GRADIENTS, "allreduce.a.bias", "allreduce.b.bias"]
+    own_set = stall({3: ["allreduce.group.loss"]}).replace(".104858", ".105000")
+    assert answer(stall({1: six, 3: six}) + own_set) == ("straggler", [3])
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs", "cause"),
     [

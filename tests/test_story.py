@@ -49,3 +49,9 @@ def test_two_hosts_are_not_ordered_by_less_than_their_skew(report, rank, seconds
     fault = tagged(rank, f"{at(seconds):%Y-%m-%d %H:%M:%S.%f} RuntimeError: CUDA out of memory.")
     story = report(JOB + fault + tagged(0, stall({rank: GRADIENTS}, 100))).story
     assert moment(story, "stall warning").order_is_known == is_known
+
+
+def test_a_whole_second_stamp_is_not_put_before_a_finer_one_in_that_second(report):
+    complaint = f"{at(100).ctime()}[1,0]<stderr>:RuntimeError: Horovod has been shut down.\n"
+    story = report(HUNG + complaint).story
+    assert [each.line for each in story.moments] == sorted(each.line for each in story.moments)

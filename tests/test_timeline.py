@@ -56,6 +56,10 @@ def test_a_cut_event_is_reported(report):
     assert "cut off" in report(TEXT[:-20]).inputs[0].problems[0].text
 
 
+def test_a_timeline_with_no_readable_event_is_reported(report):
+    assert "no event" in report(TEXT.replace('"ts": ', '"ts": x')).inputs[0].problems[0].text
+
+
 def test_an_end_with_no_begin_is_no_span(read):
     with_stray = TEXT.replace('{"ph": "B"', '{"ph": "E", "ts": 1, "pid": 1},{"ph": "B"', 1)
     assert_frame_equal(read(with_stray).table("spans"), read(TEXT).table("spans"))

@@ -93,6 +93,10 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
         evidence += (Cited(in_use[0].place, "idle, like every GPU in use"),)
         steps.insert(1, _BLOCKED_ON_CPU)
     evidence += cite(job.on("event-loop")[:1], "also seen in an unresolved hang of this kind")
+    confidence = _confidence(hang, standoff)
+    # The timeline holds only the sets that rank 0 is in.
+    if len(ranks) > 1 and not hang.from_warnings and job.timeline and job.timeline.has_process_sets:
+        confidence, doing = "low", f"{doing} The job uses process sets, so some of them may only be waiting in another."
     others = wording.name_ranks(standoff.waiting) if job.world_size else "the other ranks"
     tensor = wording.name_tensors(standoff.tensors)
     return Claim(
@@ -103,7 +107,7 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
             f"waited{_for(hang)}.{doing}"
         ),
         evidence=evidence,
-        confidence=_confidence(hang, standoff),
+        confidence=confidence,
         ranks=ranks,
         otherwise="consequence",
         advice=(*steps, *advice.end_hangs_sooner(job)),

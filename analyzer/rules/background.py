@@ -29,7 +29,8 @@ def _role(job: Job, event: Event) -> Role | None:
         return "harmless"
     if event.role in ("victim", "fault", "suspect") or event.topic in ("exception", "unknown-warning"):
         if job.outlived(event):
-            return "harmless"
+            # A rank that skips a batch after an error is a step out from then on.
+            return "contributing" if event.role == "fault" and event.rank in job.suspects else "harmless"
         if event.role == "victim":
             return "consequence"
         return "contributing" if event.topic == "unknown-warning" else None

@@ -12,6 +12,7 @@ from stallscope.analyzer.job import Job
 
 # TensorFlow's exception line says nothing; the message follows after the op's own traceback.
 _WRAPPERS = ("Graph execution error", "root error(s) found", "Traceback (most recent call last)", " Caught ")
+_PLAIN_BUGS = ("Assertion", "Attribute", "FileNotFound", "Index", "Key", "Name", "Type", "Value", "ZeroDivision")
 _LINES_THAT_SHOW_LIFE = 60
 
 
@@ -45,7 +46,8 @@ def _fatal_exceptions(job: Job, events: list[Event]) -> Iterator[Event]:
         wraps_another = any(text in event.text for text in _WRAPPERS) and any(
             other.role in ("victim", "suspect", "fault") and _is_near(event, other) for other in after
         )
-        if wraps_another or (complaint and complaint.place.is_before(event.place)):
+        follows_complaint = complaint is not None and complaint.place.is_before(event.place)
+        if wraps_another or (follows_complaint and not _is_anothers(event, events[max(0, position - 2) : position])):
             continue
         # A handled exception is still the story if the one that it led to was cut off.
         if was_handled and any(other.topic == "exception" or other.role != "context" for other in after):
@@ -59,14 +61,22 @@ def _fatal_exceptions(job: Job, events: list[Event]) -> Iterator[Event]:
             yield event
 
 
+def _is_anothers(exception: Event, before: list[Event]) -> bool:
+    """Without tags, a victim's traceback can come first. A plain bug that is chained to nothing is not its echo."""
+    is_chained = any(event.topic == "chained" for event in before)
+    return exception.rank is None and not is_chained and exception.text.lstrip().startswith(_PLAIN_BUGS)
+
+
 def _is_near(earlier: Event, later: Event, lines: int = LINES_IN_A_TRACEBACK) -> bool:
     return earlier.place.file == later.place.file and (later.place.line or 0) - (earlier.place.line or 0) <= lines
 
 
 def _from_exceptions(job: Job, fatal: list[Event]) -> Claim:
     # A rank that logs a caught exception and then dies of another has two; the last one killed it.
-    last = {event.rank: event for event in fatal} if fatal[0].rank is not None else {None: fatal[0]}
-    fatal = sorted(last.values(), key=fatal.index)
+    last: dict[int | None, Event] = (
+        {event.rank: event for event in fatal} if fatal[0].rank is not None else {None: fatal[0]}
+    )
+    fatal = [event for event in fatal if last.get(event.rank) is event]
     first, ranks = fatal[0], attribution.ranks_behind(job, fatal)
     who = wording.capitalized(job.describe(ranks))
     choices = [
@@ -75,7 +85,8 @@ def _from_exceptions(job: Job, fatal: list[Event]) -> Claim:
     if "IndexError" in first.text and choices:
         summary = f"{who} found no GPU at index hvd.local_rank(): the host has fewer visible GPUs than ranks."
         return Claim("gpu-binding", "no-such-gpu", summary, cite(choices[:1]) + cite(fatal), ranks=ranks)
-    confidence: Confidence = "medium" if job.has_failed or job.victims or job.hang or ranks or first.detail else "low"
+    is_last_word = job.progress.lines_after(first.place, first.rank) <= 0
+    confidence: Confidence = "medium" if job.has_failed or job.victims or job.hang or is_last_word else "low"
     if first.rank is not None and len(job.victim_ranks) >= len(ranks) and job.has_failed and not job.outlived(first):
         confidence = "high"
     where = f" at {first.detail}" if first.detail else ""

@@ -22,13 +22,12 @@ def announced(job: Job) -> Iterator[Claim]:
     trouble = complaints[0].place if complaints else job.hang.start if job.hang and job.suspects else None
     if trouble is None or job.finish or any(w.is_shutdown for w in job.warnings.all):
         return
-    failed = frozenset().union(
-        *(ended.ranks for ended in job.exits if ended.signal != SIGTERM or not job.on("cleanup"))
-    )
+    failed = frozenset().union(*(ended.ranks for ended in job.exits if ended.signal != SIGTERM))
+    troubled = job.victim_ranks | failed
     farewells = [
         event
         for event in job.on("finished", "leaving", "skipped-training")
-        if event.rank not in job.victim_ranks | failed and _is_farewell(job, event, trouble, bool(complaints))
+        if event.rank not in troubled and _is_farewell(job, event, trouble, bool(complaints))
     ]
     if not farewells:
         return
@@ -71,9 +70,9 @@ def _only_silent_rank(job: Job) -> Iterator[Claim]:
     complaints = [event for event in job.victims if event.topic == "shut-down"]
     silent = job.ranks - job.victim_ranks - frozenset().union(*(e.ranks for e in job.exits if e.signal != SIGTERM))
     lost_a_peer = any(event.topic in ("peer-lost", "timeout") for event in job.victims)
-    if not printers(complaints) or lost_a_peer or job.hang or job.stop or not silent:
-        return
     has_exit_list = any(ended.event.message.id == "launchers.gloo-exit" for ended in job.exits)
+    if not printers(complaints) or (lost_a_peer and not has_exit_list) or job.hang or job.stop or not silent:
+        return
     if has_exit_list:  # horovodrun lists every status but 0
         silent = silent.difference(*(ended.ranks for ended in job.exits)) or silent
     # An excerpt is silent about most ranks, and a launcher kills some before they speak.

@@ -13,6 +13,7 @@ def find(job: Job) -> Iterator[Claim]:
         return
     standoff = job.hang.standoff if job.hang else None
     is_followed = (job.hang is not None and not (standoff and standoff.sides)) or (job.has_failed and not job.stop)
+    is_followed = is_followed or (job.hang is None and bool(job.on("usually-fatal")))
     telling = [
         event
         for event in failures

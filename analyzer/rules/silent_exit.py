@@ -12,11 +12,10 @@ _FIND_ITS_OUTPUT = "Find that rank's own output (`horovodrun --output-filename D
 
 def find(job: Job) -> Iterator[Claim]:
     complaining = job.victims + job.in_role("suspect")
-    if complaining and not printers(complaining):
+    complainers = printers(complaining)
+    if complaining and not complainers:
         return  # without tags, any rank could be the one that complained
-    quiet = [
-        e for e in job.exits if e.signal is None and e.status != 0 and e.ranks and not e.ranks & printers(complaining)
-    ]
+    quiet = [e for e in job.exits if e.signal is None and e.status != 0 and e.ranks and not e.ranks & complainers]
     cleanup = job.on("cleanup")[:1]
     ranks = frozenset().union(*(e.ranks for e in quiet if not any(c.place.is_before(e.event.place) for c in cleanup)))
     everyone = frozenset().union(*(ended.ranks for ended in quiet)) == job.ranks and len(job.ranks) > 1

@@ -8,8 +8,8 @@ from stallscope.analyzer.claims import Cited, Claim
 from stallscope.analyzer.diagnosis import Role, Timing
 from stallscope.analyzer.job import Job
 from stallscope.analyzer.rules.absent_rank import RANK_0_WORK
-from stallscope.analyzer.slowness import LateRanks
 from stallscope.analyzer.timing.measure import Measured
+from stallscope.analyzer.timing.slowness import LateRanks
 
 _HIDDEN_SHARE = 0.35
 _HIDDEN_PAUSE_MS = 2000

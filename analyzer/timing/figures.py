@@ -12,6 +12,7 @@ from stallscope.analyzer.timing.steps import Steps
 
 _MOST_TENSORS = 20
 _MOST_WINDOWS = 50
+_LARGEST_TENSOR_BYTES = 1 << 40  # a larger shape is damage
 # Where spans of different tensors overlap, the time goes to the first of these.
 PHASES = {
     "transfer": r"^(?:MPI|NCCL|GLOO|CCL|MLSL)_|^PROCESS$",
@@ -77,7 +78,8 @@ def step_split(lengths: Mapping[str, int], steps: Steps) -> StepSplit:
 
 def total_bytes(outputs: pl.DataFrame) -> int:
     """`outputs` has a `len` for each `dtype` and `shape`."""
-    return sum(
-        count * _ELEMENT_BYTES.get(dtype, 0) * math.prod(map(int, re.findall("[0-9]{1,18}", shape)))
+    sizes = (
+        (count, _ELEMENT_BYTES.get(dtype, 0) * math.prod(map(int, re.findall("[0-9]{1,18}", shape))))
         for dtype, shape, count in outputs.drop_nulls().select("dtype", "shape", "len").iter_rows()
     )
+    return sum(count * size for count, size in sizes if size <= _LARGEST_TENSOR_BYTES)

@@ -1,15 +1,15 @@
 """Measure one timeline."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from stallscope.analyzer.diagnosis import Timing
 from stallscope.analyzer.places import Place
-from stallscope.analyzer.slowness import LONGEST_JITTER_MS
 from stallscope.analyzer.store import Run
 from stallscope.analyzer.timing import figures, lateness
+from stallscope.analyzer.timing.slowness import LONGEST_JITTER_MS, LateRanks, late_ranks
 from stallscope.analyzer.timing.steps import Steps, find_steps
 
 # Horovod's default until 0.21.0, and above the later one, so it errs towards blaming no one.
@@ -32,6 +32,7 @@ class HiddenWaits:
 @dataclass(frozen=True)
 class Measured:
     timing: Timing
+    late: LateRanks | None
     worst_waits: dict[int, Place]  # by rank
     hidden: HiddenWaits | None
 
@@ -75,11 +76,14 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
         slowest_tensors=figures.slowest_tensors(steady, names),
         latency_over_time=figures.latency_over_time(steady, steps),
         ranks=tuple(ranks),
+        late_ranks=(),
     )
+    late = late_ranks(timing)
     worst = costs.sort("cost", "end").unique("rank", keep="last").select("rank", "tensor", "end")
     cached = steady.lazy().join(ticks, on=["tensor", "begin"], how="anti").collect(engine="streaming")
     return Measured(
-        timing,
+        replace(timing, late_ranks=tuple(sorted(late.ranks))) if late else timing,
+        late,
         {rank: _place(file, names, tensor, end) for rank, tensor, end in worst.iter_rows()},
         _hidden(cached, steps, names, file),
     )

@@ -18,16 +18,17 @@ _KNOWN_FIELD = (
 )
 _FIELD = r"[A-Za-z0-9_.]+(?: \[[A-Za-z%]+\])?"
 _CSV_HEADER = (
-    rf"(?:{_FIELD}[,;] ?)*(?:{_KNOWN_FIELD})(?: \[[A-Za-z%]+\])?(?:[,;] ?{_FIELD})*\s*$|index, ?(?:name|"
-    r"uuid)(?:, ?uuid)?$"
+    rf" ?(?:{_FIELD}[,;] ?)*(?:{_KNOWN_FIELD})(?: \[[A-Za-z%]+\])?(?:[,;] ?{_FIELD})*\s*$"
+    r"|index, ?(?:name|uuid)(?:, ?uuid)?$"
 )
 _MONITOR_HEADER = r"# ?(?:Date +)?(?:Time +)?gpu +[a-z]"
 HEADER = f"{_CSV_HEADER}|{_MONITOR_HEADER}"
 _FIRST_CELL = (
     rf"[0-9]{{4}}/[0-9]{{2}}/[0-9]{{2}} [0-9:.]+|[0-9.]+(?: ?(?:%|MiB|W|MHz))?|{patterns.PCI}\.[0-7]|GPU-[0-9a-f-]+"
     r"|(?:NVIDIA|Tesla|Quadro|GeForce|GRID|TITAN|A100)[^,;]*|\[[A-Za-z/ ]+\]|P[0-9]+"
+    r"|0x[0-9A-F]+|N/A|(?:Not )?Active|Enabled|Disabled|Default"
 )
-_CSV_ROW = rf"(?:{_FIRST_CELL})[,;]"
+_CSV_ROW = rf" ?(?:{_FIRST_CELL})[,;]"
 _MONITOR_ROW = r" *(?:[0-9]{8} +)?(?:[0-9:]{8} +)?[0-9]+(?: +(?:[0-9]+|-|[CG])){2,}(?: +[^ ]+)?\s*$"
 ROW = f"{_CSV_ROW}|{_MONITOR_ROW}"
 SHAPES = (HEADER, ROW)

@@ -117,7 +117,7 @@ def _read_leaves(leaves: Iterator[_Leaf], form: str, rows: Rows) -> None:
         elif path in _NUMBER_FIELDS or _POWER.fullmatch(path):
             gpu[_NUMBER_FIELDS.get(path, "power_w")] = number(value)
         elif field := _PROCESS_FIELD.fullmatch(path):
-            if field[1] in ("process_id", "pid") and value.isdecimal():
+            if field[1] in ("process_id", "pid") and re.fullmatch("[0-9]{1,10}", value):
                 place = {key: gpu.get(key) for key in ("snapshot", "index", "bus_id", "uuid")}
                 process = rows.add("gpu_processes", line, pid=int(value), **place)
             elif field[1] in ("type", "name", "process_name"):

@@ -13,12 +13,12 @@ SHAPES = (rf"\s*\|.*(?:{patterns.PCI}|MiB|ERR!|N/A|Error)",)
 _BANNER = re.compile(r"NVIDIA-SMI ([0-9.]+)(?:.*?(?:Driver|KMD) Version: ([0-9.]+))?")
 _CUDA = re.compile(r"CUDA (?:UMD )?Version: ([0-9.]+)")
 _DATE = re.compile(rf"{patterns.CTIME}$")
-_IDENTITY = re.compile(r"([0-9]+)\s+(.*?)(?:\s+(?:On|Off|WDDM|TCC|N/A|ERR!))?$")
+_IDENTITY = re.compile(r"([0-9]{1,4})\s+(.*?)(?:\s+(?:On|Off|WDDM|TCC|N/A|ERR!))?$")
 _BUS = re.compile(rf"{patterns.PCI}\.[0-7]")
 _MEMORY = re.compile(r"([0-9]+) ?MiB\s*/\s*([0-9]+) ?MiB")
 _PROCESS = re.compile(
-    r"([0-9]+)\s+(?:(?:N/A|[0-9]+)\s+(?:N/A|"
-    r"[0-9]+)\s+)?([0-9]+)\s+(?:([CGM](?:\+[CGM])?)\s+)?(\S.*?)\s+([0-9]+ ?MiB|N/A)$"
+    r"([0-9]{1,4})\s+(?:(?:N/A|[0-9]+)\s+(?:N/A|"
+    r"[0-9]+)\s+)?([0-9]{1,10})\s+(?:([CGM](?:\+[CGM])?)\s+)?(\S.*?)\s+([0-9]+ ?MiB|N/A)$"
 )
 
 

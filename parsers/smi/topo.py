@@ -26,5 +26,5 @@ def parse(lines: list[Line], rows: Rows) -> None:
                 rows.add(
                     "topology", line, snapshot=snapshot, source=source, target=target, path=path.replace("SOC", "SYS")
                 )
-        if source.startswith("GPU"):
+        if re.fullmatch("GPU[0-9]{1,4}", source):
             rows.add("gpus", line, format="topo", snapshot=snapshot, index=int(source[3:]))

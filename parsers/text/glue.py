@@ -21,6 +21,7 @@ _BREAK_BEFORE = "|".join(
 )
 _BREAK_AFTER = r"\[(?:missing|ready) ranks:[0-9, ]*\],?"
 _NEXT_ROW = rf"({patterns.STALL_TITLE}|\]) ?([0-9]+!?: \[[A-Za-z_])"
+_PREFIXED_ROW = rf"([^0-9\n]) ([0-9]+!?: \[(?:{patterns.HOROVOD_TENSOR}))"
 _GLUED_TRACEBACK = rf'{patterns.TRACEBACK}.*File "'
 _EXCEPTION = r" ((?:[A-Za-z_][A-Za-z0-9_]*\.)*[A-Z][A-Za-z0-9]*(?:Error|Exception): )"
 _GLUED_TABLE = r"NVIDIA-SMI [0-9].*\|={5}"
@@ -32,6 +33,7 @@ def split_glued(records: pl.DataFrame) -> pl.DataFrame:
         text.str.replace_all(_BREAK_BEFORE, _CUT + "$0")
         .str.replace_all(_BREAK_AFTER, "$0" + _CUT)
         .str.replace_all(_NEXT_ROW, "${1}" + _CUT + "${2}")
+        .str.replace_all(_PREFIXED_ROW, "${1}" + _CUT + "${2}")
     )
     # A traceback on one line: its exception is the part that matters.
     marked = (

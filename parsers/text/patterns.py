@@ -6,9 +6,13 @@ HOST = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
 PCI = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}"
 
 # Open MPI 4 and 5, and horovodrun with Gloo. `--timestamp-output` alone gives a date and no rank.
-_JOB_AND_RANK = r"\[(?:[A-Za-z0-9@_.-]+,)?[0-9]+\](?:\[" + HOST + r":[0-9]+\])?"
+# SageMaker writes `[1,mpirank:3,algo-1]`.
+_JOB_AND_RANK = rf"\[(?:[A-Za-z0-9@_.-]+,)?(?:[0-9]+|mpirank:[0-9]+,{HOST})\](?:\[{HOST}:[0-9]+\])?"
 _TAG_TIME = rf"(?:{CTIME}|\[{CTIME}\])"
-STREAM_TAG = rf"(?:{_TAG_TIME}(?:{_JOB_AND_RANK})?|{_JOB_AND_RANK})<std(?:out|err|diag)>:"
+_STREAM = r"(?:<|&lt;)std(?:out|err|diag)(?:>|&gt;)"
+# A web page takes `<stderr>` for markup, so text that was copied from one has only `[1,3]:`.
+STREAM_TAG = rf"(?:{_TAG_TIME}(?:{_JOB_AND_RANK}(?:{_STREAM})?|{_STREAM})|{_JOB_AND_RANK}{_STREAM}|\[[0-9]+,[0-9]+\]):"
+TAG_END = rf"{_STREAM}:|\[[0-9]+,[0-9]+\]:|:[0-9]{{2}} [0-9]{{4}}\[[0-9]+\]:"  # quicker to search for than a whole tag
 MPICH_TAG = r"\[[0-9]+\] "
 SRUN_LABEL = r"(?:P[0-9] )? *[0-9]{1,6}:(?: |$)"
 HOST_LABEL = r"(?:[A-Za-z][A-Za-z0-9_.-]*[0-9][A-Za-z0-9_.-]*|[0-9]{1,3}(?:\.[0-9]{1,3}){3}):(?: |$)"
@@ -19,6 +23,7 @@ NCCL_PROCESS = rf"{HOST}:[0-9]+:[0-9]+ \[[0-9]+\] "
 HOROVOD_PREFIX = rf"\[(?:{DATE} [0-9:]{{8}}\. *[0-9]+: )?[TDIWEF] [^ \]]+\.(?:cc|h):[0-9]+\] "
 STALL_HEADER = "One or more tensors were submitted"
 STALL_TITLE = r"(?:Missing|Stalled) ranks:"
+HOROVOD_TENSOR = r"[^ \]]*[Hh]orovod|(?:grouped_)?(?:allreduce|allgather|broadcast|alltoall|reducescatter|barrier)[._]"
 STALL_ROW = r" *[0-9]+!?: \["
 TRACEBACK = r"Traceback \(most recent call last\)"
 FRAME = r' +File "[^"]+", line [0-9]+'

@@ -10,12 +10,13 @@ from stallscope.parsers.text.style import Style
 
 _REWRITE = r"[\r\x08]+"
 _NOT_TAGS = r"NCCL (?:INFO|WARN)|\] (?:INFO|WARN) |(?:Node|Epoch)\[|\[[0-9]+\] [-+*=<>] "
+_WRITER = r"(?:\[[^\] ]+\])*(?:<|&lt;)std[a-z]+|\[[0-9,]+\][ :]"
 _CUT = "\n"  # cannot occur inside a line
 
 
 def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
     text = pl.col("text")
-    is_torn = text.str.contains(r"<std(?:out|err|diag)>:|[\r\x08]")
+    is_torn = text.str.contains(rf"{patterns.TAG_END}|[\r\x08]")
     if style.highest_mpich_rank is not None:
         is_torn |= _has_mpich_tag(style.highest_mpich_rank)
     torn = records.select(is_torn).to_series()
@@ -64,7 +65,7 @@ def _has_mpich_tag(highest_rank: int) -> pl.Expr:
 
 
 def _join_by_writer(fragments: pl.DataFrame) -> pl.DataFrame:
-    writer = pl.col("prefix").str.extract(r"(?:[0-9]+\](?:\[[^\]]+\])?)?<std[a-z]+>|\[[0-9]+\] ", 0).fill_null("")
+    writer = pl.col("prefix").str.extract(_WRITER, 0).fill_null("")
     fragments = fragments.with_row_index("position").with_columns(writer=writer)
     fragments = fragments.with_columns(starts=pl.col("ended").shift(1, fill_value=True).over("writer"))
     is_whole = pl.col("starts") & pl.col("ended")

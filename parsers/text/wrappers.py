@@ -10,7 +10,7 @@ from stallscope.parsers.text.style import Style
 _ALWAYS = [
     rf"\s*{patterns.STREAM_TAG}",
     patterns.MPICH_TAG,
-    r"\[rank[0-9]+\]: ?",
+    r"\[(?:rank)?[0-9]+\]: ?",
     r"\[default[0-9]+\]:",
     r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.,]+(?:Z|[+-][0-9]{2}:?[0-9]{2}):? (?:std(?:out|err) [FP] )?",
     r"\((?:[A-Za-z_]+ )?pid=[0-9]+(?:, ip=[0-9.]+)?\) ",
@@ -39,11 +39,12 @@ def with_rank(records: pl.DataFrame, style: Style) -> pl.DataFrame:
     prefix = pl.col("prefix")
     readings = [
         prefix.str.extract(r"\[rank([0-9]+)\]:"),
-        prefix.str.extract(r"([0-9]+)\](?:\[[^\]]+\])?<std"),
+        prefix.str.extract(r"mpirank:([0-9]+)"),
+        prefix.str.extract(r"[\[,]([0-9]+)\](?:\[[^\]]+\])?[<&:]"),
         prefix.str.extract(r"\[([0-9]+)\] "),
     ]
     if style.srun_labels:
-        readings.insert(2, prefix.str.extract(r"(?:^|[ >])([0-9]+):(?: |$)"))
+        readings.insert(3, prefix.str.extract(r"(?:^|[ >])([0-9]+):(?: |$)"))
     rank = pl.coalesce(*(reading.cast(pl.Int32, strict=False) for reading in readings), pl.lit(style.rank, pl.Int32))
     ranks = records.select(prefix.unique()).with_columns(rank=rank)
     records = records.with_columns(rank=prefix.replace_strict(ranks["prefix"], ranks["rank"], return_dtype=pl.Int32))
@@ -57,6 +58,7 @@ def prefix_host() -> pl.Expr:
     prefix = pl.col("prefix")
     return pl.coalesce(
         prefix.str.extract(rf"\]\[({patterns.HOST}):[0-9]+\]<std"),
+        prefix.str.extract(rf"mpirank:[0-9]+,({patterns.HOST})"),
         prefix.str.extract(r"ip=([0-9.]+)\)"),
         prefix.str.extract(rf"^[> ]*({patterns.HOST_LABEL})").str.strip_chars_end(": "),
     )

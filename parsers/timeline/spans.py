@@ -77,4 +77,6 @@ def finish(pieces: list[PairedPiece]) -> Tables:
     totals = pl.concat(piece.summary for piece in pieces).select(
         pl.col("file").first(), pl.col("events").sum(), pl.col("last_ts", "epoch_us").max()
     )
+    if not totals["events"].item():
+        tables["problems"] = schema.problem(totals["file"].item(), "the timeline holds no event that can be read")
     return tables | {"spans": pl.concat([tables["spans"], still_open]), "timelines": totals}
