@@ -20,6 +20,8 @@ def announced_finish(events: list[Event], progress: Progress, warnings: list[Sta
     unresolved = [event for event in trouble if not progress.went_on_after(event.place)]
     if any(warning.is_shutdown for warning in warnings) or any(event.topic == "shut-down" for event in unresolved):
         return None
+    if any(event.message.sure and progress.lines_after(event.place, event.rank) <= 0 for event in unresolved):
+        return None  # a fatal error was the last that its process wrote
     last_trouble = [event.place for event in unresolved] + [warning.place for warning in warnings[-1:]]
     for event in reversed(said):
         if _words(event) in recurring or any(event.place.is_before(place) for place in last_trouble):

@@ -181,7 +181,8 @@ class _Context:
         if report.is_own_pid or report.ranks & job.suspects:
             return "tied"
         if report.cause == "host-oom":
-            return "tied" if self._killed else "possible"
+            is_alive = job.hang is not None and job.hang.from_warnings  # the stall check needs every rank
+            return "tied" if self._killed else "unrelated" if is_alive else "possible"
         if report.gpu and report.ranks and job.suspects:
             return "unrelated"  # its rank is alive, and waits like the others
         return "tied" if report.cause == "gpu-fault" and self._has_cuda_error else "possible"

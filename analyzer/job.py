@@ -176,7 +176,7 @@ class Job:
     def suspects(self) -> frozenset[int]:
         """The ranks that the others wait for."""
         standoff = self.hang.standoff if self.hang else None
-        return standoff.absent or standoff.odd_ones_out if standoff else frozenset()
+        return standoff.absent - standoff.doubtful or standoff.odd_ones_out if standoff else frozenset()
 
     @property
     def is_elastic(self) -> bool:

@@ -32,6 +32,7 @@ class Standoff:
     ranks: frozenset[int]  # all that are known to take part
     waits: tuple[Wait, ...]
     is_whole: bool  # the job's size is known, and no list was cut
+    doubtful: frozenset[int] = frozenset()  # they look absent, but the record of one of them may be lost
 
     @property
     def tensors(self) -> list[str]:

@@ -21,6 +21,7 @@ class OpenSpan:
     name: str
     begin: int
     ready: frozenset[int]
+    last_tick: int
     is_first_use: bool
     place: Place
 
@@ -64,15 +65,24 @@ class TimelineEnd:
             return None
         waits = [Wait(span.tensor, span.ready, span.place) for span in ticked]
         absent = ranks.difference(*(span.ready for span in ticked))
+        rest = Standoff(ranks - absent, tuple(waits), is_whole=False)
+        # The others block each other whatever that rank does, and its tick is probably the lost last event.
+        if len(absent) == 1 and max(span.last_tick for span in ticked) == self.last_ts and conflicts(rest):
+            return rest
         families = tensor_names.families([span.tensor for span in ticked])
         for span in self.negotiations:
             # A cached tensor has no ticks, and a hung job's file lacks its last one. Someone submitted it all the same.
             is_apart = span.is_first_use or tensor_names.family(span.tensor) not in families
             if absent and not span.ready and is_apart and not _one_step([span.tensor, ticked[0].tensor]):
                 waits.append(Wait(span.tensor, absent, span.place))
-        # The lost tick could be that of any rank that seems absent from the only open tensor.
-        may_lack_tick = len(ticked) == 1 and len(absent) > 1 and not self.has_waited
-        return Standoff(ranks, tuple(waits), size_is_known and not may_lack_tick)
+        return Standoff(ranks, tuple(waits), size_is_known, self._may_have_lost_its_tick(ticked, absent))
+
+    def _may_have_lost_its_tick(self, ticked: list[OpenSpan], absent: frozenset[int]) -> frozenset[int]:
+        """The file's last event is lost. With one open tensor and nothing later, that was a waiting rank's tick."""
+        if len(ticked) > 1 or len(absent) < 2 or ticked[0].last_tick < self.last_ts:
+            return frozenset()
+        # Ticks that a stall check set free arrive in one cycle, in ascending order.
+        return frozenset(rank for rank in absent if rank > max(ticked[0].ready)) if self.has_waited else absent
 
 
 def conflicts(standoff: Standoff) -> bool:
@@ -104,8 +114,12 @@ def read_end(run: Run, file: int) -> TimelineEnd:
     # A begin whose end was dropped is not open if its tensor was negotiated again.
     still_open = spans.filter(end.is_null()).collect().join(first_use, on="tensor", how="left")
     still_open = still_open.filter(begin >= pl.col("last").fill_null(0)).sort("begin", "tensor")
-    ready = ticks.join(still_open.lazy(), on=["tensor", "begin"], how="semi").group_by("tensor", "begin").agg("rank")
-    ready_ranks = {(tensor, at): frozenset(ranks) for tensor, at, ranks in ready.collect().iter_rows()}
+    ready = (
+        ticks.join(still_open.lazy(), on=["tensor", "begin"], how="semi")
+        .group_by("tensor", "begin")
+        .agg("rank", pl.col("ts").max())
+    )
+    ticked = {(tensor, at): (frozenset(ranks), last) for tensor, at, ranks, last in ready.collect().iter_rows()}
     closed = spans.filter(is_negotiation & end.is_not_null()).join(first_use.lazy(), on="tensor")
     usual = closed.filter(begin > pl.col("first")).select((end - begin).max()).collect().item()
     firsts = ticks.join(closed.filter(begin == pl.col("first")), on=["tensor", "begin"], how="semi")
@@ -125,7 +139,7 @@ def read_end(run: Run, file: int) -> TimelineEnd:
                 names.get(tensor, f"(tensor {tensor})"),
                 span,
                 at,
-                ready_ranks.get((tensor, at), frozenset()),
+                *ticked.get((tensor, at), (frozenset(), at)),
                 at == first,
                 place(tensor, span, at),
             )

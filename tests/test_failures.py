@@ -78,6 +78,18 @@ def test_an_error_followed_by_progress_is_not_the_cause(answer):
     assert answer(caught + TRAINING + tagged(3, traceback("KeyError: 1")) + victims([0, 1])) == ("rank-crash", [3])
 
 
+def test_an_exception_that_every_rank_logged_at_start_is_not_the_cause(answer):
+    caught = "".join(tagged(rank, traceback("ImportError: apex") + "loading data") for rank in range(4))
+    killed = "mpirun noticed that process rank 3 with PID 0 on node n07 exited on signal 9 (Killed).\n"
+    assert answer(caught + tagged(0, stall({2: ["broadcast.w"]}))) == ("straggler", [2])
+    assert answer(caught + killed) == ("killed", [3])
+
+
+def test_a_closing_line_in_stdout_does_not_undo_a_fatal_error_in_stderr(answer):
+    files = {"out": TRAINING + "Total training time: 3 s\n", "err": tagged(2, "RuntimeError: CUDA out of memory.")}
+    assert answer(files) == ("gpu-oom", [2])
+
+
 def test_progress_that_is_flushed_at_exit_does_not_excuse_a_crash(answer):
     assert answer(tagged(2, traceback("KeyError: 1")) + steps([2]) + first_to_exit(2)) == ("rank-crash", [2])
 

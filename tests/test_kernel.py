@@ -59,3 +59,10 @@ def test_the_oom_killer_explains_a_sigkill_only_if_it_took_a_worker(answer):
     assert answer(KILLED) == ("killed", [6])
     assert answer({"job.log": KILLED, "dmesg.txt": killed.format(pid(6), "python")}) == ("host-oom", [6])
     assert answer({"job.log": KILLED, "dmesg.txt": killed.format(77, "httpd")}) == ("killed", [6])
+
+
+def test_a_rank_that_is_named_in_stall_warnings_was_not_killed(answer):
+    assert answer({"job.log": HUNG, "dmesg.txt": "[8.000001] Killed process 77 (python) total-vm:9kB\n"}) == (
+        "straggler",
+        [6],
+    )

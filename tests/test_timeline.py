@@ -93,6 +93,23 @@ def test_tensors_that_conflict_confirm_the_stall(answer, tensor, cause):
     assert answer(timeline.text(lose_last=True)) == (cause, [3])
 
 
+@pytest.mark.parametrize(("stuck", "named"), [(0, [0]), (1, [1]), (2, []), (3, [])])
+def test_the_lost_tick_of_the_only_open_tensor_frames_nobody(answer, stuck, named):
+    timeline = Timeline().train(4, 5)
+    timeline.negotiate("allreduce.loss", {0: timeline.now}, ends=False, ticks=False)
+    evicted = [
+        f',{{"ph": "X", "name": "{rank}", "ts": {9_000_000 + rank}, "pid": 5, "dur": 0}}'
+        for rank in range(4)
+        if rank != stuck
+    ]
+    assert answer(timeline.text()[:-1] + "".join(evicted[:-1]) + "]") == ("straggler", named)
+
+
+def test_a_conflict_stands_when_the_lost_tick_makes_a_rank_look_absent(answer):
+    timeline = Timeline().train(4, 5).wait(["allreduce.accuracy"], [0]).wait(["allreduce.loss"], [1, 2, 3])
+    assert answer(timeline.text(lose_last=True)) == ("collective-mismatch", [0])
+
+
 def test_gradients_in_another_order_are_no_conflict(answer):
     timeline = Timeline().train(4, 5).wait(GRADIENTS[:1], [0, 1, 2]).wait(GRADIENTS[1:2], [3])
     assert answer(timeline.text()) == ("inconclusive", [])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from stallscope.analyzer import advice, wording
 from stallscope.analyzer.claims import Cited, Claim, cite, last_progress
 from stallscope.analyzer.diagnosis import Confidence
+from stallscope.analyzer.events import printers
 from stallscope.analyzer.hang import SIDE_WORK, Hang, side_work
 from stallscope.analyzer.job import Job
 from stallscope.analyzer.rules.divergence import SYNC_BATCH_NORM, is_lone_call
@@ -40,7 +41,13 @@ def find(job: Job) -> Iterator[Claim]:
 
 
 def _unnamed(job: Job, hang: Hang) -> Claim:
-    if hang.standoff:
+    if hang.standoff and hang.standoff.doubtful:
+        why = (
+            f"No tick came from {wording.name_ranks(hang.standoff.absent)}, but the timeline's last event is lost, so "
+            "one of them was waiting too."
+        )
+        step = "Rerun with HOROVOD_TIMELINE_MARK_CYCLES=1, which pushes the last tick out to the file."
+    elif hang.standoff:
         why, step = (
             "The missing ranks are above those listed, and the job's size is not in the input.",
             advice.NCCL_DEBUG,
@@ -65,13 +72,17 @@ def _for(hang: Hang) -> str:
 
 
 def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
-    ranks, kinds = standoff.absent, families(standoff.tensors)
+    work = side_work(job.on(*SIDE_WORK), job.progress, standoff.absent, hang.start)
+    ranks = standoff.absent - standoff.doubtful or printers([work] if work else [])
+    if not ranks:
+        return _unnamed(job, hang)
+    kinds = families(standoff.tensors)
     evidence = tuple(
         Cited(place, f"not submitted by {wording.name_ranks(ranks)}")
         for place in list(dict.fromkeys(w.place for w in standoff.waits))[:1]
     )
     kind, doing, steps = "stuck", "", [advice.dump_stacks(job, ranks)]
-    if work := side_work(job.on(*SIDE_WORK), job.progress, ranks, hang.start):
+    if work:
         kind, doing = work.topic or kind, f" It had begun {'an' if work.topic == 'evaluation' else 'a'} {work.topic}."
         evidence += cite([work], "announced after its last step")
         steps += [RANK_0_WORK, _NEVER_CLEARS]
@@ -118,7 +129,12 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
 
 def _confidence(hang: Hang, standoff: Standoff) -> Confidence:
     # The first warning of a mismatch can show one side only.
-    if hang.is_lasting and standoff.is_whole and len(standoff.absent) <= len(standoff.waiting):
+    if (
+        hang.is_lasting
+        and standoff.is_whole
+        and not standoff.doubtful
+        and len(standoff.absent) <= len(standoff.waiting)
+    ):
         return "high"
     is_doubtful = len(standoff.absent) > max(1, len(standoff.waiting)) or not (hang.from_warnings or standoff.is_whole)
     return "low" if is_doubtful else "medium"

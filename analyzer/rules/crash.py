@@ -22,7 +22,8 @@ def find(job: Job) -> Iterator[Claim]:
         by_printer[event.rank].append(event)
     fatal = [event for events in by_printer.values() for event in _fatal_exceptions(job, events)]
     fatal.sort(key=lambda event: (event.place.file, event.place.line or 0))
-    if job.on("exception") and any(event.rank is not None for event in fatal):
+    fatal = _without_shared_noise(job, fatal)
+    if any(event.rank is not None for event in fatal):
         fatal = [event for event in fatal if event.rank is not None]  # the rest are the launcher's
     if fatal:
         yield _from_exceptions(job, fatal)
@@ -54,11 +55,28 @@ def _fatal_exceptions(job: Job, events: list[Event]) -> Iterator[Event]:
             continue
         if job.outlived(event) and not attribution.died_of(job, event):
             continue
+        # An uncaught exception ends in status 1, so a rank that spoke again and then got a signal had caught it.
+        spoke_again = event.rank is not None and job.progress.lines_after(event.place, event.rank) > 0
+        if (
+            spoke_again
+            and job.exits
+            and job.exits[0].signal not in (None, SIGABRT)
+            and not job.ranks_with_status_1
+            and not job.victims
+        ):
+            continue
         is_noticed = job.has_failed or job.victims or event.rank in job.suspects
         if job.suspects and event.rank is not None and event.rank not in job.suspects and not job.has_failed:
             continue  # it went on to wait with the others
         if is_noticed or job.progress.lines_after(event.place, event.rank) < _LINES_THAT_SHOW_LIFE:
             yield event
+
+
+def _without_shared_noise(job: Job, fatal: list[Event]) -> list[Event]:
+    """An exception that a waiting rank printed too, and survived, did not kill the missing one."""
+    waiting = job.hang.standoff.waiting - job.suspects if job.hang and job.hang.standoff else frozenset()
+    survived = {event.text for event in job.on("exception") if event.rank in waiting and not job.is_aftermath(event)}
+    return [event for event in fatal if event.text not in survived]
 
 
 def _is_anothers(exception: Event, before: list[Event]) -> bool:

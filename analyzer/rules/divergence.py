@@ -37,7 +37,7 @@ def is_lone_call(standoff: Standoff) -> bool:
     crowd = _CROWD if "gradient" in families(standoff.tensors) or not standoff.is_whole else 2
     if len(standoff.waiting) > 1:  # one fast host among a few slow ones is no rarity
         crowd = _CROWD_PER_CALLER * len(standoff.waiting)
-    return bool(standoff.waiting) and len(standoff.absent) >= crowd
+    return bool(standoff.waiting) and len(standoff.absent) - bool(standoff.doubtful) >= crowd
 
 
 def _waits_in(side: Side) -> str:
