@@ -24,6 +24,7 @@ Tie = Literal["tied", "possible", "unrelated"]
 
 # Logs carry local times with no zone, so two clocks can differ by this much.
 _ZONE_SLACK = timedelta(hours=15)
+_RECENT = timedelta(hours=1)
 _WORKER_NAMES = re.compile(r"(?i)python|pt_|train|torch|horovod|ray|java|mpi|orted|main")
 _ALERTS = {  # alert: (is severe, what nvidia-smi shows)
     "uncorrectable-ecc": (True, "uncorrectable memory errors since the driver was loaded"),
@@ -112,8 +113,10 @@ def _from_event(job: Job, event: Event, uuids: dict[tuple[int, str | None], str 
         report = replace(report, is_severe=True)
     ranks: Collection[int | None] = [process.rank] if process else []
     if event.bus_id:
-        device = job.gpus.at(host, event.bus_id)
+        host = host or (process.host if process else None)
         users = [p for p in job.processes.all if p.bus_id == event.bus_id and host in (None, p.host)]
+        # Hosts of one model share their bus ids, so the only snapshot at hand need not be of this host.
+        device = job.gpus.at(host, event.bus_id) if host or len(job.processes.hosts) < 2 or len(users) == 1 else None
         host = host or (device.host if device else None) or (users[0].host if len(users) == 1 else None)
         ranks = ranks or (device.ranks if device else None) or {p.rank for p in users if p.host == host}
         uuid = uuids.get((event.place.file, event.bus_id)) or (device.uuid if device else None)
@@ -178,8 +181,11 @@ class _Context:
         )
         if job.finish or is_stale or elsewhere or unused or report.is_bystander:
             return "unrelated"
-        if report.is_own_pid or report.ranks & job.suspects:
+        if report.is_own_pid:
             return "tied"
+        if report.ranks & job.suspects:
+            is_early = report.place.time and self._began and report.place.time < self._began - _RECENT
+            return "possible" if is_early else "tied"
         if report.cause == "host-oom":
             is_alive = job.hang is not None and job.hang.from_warnings  # the stall check needs every rank
             return "tied" if self._killed else "unrelated" if is_alive else "possible"

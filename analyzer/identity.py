@@ -85,7 +85,7 @@ def identify(communicators: pl.DataFrame, links: pl.DataFrame, others: pl.DataFr
     # Where two processes have one number, the communicators are subgroups and their numbers are not global.
     claims = Counter(ranks[0] for _, _, ranks in {(*at[:2], tuple(ranks)) for at, ranks in own_ranks.items()})
     numbers_are_global = all(count == 1 for count in claims.values())
-    processes: dict[tuple[str | None, int | None, int | None], Process] = {}
+    processes: dict[_Key, Process] = {}
     tagged = {at[:2] for at in found if at[2] is not None}
     for at, process in found.items():
         if at[2] is None and at[:2] in tagged:
@@ -104,9 +104,8 @@ def _with_launcher_facts(processes: list[Process], events: list[Event], tags_are
         if event.topic in ("exit", "first-exit") and event.host:
             pid = event.pid if len(event.ranks) == 1 else None
             for rank in sorted(event.ranks - known):
-                processes = (
-                    [p for p in processes if pid is None or (p.host, p.pid) != (event.host, pid)] if pid else processes
-                )
+                if pid:
+                    processes = [p for p in processes if (p.host, p.pid) != (event.host, pid)]
                 processes.append(Process(event.host, pid, rank))
                 known.add(rank)
     return processes

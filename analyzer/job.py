@@ -40,8 +40,10 @@ class Job:
         self.events = [self.processes.attributed(event) for event in events]
         self.exits: list[Exit] = load_exits(self.events)
         self._by_topic: dict[str | None, list[Event]] = defaultdict(list)
+        self.events_by_printer: dict[int | None, list[Event]] = defaultdict(list)
         for event in self.events:
             self._by_topic[event.topic].append(event)
+            self.events_by_printer[event.rank].append(event)
         self.previous: Job | None = None
         self.world_size, self.ranks = self._count_ranks(own)
         self.warnings = StallWarnings(own["waits"], self.ranks, self.world_size is not None)

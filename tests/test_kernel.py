@@ -1,7 +1,7 @@
 """The kernel's log covers the whole uptime, so its lines count only as far as they fit the job."""
 
 import pytest
-from simulate import GRADIENTS, at, bus, nccl_init, pid, stall, steps, tagged
+from simulate import GRADIENTS, at, bus, gpus_of, nccl_init, pid, smi_table, stall, steps, tagged
 
 JOB = "".join(nccl_init(rank, 8) for rank in range(8)) + steps(range(8))
 HUNG = JOB + tagged(0, stall({6: GRADIENTS}))
@@ -66,3 +66,12 @@ def test_a_rank_that_is_named_in_stall_warnings_was_not_killed(answer):
         "straggler",
         [6],
     )
+
+
+def test_an_xid_from_an_unknown_host_is_not_pinned_on_the_only_snapshot(report):
+    verdict = report({"job.log": HUNG, "dmesg.txt": xid(79), "smi.txt": smi_table(gpus_of(0))}).verdict
+    assert (verdict.cause, verdict.confidence, verdict.culprit_hosts) == ("gpu-fault", "medium", ())
+
+
+def test_an_xid_from_hours_before_the_job_is_not_certain(report):
+    assert report({"job.log": HUNG, "dmesg-node02.txt": xid(79, seconds=-3 * 3600)}).verdict.confidence == "medium"
