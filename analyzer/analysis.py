@@ -65,7 +65,7 @@ def analyse(run: Run) -> Diagnosis:
                 g.memory_used_mib,
                 g.memory_total_mib,
                 g.utilization,
-                tuple(used.pid for used in g.processes),
+                tuple(sorted(used.pid for used in g.processes)),
                 tuple(sorted(g.ranks)),
             )
             for g in chosen.job.gpus.all

@@ -105,7 +105,8 @@ def load_snapshots(run: Run) -> list[Snapshot]:
         own = snapshots.get((row["file"], row["snapshot"]))
         # `--query-compute-apps` lists processes apart from their GPUs.
         for device in own.devices if own else everywhere[row["uuid"]] if row["uuid"] else []:
-            if device.is_same(row["index"], row["bus_id"], row["uuid"]):
+            is_new = all(known.pid != row["pid"] for known in device.processes)
+            if is_new and device.is_same(row["index"], row["bus_id"], row["uuid"]):
                 place = Place.of(row)
                 device.processes.append(GpuProcess(row["pid"], row["name"], row["memory_mib"], place))
     return list(snapshots.values())

@@ -177,3 +177,12 @@ def test_bus_ids_name_the_only_host_that_has_them(report):
 def test_numbers_too_large_to_be_real_are_left_out(report):
     damaged = OLD_TABLE.replace("4120", "9" * 30) + HEALTHY_QUERY.replace("4120", "9" * 30)
     assert [gpu.pids for gpu in report(damaged).gpus] == [(), ()]
+
+
+def test_pmon_and_compute_apps_list_processes(read, report):
+    pmon = (
+        "# gpu   pid  type   sm  mem  command\n# Idx     #   C/G    %    %  name\n    0  4120     C   99   10  python\n"
+    )
+    apps = "gpu_uuid, pid, process_name, used_gpu_memory [MiB]\nGPU-aa, 77, python, 900 MiB\nGPU-aa, 4120, x, 5 MiB\n"
+    assert read(pmon).table("gpu_processes").select("index", "pid", "name").rows() == [(0, 4120, "python")]
+    assert [gpu.pids for gpu in report({"q.txt": HEALTHY_QUERY, "apps.csv": apps}).gpus] == [(77, 4120)]
