@@ -1,7 +1,7 @@
 """Which ranks are behind an error, where its lines carry no tag, and whether it is what they died of."""
 
 from stallscope.analyzer.events import Event, printers
-from stallscope.analyzer.exits import SIGKILL, SIGTERM
+from stallscope.analyzer.exits import SIGKILL, SIGTERM, ranks_of
 from stallscope.analyzer.job import Job
 
 
@@ -10,7 +10,7 @@ def ranks_behind(job: Job, events: list[Event]) -> frozenset[int]:
     if named:
         return named
     # The launcher's first process can be a victim, unless nobody complained of a peer.
-    failed = frozenset().union(*(ended.ranks for ended in job.exits if ended.signal not in (SIGKILL, SIGTERM)))
+    failed = ranks_of(ended for ended in job.exits if ended.signal not in (SIGKILL, SIGTERM))
     if failed and not job.victims:
         return failed
     # An error with no tag, while exactly one rank is missing, is that rank's.

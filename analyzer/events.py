@@ -12,7 +12,7 @@ from stallscope.analyzer.places import Place, short_host
 
 LINES_IN_A_TRACEBACK = 300
 _KEPT_AT_EACH_END = 3
-_MOST_RANKS = 1 << 20
+MOST_RANKS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _without_ignored_exceptions(events: list[Event]) -> Iterator[Event]:
 def _rank_list(text: str) -> frozenset[int]:
     """`0-3,5`. A range too large to be a job is damage, and is left out."""
     ranges = [(int(first), int(last or first)) for first, last in re.findall(r"([0-9]{1,9})(?:-([0-9]{1,10}))?", text)]
-    return frozenset(rank for first, last in ranges if last < _MOST_RANKS for rank in range(first, last + 1))
+    return frozenset(rank for first, last in ranges if last < MOST_RANKS for rank in range(first, last + 1))
 
 
 def printers(events: list[Event]) -> frozenset[int]:

@@ -1,12 +1,14 @@
 """How processes ended, from every launcher's way of saying it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from stallscope.analyzer.events import Event
 
-SIGHUP, SIGINT, SIGABRT, SIGKILL, SIGTERM = 1, 2, 6, 9, 15
 # Linux's numbers, whatever system reads the log.
+SIGHUP, SIGINT, SIGABRT, SIGKILL, SIGTERM = 1, 2, 6, 9, 15
+STOP_SIGNALS = (SIGHUP, SIGINT, SIGTERM)
 CRASH_SIGNALS = {
     4: "an illegal instruction",
     SIGABRT: "an abort",
@@ -35,6 +37,10 @@ class Exit:
     ranks: frozenset[int]
     signal: int | None
     status: int | None
+
+
+def ranks_of(exits: Iterable[Exit]) -> frozenset[int]:
+    return frozenset().union(*(ended.ranks for ended in exits))
 
 
 def load_exits(events: list[Event]) -> list[Exit]:

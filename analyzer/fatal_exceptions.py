@@ -10,7 +10,7 @@ from stallscope.analyzer.job import Job
 # TensorFlow's exception line says nothing; the message follows after the op's own traceback.
 _WRAPPERS = ("Graph execution error", "root error(s) found", "Traceback (most recent call last)", " Caught ")
 _PLAIN_BUGS = ("Assertion", "Attribute", "FileNotFound", "Index", "Key", "Name", "Type", "Value", "ZeroDivision")
-_ERRORS = ("victim", "suspect", "fault")
+ERROR_ROLES = ("victim", "suspect", "fault")
 _LINES_THAT_SHOW_LIFE = 60
 _LINES_TO_A_CHAIN = 4
 
@@ -27,13 +27,13 @@ def fatal_exceptions(job: Job) -> list[Event]:
 
 def _own_exceptions(job: Job, events: list[Event]) -> Iterator[Event]:
     """Among one printer's events, those that neither wrap nor echo another error."""
-    complaint = next((event for event in events if event.role in _ERRORS and not job.outlived(event)), None)
+    complaint = next((event for event in events if event.role in ERROR_ROLES and not job.outlived(event)), None)
     for position, event in enumerate(events):
         if event.topic != "exception" or job.is_aftermath(event):
             continue
         before, after = events[max(0, position - 2) : position], events[position + 1 : position + 4]
         is_wrapper = any(text in event.text for text in _WRAPPERS)
-        wraps_another = is_wrapper and any(other.role in _ERRORS and is_near(event, other) for other in after)
+        wraps_another = is_wrapper and any(other.role in ERROR_ROLES and is_near(event, other) for other in after)
         is_echo = complaint and complaint.place.is_before(event.place) and not _is_anothers(event, before)
         if not (wraps_another or is_echo or _led_to_another(event, after)):
             yield event

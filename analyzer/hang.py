@@ -23,16 +23,15 @@ class Hang:
     is_lasting: bool  # seen again and again, or until something ended it
     from_warnings: bool
 
-    def may_follow(self, place: Place) -> bool:
+    def began_by(self, place: Place) -> bool:
         on_one_line = (place.file, place.line) == (self.start.file, self.start.line)
-        return not (self.start.is_before(place) or on_one_line)
+        return self.start.is_before(place) or on_one_line
 
 
 def from_warnings(
     warnings: StallWarnings, progress: Progress, finish: Place | None, timeline: TimelineEnd | None
 ) -> Hang | None:
-    if not warnings.all:
-        return None
+    """There must be at least one warning."""
     episode, standoff = warnings.last_episode, warnings.standoff()
     first, last = episode[0], episode[-1]
     still_open = timeline is not None and timeline.has_waited

@@ -90,9 +90,9 @@ def topology(job: Job) -> Topology:
             adapters=facts.values("adapter", key),
             interfaces=facts.values("interface", key),
             transports=tuple(sorted(transports[key])),
-            driver=_only(facts.values("driver", key)),
-            cuda=_only(facts.values("cuda", key)),
-            nccl=_only(facts.values("nccl", key)),
+            driver=_listed(facts.values("driver", key)),
+            cuda=_listed(facts.values("cuda", key)),
+            nccl=_listed(facts.values("nccl", key)),
             links=tuple(
                 GpuLink(*ends, path) for ends, path in job.gpus.paths(machines.get(key)).items() if ends[0] < ends[1]
             ),
@@ -101,8 +101,8 @@ def topology(job: Job) -> Topology:
     )
     places = []
     for rank, process in sorted(job.processes.by_rank.items()):
-        gpu = job.gpus.of_rank(rank)
-        index, bus_id = (gpu.index, gpu.bus_id) if gpu else (process.gpu_index, process.bus_id)
+        gpu = job.gpu_of(rank)
+        index, bus_id = (gpu.index, gpu.bus_id) if gpu else (None, None)
         places.append(RankPlace(rank, process.host, process.pid, index, bus_id))
     # A process prints the rings of each communicator that it leads; the longest are the whole job's.
     rings = job.rings.filter(pl.col("order").list.len() == pl.col("order").list.len().max()).unique(
@@ -118,5 +118,5 @@ def topology(job: Job) -> Topology:
     )
 
 
-def _only(values: Iterable[str]) -> str | None:
+def _listed(values: Iterable[str]) -> str | None:
     return ", ".join(values) or None

@@ -68,9 +68,10 @@ def troubles(job: Job) -> list[Trouble]:
     if not job.is_last:
         return []
     uuids = {(event.place.file, event.bus_id): event.detail for event in job.on("gpu-uuid")}
-    reports = [report for event in job.in_role("host") if (report := _from_event(job, event, uuids))] + _from_alerts(
-        job
-    )
+    reports = [report for event in job.in_role("host") if (report := _from_event(job, event, uuids))]
+    reports += _from_alerts(job)
+    if not reports:
+        return []
     context = _Context(job)
     groups: dict[tuple[str, Tie, bool], list[_Report]] = defaultdict(list)
     for report in reports:
@@ -143,8 +144,7 @@ def _from_alerts(job: Job) -> list[_Report]:
             is_severe,
         )
         if device:
-            gpu = GpuId(device.host, device.index, device.bus_id, device.uuid)
-            report = replace(report, host=device.host, gpu=gpu, ranks=frozenset(device.ranks))
+            report = replace(report, host=device.host, gpu=device.id, ranks=frozenset(device.ranks))
         reports.append(report)
     return sorted(reports, key=lambda report: list(_ALERTS).index(report.kind))
 

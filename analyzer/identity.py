@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from stallscope.analyzer.events import Event
+from stallscope.analyzer.events import MOST_RANKS, Event
 from stallscope.analyzer.places import Place, short_host
 
 _Key = tuple[str | None, int | None, int | None]  # host, pid, tag: in containers host and pid can repeat
@@ -123,4 +123,4 @@ def world_size(events: list[Event], measured: list[int], at_least: int) -> int |
         *last_stated("claimed-size", "finished"),
         *sorted((event.size for event in events if event.topic == "launch" and event.size), reverse=True),
     ]
-    return next((size for size in stated if at_least <= size <= 1 << 20), None)
+    return next((size for size in stated if at_least <= size <= MOST_RANKS), None)

@@ -8,8 +8,9 @@ import polars as pl
 
 from stallscope.analyzer import hang, identity, wording
 from stallscope.analyzer.attempts import Attempts
-from stallscope.analyzer.events import Event, load_events, printers
-from stallscope.analyzer.exits import SIGHUP, SIGINT, SIGTERM, Exit, load_exits
+from stallscope.analyzer.diagnosis import GpuId
+from stallscope.analyzer.events import MOST_RANKS, Event, load_events, printers
+from stallscope.analyzer.exits import STOP_SIGNALS, Exit, load_exits
 from stallscope.analyzer.finish import announced_finish
 from stallscope.analyzer.gpus import Gpus
 from stallscope.analyzer.hang import Hang
@@ -19,8 +20,6 @@ from stallscope.analyzer.store import Run
 from stallscope.analyzer.timeline_end import OpenSpan, TimelineEnd, newest
 from stallscope.analyzer.timing.measure import Measured, measure
 from stallscope.analyzer.timing.slowness import LateRanks
-
-_MOST_RANKS = 1 << 20
 
 
 class Job:
@@ -53,7 +52,7 @@ class Job:
         # After an elastic reset, survivors keep the tags that they started with.
         if self.processes.tags_are_ranks and self.start.reason != "elastic-reset":
             named = named.union(self.progress.ranks, *(ended.ranks for ended in self.exits))
-        at_least = max((rank for rank in named if rank < _MOST_RANKS), default=-1) + 1
+        at_least = max((rank for rank in named if rank < MOST_RANKS), default=-1) + 1
         sizes = [
             *own["communicators"]["size"].unique(),
             *own["callers"]["size"].unique(),
@@ -109,7 +108,7 @@ class Job:
     @cached_property
     def stop(self) -> Event | None:
         """The line that ended the job from outside. srun cancels a step by itself when a task fails."""
-        failures = [ended.event for ended in self.exits if ended.signal not in (SIGHUP, SIGINT, SIGTERM)]
+        failures = [ended.event for ended in self.exits if ended.signal not in STOP_SIGNALS]
         for event in self.in_role("stop"):
             is_cleanup = event.message.kind == "cancelled" and any(
                 before.place.is_before(event.place) for before in (*self.on("cleanup")[:1], *failures[:1])
@@ -136,17 +135,18 @@ class Job:
         """An error that is followed by progress is not the cause."""
         return self.finish is not None or self.progress.went_on_after(event.place, event.rank)
 
+    def is_cleaned_up(self, ended: Exit) -> bool:
+        """It ended after the launcher began to kill what was left."""
+        return any(cleanup.place.is_before(ended.event.place) for cleanup in self.on("cleanup")[:1])
+
     def is_aftermath(self, event: Event) -> bool:
         """Printed after the job was told to stop, or by a rank that was only waiting when a stall began."""
         if self.stop and self.stop.place.is_before(event.place):
             return event.message.cause != "host-oom"
-        was_waiting = (
-            self.hang
-            and self.hang.standoff
-            and event.rank in self.hang.standoff.waiting
-            and event.rank not in self.suspects
-        )
-        return bool(was_waiting and self.hang and not self.hang.may_follow(event.place))
+        if self.hang is None or self.hang.standoff is None:
+            return False
+        was_waiting = event.rank in self.hang.standoff.waiting and event.rank not in self.suspects
+        return was_waiting and self.hang.began_by(event.place)
 
     @cached_property
     def hang(self) -> Hang | None:
@@ -166,6 +166,10 @@ class Job:
             else None
         )
 
+    @property
+    def has_failed_or_hung(self) -> bool:
+        return bool(self.has_failed or self.victims or self.hang or self.stuck_transfer)
+
     @cached_property
     def measured(self) -> Measured | None:
         return measure(self.run, self.timeline.file, self.timeline.size) if self.timeline else None
@@ -184,6 +188,15 @@ class Job:
     def is_elastic(self) -> bool:
         return bool(self.on("elastic", "elastic-reset", "elastic-start"))
 
+    def gpu_of(self, rank: int) -> GpuId | None:
+        """As nvidia-smi shows it, or else as the rank's own lines name it."""
+        if gpu := self.gpus.of_rank(rank):
+            return gpu.id
+        process = self.processes.by_rank.get(rank)
+        if process and (process.bus_id or process.gpu_index is not None):
+            return GpuId(process.host, process.gpu_index, process.bus_id, None)
+        return None
+
     def describe(self, ranks: Collection[int]) -> str:
         """`rank 5 (node02, GPU 1)`, or `a process` for none."""
         if not ranks:
@@ -192,7 +205,6 @@ class Job:
         hosts = [process.host for process in known if process.host]
         where = [wording.some_of(hosts, 2)] if len(hosts) == len(ranks) else []
         if len(ranks) == 1 and known:
-            gpu = self.gpus.of_rank(next(iter(ranks)))
-            index = gpu.index if gpu else known[0].gpu_index
-            where += [f"GPU {index}"] if index is not None else []
+            gpu = self.gpu_of(min(ranks))
+            where += [f"GPU {gpu.index}"] if gpu and gpu.index is not None else []
         return wording.name_ranks(ranks) + (f" ({', '.join(where)})" if where else "")

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.diagnosis import GpuId
 from stallscope.analyzer.job import Job
 from stallscope.analyzer.snapshots import Device
 
@@ -30,7 +29,7 @@ def _about(gpus: list[Device], cause: str, kind: str, summary: str, advice: str,
         evidence=evidence or (Cited(gpus[0].place, gpus[0].label),),
         ranks=frozenset().union(*(gpu.ranks for gpu in gpus)),
         hosts=tuple(sorted({gpu.host for gpu in gpus if gpu.host})),
-        gpus=tuple(GpuId(gpu.host, gpu.index, gpu.bus_id, gpu.uuid) for gpu in gpus),
+        gpus=tuple(gpu.id for gpu in gpus),
         advice=(advice,),
         role="contributing",
     )

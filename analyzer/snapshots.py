@@ -6,6 +6,7 @@ from datetime import datetime
 
 import polars as pl
 
+from stallscope.analyzer.diagnosis import GpuId
 from stallscope.analyzer.places import Place, short_host
 from stallscope.analyzer.store import Run
 
@@ -42,6 +43,10 @@ class Device:
     machine: int = 0
     matrix_row: Place | None = None  # its line in `topo -m`
     is_in_use: bool = False
+
+    @property
+    def id(self) -> GpuId:
+        return GpuId(self.host, self.index, self.bus_id, self.uuid)
 
     @property
     def is_full(self) -> bool:

@@ -50,7 +50,8 @@ class StallWarnings:
     @property
     def last_episode(self) -> list[StallWarning]:
         """The run of warnings at the end that repeat one stall."""
-        own = [warning for warning in self.all if warning.reporter == min(w.reporter for w in self.all)]
+        reporter = min(warning.reporter for warning in self.all)
+        own = [warning for warning in self.all if warning.reporter == reporter]
         start = len(own) - 1
         while start > 0 and _repeats(own[start - 1], own[start]):
             start -= 1

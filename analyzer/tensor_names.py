@@ -1,7 +1,7 @@
 """What Horovod's tensor names reveal. Ranks are matched by name alone."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from stallscope.parsers.text.wraps import LOST_CHARACTER
 
@@ -11,6 +11,11 @@ _GRADIENT = re.compile(
 )
 _STATE_SYNC = re.compile(r"broadcast_object_fn|broadcast\.\w+\.(?:sz|t)$")
 _MOST_COMPARED = 64
+
+
+def name_of(tensor: int, names: Mapping[int, str]) -> str:
+    """A timeline names each tensor once, and that event can be lost."""
+    return names.get(tensor, f"(tensor {tensor})")
 
 
 def family(name: str) -> str:

@@ -126,7 +126,7 @@ def read_end(run: Run, file: int) -> TimelineEnd:
     sizes = firsts.group_by("tensor").agg(pl.col("rank").n_unique()).select(pl.col("rank").unique()).collect()["rank"]
 
     def place(tensor: int, span: str, at: int) -> Place:
-        return Place(file, None, f"{span} {names.get(tensor, f'(tensor {tensor})')}", seconds=at / 1e6)
+        return Place(file, None, f"{span} {tensor_names.name_of(tensor, names)}", seconds=at / 1e6)
 
     errors = spans.filter(name == "ERROR").select("tensor", "name", "begin").sort("begin").tail(1).collect().rows()
     return TimelineEnd(
@@ -136,7 +136,7 @@ def read_end(run: Run, file: int) -> TimelineEnd:
         ranks=frozenset(ticks.select(pl.col("rank").unique()).collect()["rank"]),
         open_spans=tuple(
             OpenSpan(
-                names.get(tensor, f"(tensor {tensor})"),
+                tensor_names.name_of(tensor, names),
                 span,
                 at,
                 *ticked.get((tensor, at), (frozenset(), at)),

@@ -136,14 +136,7 @@ def _hosts(job: Job, claim: Claim) -> tuple[str, ...]:
 
 
 def _gpus(job: Job, claim: Claim) -> tuple[GpuId, ...]:
-    found = []
-    for rank in sorted(claim.ranks):
-        process = job.processes.by_rank.get(rank)
-        if gpu := job.gpus.of_rank(rank):
-            found.append(GpuId(gpu.host, gpu.index, gpu.bus_id, gpu.uuid))
-        elif process and (process.bus_id or process.gpu_index is not None):
-            found.append(GpuId(process.host, process.gpu_index, process.bus_id, None))
-    return tuple(dict.fromkeys(found))
+    return tuple(dict.fromkeys(gpu for rank in sorted(claim.ranks) if (gpu := job.gpu_of(rank))))
 
 
 def _evidence(job: Job, claim: Claim) -> tuple[Evidence, ...]:

@@ -17,7 +17,7 @@ _MOST_HOST_KINDS = 4
 _SMALLEST_SHARE_SHOWN = 0.01
 
 
-def _heading(text: str) -> Iterator[RenderableType]:
+def heading(text: str) -> Iterator[RenderableType]:
     yield Text()
     yield plain(text, "cyan")
 
@@ -26,7 +26,7 @@ def story(told: Story) -> Iterator[RenderableType]:
     if len(told.moments) < 2:
         return
     has_times = any(moment.time for moment in told.moments)
-    yield from _heading("Story (UTC)" if has_times and told.clock == "utc" else "Story")
+    yield from heading("Story (UTC)" if has_times and told.clock == "utc" else "Story")
     yield hanging(
         (
             plain("  " + (moment.time or "").replace("T", " "), "dim"),
@@ -43,7 +43,7 @@ def story(told: Story) -> Iterator[RenderableType]:
 def timing(timelines: Sequence[Timeline]) -> Iterator[RenderableType]:
     for file, measured in [(each.file, each.timing) for each in timelines if each.timing][:_MOST_TIMELINES]:
         warm_up = duration(measured.warm_up_seconds)
-        yield from _heading(f"Timing of {counted(measured.steps, 'step')} in {file}, after {warm_up} of warm-up")
+        yield from heading(f"Timing of {counted(measured.steps, 'step')} in {file}, after {warm_up} of warm-up")
         yield hanging((plain(f"  {label}", "dim"), plain(text)) for label, text in _figures(measured))
 
 
@@ -95,7 +95,7 @@ def hosts(topology: Topology) -> Iterator[RenderableType]:
         if setup := ", ".join([*host.transports, *host.interfaces[:2], *versions]):
             alike[setup].append(host)
     if alike:
-        yield from _heading("Hosts")
+        yield from heading("Hosts")
     for setup, group in sorted(alike.items(), key=lambda item: len(item[1]))[:_MOST_HOST_KINDS]:
         ranks = [rank for host in group for rank in host.ranks]
         names = some_of(host.name or "unnamed" for host in group) + (f" ({name_ranks(ranks)})" if ranks else "")

@@ -1,7 +1,6 @@
 """The terminal report. The whole answer comes first; other findings and the inputs follow."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 
 from rich.console import RenderableType
@@ -55,7 +54,7 @@ def _parts(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
     yield from text_details.timing(diagnosis.timelines)
     yield from text_details.hosts(diagnosis.topology)
     yield Text()
-    kinds = Counter(kind for each in diagnosis.inputs for kind in each.kinds)
+    kinds = {kind for each in diagnosis.inputs for kind in each.kinds}
     read = counted(sum(bool(each.kinds) for each in diagnosis.inputs), "file")
     yield plain(f"Read {read} ({', '.join(sorted(kinds))}). More: stallscope explain {verdict.cause}", "dim")
     yield from (plain(f"warning: {problem}", "yellow") for problem in problems(diagnosis))
@@ -97,8 +96,7 @@ def _other_findings(diagnosis: Diagnosis) -> Iterator[RenderableType]:
     others = [finding for finding in diagnosis.findings if finding.role != "root-cause"]
     if not others:
         return
-    yield Text()
-    yield plain("Other findings", "cyan")
+    yield from text_details.heading("Other findings")
     rows = []
     for finding in others[:_MOST_FINDINGS]:
         attempt = f"Attempt {finding.attempt + 1}: " if finding.attempt != diagnosis.verdict.attempt else ""

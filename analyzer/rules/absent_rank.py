@@ -77,10 +77,7 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
     if not ranks:
         return _unnamed(job, hang)
     kinds = families(standoff.tensors)
-    evidence = tuple(
-        Cited(place, f"not submitted by {wording.name_ranks(ranks)}")
-        for place in list(dict.fromkeys(w.place for w in standoff.waits))[:1]
-    )
+    evidence = tuple(Cited(wait.place, f"not submitted by {wording.name_ranks(ranks)}") for wait in standoff.waits[:1])
     kind, doing, steps = "stuck", "", [advice.dump_stacks(job, ranks)]
     if work:
         kind, doing = work.topic or kind, f" It had begun {'an' if work.topic == 'evaluation' else 'a'} {work.topic}."

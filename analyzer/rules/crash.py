@@ -6,8 +6,8 @@ from stallscope.analyzer import attribution, wording
 from stallscope.analyzer.claims import Cited, Claim, cite
 from stallscope.analyzer.diagnosis import Confidence
 from stallscope.analyzer.events import Event
-from stallscope.analyzer.exits import CRASH_SIGNALS, SIGABRT, Exit
-from stallscope.analyzer.fatal_exceptions import fatal_exceptions, is_near
+from stallscope.analyzer.exits import CRASH_SIGNALS, SIGABRT, Exit, ranks_of
+from stallscope.analyzer.fatal_exceptions import ERROR_ROLES, fatal_exceptions, is_near
 from stallscope.analyzer.job import Job
 
 
@@ -47,23 +47,18 @@ def _is_own_crash(job: Job, ended: Exit) -> bool:
     if ended.signal not in CRASH_SIGNALS or job.is_aftermath(ended.event):
         return False
     printers = [None, *list(ended.ranks)[:64]]
-    said = [
-        e
-        for printer in printers
-        for e in job.events_by_printer.get(printer, [])
-        if e.role in ("victim", "suspect", "fault")
-    ]
+    said = [e for printer in printers for e in job.events_by_printer.get(printer, []) if e.role in ERROR_ROLES]
     if not ended.ranks:
         said = job.victims + job.in_role("suspect")
     # Frameworks abort on errors that are not their own, and crash while tearing down. Untagged lines may be a peer's.
     own = [e for e in said if (e.rank is not None or ended.signal == SIGABRT) and not job.outlived(e)]
-    return not any(not ended.event.place.is_before(event.place) for event in own)
+    return all(ended.event.place.is_before(event.place) for event in own)
 
 
 def _from_signals(job: Job, signals: list[Exit]) -> Claim:
     signal = signals[0].signal or 0
     same = [ended for ended in signals if ended.signal == signal]
-    ranks = frozenset().union(*(ended.ranks for ended in same))
+    ranks = ranks_of(same)
     evidence = tuple(Cited(ended.event.place) for ended in (same[0], *[e for e in same[1:] if e.ranks][-1:]))
     return Claim(
         cause="rank-crash",

@@ -13,9 +13,8 @@ from stallscope.analyzer.wording import name_ranks
 _BROADCAST_AGAINST_GRADIENTS = (
     "Broadcast the variables once, on all ranks, and never under `if hvd.rank() == 0`.",
     "With tf.estimator.train_and_evaluate, ranks leave the loop by wall time, at different steps. Alternate "
-    "train() and "
-    "evaluate() in a loop of your own; it resets the dataset iterator each round, and needs Horovod 0.12.0. "
-    "Suggested but unconfirmed: throttle_secs=0 with step-based checkpoints.",
+    "train() and evaluate() in a loop of your own; it resets the dataset iterator each round, and needs Horovod "
+    "0.12.0. Suggested but unconfirmed: throttle_secs=0 with step-based checkpoints.",
 )
 SYNC_BATCH_NORM = (
     "Sync batch norm is a collective: check that no rank runs the layer alone, as in an evaluation on rank 0."

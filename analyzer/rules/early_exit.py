@@ -8,7 +8,7 @@ import polars as pl
 from stallscope.analyzer import wording
 from stallscope.analyzer.claims import Cited, Claim, cite, last_progress
 from stallscope.analyzer.events import Event, printers
-from stallscope.analyzer.exits import SIGTERM
+from stallscope.analyzer.exits import SIGTERM, ranks_of
 from stallscope.analyzer.job import Job
 from stallscope.analyzer.places import Place
 
@@ -22,8 +22,7 @@ def announced(job: Job) -> Iterator[Claim]:
     trouble = complaints[0].place if complaints else job.hang.start if job.hang and job.suspects else None
     if trouble is None or job.finish or any(w.is_shutdown for w in job.warnings.all):
         return
-    failed = frozenset().union(*(ended.ranks for ended in job.exits if ended.signal != SIGTERM))
-    troubled = job.victim_ranks | failed
+    troubled = _troubled_ranks(job)
     farewells = [
         event
         for event in job.on("finished", "leaving", "skipped-training")
@@ -44,6 +43,11 @@ def announced(job: Job) -> Iterator[Claim]:
         ranks=ranks,
         advice=(_RESTORE_TOGETHER,) if skipped else (),
     )
+
+
+def _troubled_ranks(job: Job) -> frozenset[int]:
+    """Those that complained or failed. SIGTERM is only the launcher cleaning up."""
+    return job.victim_ranks | ranks_of(ended for ended in job.exits if ended.signal != SIGTERM)
 
 
 def _is_farewell(job: Job, event: Event, trouble: Place, has_complaints: bool) -> bool:
@@ -68,13 +72,13 @@ def unannounced(job: Job) -> Iterator[Claim]:
 def _only_silent_rank(job: Job) -> Iterator[Claim]:
     """Horovod's shutdown error needs a rank that left in good order, and that rank is one that did not complain."""
     complaints = [event for event in job.victims if event.topic == "shut-down"]
-    silent = job.ranks - job.victim_ranks - frozenset().union(*(e.ranks for e in job.exits if e.signal != SIGTERM))
+    silent = job.ranks - _troubled_ranks(job)
     lost_a_peer = any(event.topic in ("peer-lost", "timeout") for event in job.victims)
     has_exit_list = any(ended.event.message.id == "launchers.gloo-exit" for ended in job.exits)
     if not printers(complaints) or (lost_a_peer and not has_exit_list) or job.hang or job.stop or not silent:
         return
     if has_exit_list:  # horovodrun lists every status but 0
-        silent = silent.difference(*(ended.ranks for ended in job.exits)) or silent
+        silent = silent - ranks_of(job.exits) or silent
     # An excerpt is silent about most ranks, and a launcher kills some before they speak.
     if not (job.progress.recent and (job.has_failed or job.timeline)):
         return

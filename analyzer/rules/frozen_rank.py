@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stallscope.analyzer import advice, wording
 from stallscope.analyzer.claims import Cited, Claim, cite
 from stallscope.analyzer.events import printers
-from stallscope.analyzer.exits import SIGKILL
+from stallscope.analyzer.exits import SIGKILL, ranks_of
 from stallscope.analyzer.job import Job
 
 
@@ -21,7 +21,7 @@ def _silent_while_others_time_out(job: Job) -> Iterator[Claim]:
     silent = job.ranks - job.victim_ranks
     # A stopped process does not react to SIGTERM, so the launcher has to kill it.
     killed = [ended for ended in job.exits if ended.signal == SIGKILL and ended.ranks and ended.ranks <= silent]
-    ranks = frozenset().union(*(ended.ranks for ended in killed)) or silent
+    ranks = ranks_of(killed) or silent
     is_whole = job.world_size is not None or job.has_failed
     if not ranks or not is_whole or (not killed and (len(ranks) > 1 or len(job.ranks) < 3)):
         return

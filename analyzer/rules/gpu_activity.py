@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from stallscope.analyzer import advice, wording
 from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.diagnosis import GpuId
 from stallscope.analyzer.job import Job
 
 _SPINNING = 95
@@ -31,7 +30,7 @@ def find(job: Job) -> Iterator[Claim]:
             confidence="low",  # one snapshot of a running job can look the same
             ranks=frozenset(gpu.ranks),
             hosts=(gpu.host,) if gpu.host else (),
-            gpus=(GpuId(gpu.host, gpu.index, gpu.bus_id, gpu.uuid),),
+            gpus=(gpu.id,),
             advice=("Take a second snapshot, to see that it stays so.", advice.dump_stacks(job, frozenset(gpu.ranks))),
             role="contributing" if job.has_failed and not job.stop else "root-cause",
             otherwise="contributing",

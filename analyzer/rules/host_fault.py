@@ -22,5 +22,5 @@ def remaining(job: Job) -> Iterator[Claim]:
         if trouble.tie == "unrelated":
             yield replace(trouble.claim, role="contributing" if trouble.is_severe and job.finish else "harmless")
         elif not trouble.is_severe:
-            needs_a_cause = job.has_failed or job.victims or job.hang or job.stuck_transfer or not trouble.has_log
+            needs_a_cause = job.has_failed_or_hung or not trouble.has_log
             yield trouble.claim if needs_a_cause else replace(trouble.claim, role="contributing")

@@ -23,14 +23,10 @@ def find(job: Job) -> Iterator[Claim]:
     )
     # Callers with the same calls have the same digest, so only one of each is read in full.
     digest = (pl.struct(_CALL).hash() % (1 << 32)).sum()
-    callers = (
-        calls.group_by(_CALLER)
-        .agg(digest=digest, calls=pl.len(), first=pl.col("op_count").min())
-        .collect(engine="streaming")
-    )
+    callers = calls.group_by(_CALLER).agg(digest=digest, first=pl.col("op_count").min()).collect(engine="streaming")
     callers = callers.sort(_CALLER).unique(["host", "pid", "rank", "comm"], keep="first", maintain_order=True)
     # An excerpt starts anywhere, and several communicators of one size cannot be told apart.
-    if callers["digest"].n_unique() < 2 or callers["first"].max() != 0 or callers.height > (job.world_size or 0):
+    if callers["digest"].n_unique() < 2 or callers["first"].max() != 0 or callers.height > job.world_size:
         return
     groups = sorted(callers.partition_by("digest", maintain_order=True), key=len, reverse=True)[:_MOST_COMPARED]
     sequences = [

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from stallscope.analyzer import wording
 from stallscope.analyzer.claims import Cited, Claim, cite, hosts_of
 from stallscope.analyzer.events import printers
+from stallscope.analyzer.exits import ranks_of
 from stallscope.analyzer.job import Job
 
 _FIND_ITS_OUTPUT = "Find that rank's own output (`horovodrun --output-filename DIR`); the console may have lost it."
@@ -16,9 +17,8 @@ def find(job: Job) -> Iterator[Claim]:
     if complaining and not complainers:
         return  # without tags, any rank could be the one that complained
     quiet = [e for e in job.exits if e.signal is None and e.status != 0 and e.ranks and not e.ranks & complainers]
-    cleanup = job.on("cleanup")[:1]
-    ranks = frozenset().union(*(e.ranks for e in quiet if not any(c.place.is_before(e.event.place) for c in cleanup)))
-    everyone = frozenset().union(*(ended.ranks for ended in quiet)) == job.ranks and len(job.ranks) > 1
+    ranks = ranks_of(ended for ended in quiet if not job.is_cleaned_up(ended))
+    everyone = ranks_of(quiet) == job.ranks and len(job.ranks) > 1
     if ranks and not everyone and not job.stop:
         status = f"status {quiet[0].status}" if quiet[0].status else "a failure"
         yield Claim(

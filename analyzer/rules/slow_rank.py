@@ -63,7 +63,7 @@ def late_claim(job: Job, measured: Measured, late: LateRanks) -> Claim:
 
 def _role(job: Job) -> Role:
     """Slowness does not explain a failure."""
-    return "contributing" if job.has_failed or job.victims or job.hang or job.stuck_transfer else "root-cause"
+    return "contributing" if job.has_failed_or_hung else "root-cause"
 
 
 def _how_often(late: LateRanks, timing: Timing) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stallscope.analyzer import advice, wording
 from stallscope.analyzer.claims import Cited, Claim, cite
-from stallscope.analyzer.exits import SIGHUP, SIGINT, SIGKILL, SIGTERM
+from stallscope.analyzer.exits import SIGHUP, SIGINT, SIGKILL, SIGTERM, STOP_SIGNALS, ranks_of
 from stallscope.analyzer.job import Job
 
 _NAMES = {SIGHUP: "SIGHUP", SIGINT: "SIGINT", SIGKILL: "SIGKILL", SIGTERM: "SIGTERM"}
@@ -25,11 +25,8 @@ def one_rank_killed(job: Job) -> Iterator[Claim]:
     is_singled_out = job.on("cleanup") or first.event.message.id == "launchers.mpirun-signal"
     if (first.signal != SIGKILL and not is_singled_out) or first.ranks & job.victim_ranks:
         return
-    cleanup = job.on("cleanup")[:1]
-    same = [
-        e for e in job.exits if e.signal == first.signal and not any(c.place.is_before(e.event.place) for c in cleanup)
-    ]
-    ranks = frozenset().union(*(ended.ranks for ended in same or [first])) - job.victim_ranks
+    same = [ended for ended in job.exits if ended.signal == first.signal and not job.is_cleaned_up(ended)] or [first]
+    ranks = ranks_of(same) - job.victim_ranks
     if len(ranks) > 1 and ranks == job.ranks:
         ranks = frozenset()
     name = _NAMES[first.signal]
@@ -37,7 +34,7 @@ def one_rank_killed(job: Job) -> Iterator[Claim]:
         cause="killed",
         kind=name.lower(),
         summary=f"{wording.capitalized(job.describe(ranks))} was ended by {name}, and printed no error of its own.",
-        evidence=tuple(Cited(ended.event.place) for ended in (same or [first])[:2]),
+        evidence=tuple(Cited(ended.event.place) for ended in same[:2]),
         confidence="medium" if ranks else "low",
         ranks=ranks,
         advice=(_OOM_OR_NOT,) if first.signal == SIGKILL else (),
@@ -68,8 +65,8 @@ def from_outside(job: Job) -> Iterator[Claim]:
             advice=tuple(filter(None, steps)),
             otherwise="consequence",
         )
-    elif job.exits and all(ended.signal in (SIGHUP, SIGINT, SIGTERM) for ended in job.exits[:1]):
-        name = _NAMES[job.exits[0].signal or SIGTERM]
+    elif job.exits and (signal := job.exits[0].signal) in STOP_SIGNALS:
+        name = _NAMES[signal]
         yield Claim(
             cause="killed",
             kind=name.lower(),

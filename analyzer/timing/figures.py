@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from stallscope.analyzer.diagnosis import Latency, LatencyWindow, StepSplit, TensorLatency
+from stallscope.analyzer.tensor_names import name_of
 from stallscope.analyzer.timing import intervals
 from stallscope.analyzer.timing.steps import Steps
 
@@ -42,9 +43,7 @@ def slowest_tensors(negotiations: pl.DataFrame, names: Mapping[int, str]) -> tup
     """By the total time that each spent in negotiation."""
     rows = negotiations.group_by("tensor").agg(*_LATENCY, total=(pl.col("end") - pl.col("begin")).sum())
     slowest = rows.sort("total", "tensor", descending=[True, False]).head(_MOST_TENSORS).drop("total")
-    return tuple(
-        TensorLatency(names.get(tensor, f"(tensor {tensor})"), Latency(*rest)) for tensor, *rest in slowest.iter_rows()
-    )
+    return tuple(TensorLatency(name_of(tensor, names), Latency(*rest)) for tensor, *rest in slowest.iter_rows())
 
 
 def latency_over_time(negotiations: pl.DataFrame, steps: Steps) -> tuple[LatencyWindow, ...]:

@@ -20,19 +20,23 @@ CYCLES_THAT_COUNT = 1.5
 _EVICTION_US = 500_000
 _CONSTANT_SHARE = 0.6
 _FEWEST_FOR_A_PATTERN = 3
+_NEGOTIATION = ["tensor", "begin"]
 
 
-def waits(negotiations: pl.DataFrame, ticks: pl.LazyFrame, size: int, cycle_us: float) -> pl.DataFrame:
+def with_ticks(negotiations: pl.DataFrame, ticks: pl.LazyFrame) -> pl.DataFrame:
+    """Add how many `ranks` ticked, and when the `first` did. A cached tensor has neither."""
+    seen = ticks.group_by(_NEGOTIATION).agg(ranks=pl.len(), first=pl.col("ts").min()).collect(engine="streaming")
+    return negotiations.join(seen, on=_NEGOTIATION, how="left", maintain_order="left")
+
+
+def waits(complete: pl.DataFrame, ticks: pl.LazyFrame, size: int, cycle_us: float) -> pl.DataFrame:
     """`rank`, `cost`, `end` and `tensor` for each late rank in each round of overlapping negotiations."""
-    key = ["tensor", "begin"]
-    # A process set's ticks are fewer, and numbered within the set.
-    seen = ticks.group_by(key).agg(ranks=pl.len(), first=pl.col("ts").min()).collect(engine="streaming")
-    rounds = intervals.numbered(negotiations.join(seen.filter(pl.col("ranks") == size), on=key))
+    rounds = intervals.numbered(complete)
     was_evicted = (pl.col("first") - pl.col("begin") > _EVICTION_US) & (
         pl.col("ts") - pl.col("first") <= CYCLES_THAT_COUNT * cycle_us
     )
     arrivals = (
-        ticks.join(rounds.lazy().select(*key, "first", "group"), on=key)
+        ticks.join(rounds.lazy().select(*_NEGOTIATION, "first", "group"), on=_NEGOTIATION)
         .group_by("group", "rank")
         .agg(ts=pl.when(was_evicted).then("begin").otherwise("ts").max())
         .collect(engine="streaming")
@@ -56,12 +60,10 @@ def per_step(late: pl.DataFrame, steps: Steps) -> pl.DataFrame:
     return numbered.unique(["rank", "step"], keep="last").sort("rank", "step")
 
 
-def median_lags(negotiations: pl.DataFrame, ticks: pl.LazyFrame, size: int) -> dict[int, float]:
+def median_lags(complete: pl.DataFrame, ticks: pl.LazyFrame) -> dict[int, float]:
     """How far each rank's tick is behind the first, in milliseconds."""
-    key = ["tensor", "begin"]
-    own = ticks.join(negotiations.lazy().select(key), on=key, how="semi")
-    firsts = own.group_by(key).agg(ranks=pl.len(), first=pl.col("ts").min()).filter(pl.col("ranks") == size)
-    lags = own.join(firsts, on=key).group_by("rank").agg(((pl.col("ts") - pl.col("first")).median() / 1000).round(3))
+    own = ticks.join(complete.lazy().select(*_NEGOTIATION, "first").unique(), on=_NEGOTIATION)
+    lags = own.group_by("rank").agg(((pl.col("ts") - pl.col("first")).median() / 1000).round(3))
     return dict(lags.collect(engine="streaming").iter_rows())
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from stallscope.analyzer.diagnosis import Timing
 from stallscope.analyzer.places import Place
 from stallscope.analyzer.store import Run
+from stallscope.analyzer.tensor_names import name_of
 from stallscope.analyzer.timing import figures, lateness
 from stallscope.analyzer.timing.slowness import LONGEST_JITTER_MS, LateRanks, late_ranks
 from stallscope.analyzer.timing.steps import Steps, find_steps
@@ -54,9 +55,12 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
     is_steady = (pl.col("end") > steps.begin) & (pl.col("end") <= steps.end)
     steady = negotiations.filter(is_steady)
     cycle_us, is_marked = _cycle(run, file)
-    costs = lateness.per_step(lateness.waits(steady, ticks, size or 0, cycle_us), steps)
+    ticked = lateness.with_ticks(steady, ticks)
+    # A process set's ticks are fewer, and numbered within the set.
+    complete, cached = ticked.filter(pl.col("ranks") == (size or 0)), ticked.filter(pl.col("ranks").is_null())
+    costs = lateness.per_step(lateness.waits(complete, ticks, size or 0, cycle_us), steps)
     by_rank = {rank: rows for (rank,), rows in costs.partition_by("rank", as_dict=True).items()}
-    lags = lateness.median_lags(steady, ticks, size or 0)
+    lags = lateness.median_lags(complete, ticks)
     ranks = [
         lateness.describe(rank, by_rank.get(rank, costs.clear()), steps, lag) for rank, lag in sorted(lags.items())
     ]
@@ -80,7 +84,6 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
     )
     late = late_ranks(timing)
     worst = costs.sort("cost", "end").unique("rank", keep="last").select("rank", "tensor", "end")
-    cached = steady.lazy().join(ticks, on=["tensor", "begin"], how="anti").collect(engine="streaming")
     return Measured(
         replace(timing, late_ranks=tuple(sorted(late.ranks))) if late else timing,
         late,
@@ -90,7 +93,7 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
 
 
 def _place(file: int, names: Mapping[int, str], tensor: int, ts: int) -> Place:
-    return Place(file, None, f"negotiation of {names.get(tensor, f'(tensor {tensor})')}", seconds=ts / 1e6)
+    return Place(file, None, f"negotiation of {name_of(tensor, names)}", seconds=ts / 1e6)
 
 
 def _hidden(cached: pl.DataFrame, steps: Steps, names: Mapping[int, str], file: int) -> HiddenWaits | None:

@@ -17,8 +17,8 @@ _IDENTITY = re.compile(r"([0-9]{1,4})\s+(.*?)(?:\s+(?:On|Off|WDDM|TCC|N/A|ERR!))
 _BUS = re.compile(rf"{patterns.PCI}\.[0-7]")
 _MEMORY = re.compile(r"([0-9]+) ?MiB\s*/\s*([0-9]+) ?MiB")
 _PROCESS = re.compile(
-    r"([0-9]{1,4})\s+(?:(?:N/A|[0-9]+)\s+(?:N/A|"
-    r"[0-9]+)\s+)?([0-9]{1,10})\s+(?:([CGM](?:\+[CGM])?)\s+)?(\S.*?)\s+([0-9]+ ?MiB|N/A)$"
+    r"([0-9]{1,4})\s+(?:(?:N/A|[0-9]+)\s+(?:N/A|[0-9]+)\s+)?"
+    r"([0-9]{1,10})\s+(?:([CGM](?:\+[CGM])?)\s+)?(\S.*?)\s+([0-9]+ ?MiB|N/A)$"
 )
 
 

@@ -16,8 +16,8 @@ _ALWAYS = [
     r"\((?:[A-Za-z_]+ )?pid=[0-9]+(?:, ip=[0-9.]+)?\) ",
     r"\[pod/[^\] ]+\] ",
 ]
-# NCCL with its host:pid:tid cut off starts with the CUDA device, which looks like MPICH's rank tag.
 _ONLY_A_NUMBER = r"^[^\[]*\[[0-9]+\] $"
+# NCCL with its host:pid:tid cut off starts with the CUDA device, which looks like MPICH's rank tag.
 _NCCL_AFTER_DEVICE = r"^(?:[^ ]+:[0-9]+ (?:NCCL )?WARN|NCCL INFO) "
 
 
