@@ -1,13 +1,16 @@
 """From a run's tables to its Diagnosis."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from itertools import pairwise
 
 import polars as pl
 
 from stallscope.analyzer import host_map, story, verdict
 from stallscope.analyzer.attempts import Attempts
-from stallscope.analyzer.diagnosis import SCHEMA_VERSION, Diagnosis, Gpu, Input, Problem, Stalls, Timeline, Timing
+from stallscope.analyzer.details import gather
+from stallscope.analyzer.details.model import Details
+from stallscope.analyzer.diagnosis import SCHEMA_VERSION, Diagnosis, Input, Problem, Stalls, Timeline, Timing
 from stallscope.analyzer.duplicates import without_copies
 from stallscope.analyzer.job import Job
 from stallscope.analyzer.progress import Progress
@@ -31,7 +34,24 @@ _KIND_OF_MESSAGES = {
 _SMI_MESSAGES = "no-device|gpu-lost|nvml|no-driver|inforom"
 
 
+@dataclass(frozen=True)
+class Examination:
+    diagnosis: Diagnosis
+    details: Details
+
+
 def analyse(run: Run) -> Diagnosis:
+    return _diagnosis(run, _judge(run))
+
+
+def examine(run: Run) -> Examination:
+    """With what the charts need."""
+    judged = _judge(run)
+    diagnosis = _diagnosis(run, judged)
+    return Examination(diagnosis, gather(verdict.explaining_the_end(judged), diagnosis))
+
+
+def _judge(run: Run) -> list[verdict.Judged]:
     callers = run.scan("collectives").group_by("file", "host", "pid", "rank", "size").agg(pl.col("line").max())
     tables = {
         "events": without_copies(run.table("events"), "message", "text"),
@@ -43,8 +63,11 @@ def analyse(run: Run) -> Diagnosis:
     jobs = [Job(run, tables, attempts, attempt) for attempt in range(len(attempts.starts))]
     for earlier, later in pairwise(jobs):
         later.follow(earlier)
-    judged = [verdict.judge(job) for job in jobs]
-    chosen = verdict.explaining_the_end(judged)
+    return [verdict.judge(job) for job in jobs]
+
+
+def _diagnosis(run: Run, judged: list[verdict.Judged]) -> Diagnosis:
+    jobs, chosen = [each.job for each in judged], verdict.explaining_the_end(judged)
     warnings = [warning for job in jobs for warning in job.warnings.all]
     return Diagnosis(
         schema_version=SCHEMA_VERSION,
@@ -54,22 +77,7 @@ def analyse(run: Run) -> Diagnosis:
         attempts=tuple(each.attempt for each in judged),
         stalls=Stalls(tuple(sorted(frozenset().union(*(warning.missing for warning in warnings)))), len(warnings)),
         timelines=_timelines(run, jobs[-1]),
-        gpus=tuple(
-            Gpu(
-                g.host,
-                g.index,
-                g.bus_id,
-                g.uuid,
-                g.name,
-                g.driver,
-                g.memory_used_mib,
-                g.memory_total_mib,
-                g.utilization,
-                tuple(sorted(used.pid for used in g.processes)),
-                tuple(sorted(g.ranks)),
-            )
-            for g in chosen.job.gpus.all
-        ),
+        gpus=tuple(gpu.reported for gpu in chosen.job.gpus.all),
         topology=host_map.topology(chosen.job),
         story=story.tell(chosen.job, chosen.root),
         inputs=inputs(run),

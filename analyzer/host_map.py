@@ -11,6 +11,9 @@ from stallscope.analyzer.job import Job
 from stallscope.analyzer.places import Place, short_host
 
 _Key = str | int  # a host's name, or the number of a machine whose name is unknown
+TRANSPORT_KIND = (
+    pl.col("transport").str.replace("^direct shared memory", "SHM").str.extract("^NET/[^/]+|^[A-Za-z0-9]+", 0)
+)
 
 
 @dataclass(frozen=True)
@@ -73,14 +76,18 @@ def host_name(key: _Key) -> str:
     return key if isinstance(key, str) else f"unnamed host {key + 1}"
 
 
+def host_keys(job: Job) -> list[_Key]:
+    """In the order of the topology's hosts."""
+    return sorted({*job.processes.hosts, *(gpu.host or gpu.machine for gpu in job.gpus.all)}, key=str)
+
+
 def topology(job: Job) -> Topology:
     facts = HostFacts(job)
     ranks: dict[_Key | None, list[int]] = defaultdict(list)
     for rank, process in sorted(job.processes.by_rank.items()):
         ranks[process.host].append(rank)
     transports: dict[_Key | None, set[str]] = defaultdict(set)
-    kind = pl.col("transport").str.replace("^direct shared memory", "SHM").str.extract("^NET/[^/]+|^[A-Za-z0-9]+", 0)
-    for host, transport in job.links.select("host", kind).drop_nulls().unique().iter_rows():
+    for host, transport in job.links.select("host", TRANSPORT_KIND).drop_nulls().unique().iter_rows():
         transports[short_host(host)].add(transport)
     machines: dict[_Key, int] = {gpu.host or gpu.machine: gpu.machine for gpu in job.gpus.all}
     hosts = tuple(
@@ -97,7 +104,7 @@ def topology(job: Job) -> Topology:
                 GpuLink(*ends, path) for ends, path in job.gpus.paths(machines.get(key)).items() if ends[0] < ends[1]
             ),
         )
-        for key in sorted({*job.processes.hosts, *machines}, key=str)
+        for key in host_keys(job)
     )
     places = []
     for rank, process in sorted(job.processes.by_rank.items()):

@@ -1,7 +1,11 @@
 """From paths to a Diagnosis: read logs into a run, or open one that was kept."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
 from os import PathLike, fspath
+from os.path import splitext
 from pathlib import Path
 
 from stallscope.analyzer import catalogue, wording
@@ -10,14 +14,16 @@ from stallscope.analyzer.diagnosis import Diagnosis
 from stallscope.analyzer.store import Run, RunWriter, find_kept_run, is_run_folder, open_run
 from stallscope.parsers.errors import InputError
 from stallscope.parsers.reader import ReadOptions, read_tables
-from stallscope.parsers.sources import Source, find_files, open_sources
+from stallscope.parsers.sources import Location, Source, find_files, open_sources
+
+OnProgress = Callable[[int, int], None]
 
 
 def diagnose(
     paths: Sequence[str | PathLike[str]],
     *,
     store: str | PathLike[str] | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
+    on_progress: OnProgress | None = None,
     on_kept: Callable[[Path], None] | None = None,
 ) -> Diagnosis:
     """Analyse files, folders, archives, `-` for standard input, or one kept run.
@@ -25,43 +31,74 @@ def diagnose(
     With `store`, the run is kept in a new folder there, which is passed to `on_kept`. `on_progress` gets the bytes
     read so far and the total, which is 0 if unknown. Raises InputError if nothing can be read.
     """
+    with loaded(paths, store=store, on_progress=on_progress, on_kept=on_kept) as run:
+        return analyse(run)
+
+
+@contextmanager
+def loaded(
+    paths: Sequence[str | PathLike[str]],
+    *,
+    store: str | PathLike[str] | None = None,
+    keep_raw: bool = False,
+    on_progress: OnProgress | None = None,
+    on_kept: Callable[[Path], None] | None = None,
+) -> Iterator[Run]:
+    """The run of these paths, which is kept only if the block ends well."""
     typed = [fspath(path) for path in paths]
-    if not typed:
-        raise InputError("no path was given")
-    if kept := [run for path in typed if path != "-" and (run := find_kept_run(Path(path)))]:
-        if len(typed) > 1 or store is not None:
-            raise InputError(f"{kept[0]}: a kept run is diagnosed by itself, with no other path and no --store")
-        return analyse(open_run(kept[0]))
-    sources = _sources(typed, on_progress)
-    writer = RunWriter(None if store is None else Path(store))
-    try:
-        for tables in read_tables(sources, ReadOptions(catalogue.patterns(), keep_raw=store is not None)):
-            writer.add(tables)
-        _require_something_readable(writer.run)
-        diagnosis = analyse(writer.run)
+    if kept := kept_run_among(typed):
+        if store is not None:
+            raise InputError(f"{kept}: a kept run is diagnosed by itself, with no other path and no --store")
+        yield open_run(kept)
+        return
+    locations = find_files(typed, skip_folder=is_run_folder)
+    with RunWriter(None if store is None else Path(store)) as writer:
+        read_into(writer, locations, keep_raw or store is not None, on_progress)
+        yield writer.run
         if store is not None:
             folder = writer.keep()
             if on_kept:
                 on_kept(folder)
-        return diagnosis
-    finally:
-        writer.discard()
 
 
-def _sources(paths: list[str], on_progress: Callable[[int, int], None] | None) -> Iterator[Source]:
-    locations = find_files(paths, skip_folder=is_run_folder)
+def kept_run_among(paths: Sequence[str]) -> Path | None:
+    if not paths:
+        raise InputError("no path was given")
+    kept = [run for path in paths if path != "-" and (run := find_kept_run(Path(path)))]
+    if kept and len(paths) > 1:
+        raise InputError(f"{kept[0]}: a kept run is diagnosed by itself, with no other path and no --store")
+    return kept[0] if kept else None
+
+
+def read_into(writer: RunWriter, locations: Sequence[Location], keep_raw: bool, on_progress: OnProgress | None) -> None:
+    """Raises InputError if none of them can be read."""
+    earlier = writer.run.table("files")["name"].to_list()
+    sources = _named_apart(_sources(locations, on_progress), set(earlier))
+    for tables in read_tables(sources, ReadOptions(catalogue.patterns(), keep_raw), first_file=len(earlier)):
+        writer.add(tables)
+    if not writer.run.table("files")["readable"].slice(len(earlier)).any():
+        added = inputs(writer.run)[len(earlier) :]
+        reasons = (f"{each.file}: {each.problems[0].text if each.problems else 'empty'}" for each in added)
+        raise InputError(f"nothing readable in the input ({wording.some_of(reasons) or 'an empty archive'})")
+
+
+def _sources(locations: Sequence[Location], on_progress: OnProgress | None) -> Iterator[Source]:
     total, done = sum(location.size for location in locations), 0
 
-    def on_read(count: int) -> None:
+    def on_read(size: int) -> None:
         nonlocal done
-        done += count
+        done += size
         if on_progress:
             on_progress(done, total)
 
     return (source for location in locations for source in open_sources(location, on_read))
 
 
-def _require_something_readable(run: Run) -> None:
-    if not run.table("files")["readable"].any():
-        reasons = (f"{each.file}: {each.problems[0].text if each.problems else 'empty'}" for each in inputs(run))
-        raise InputError(f"nothing readable in the input ({wording.some_of(reasons) or 'an empty archive'})")
+def _named_apart(sources: Iterator[Source], taken: set[str]) -> Iterator[Source]:
+    """Evidence names its file, so a second `job.log` becomes `job (2).log`."""
+    for source in sources:
+        if source.stream and source.name in taken:
+            stem, suffix = splitext(source.name)  # noqa: PTH122  (a Path would tidy the name)
+            source = replace(source, name=next(n for i in count(2) if (n := f"{stem} ({i}){suffix}") not in taken))
+        taken.add(source.name)
+        yield source

@@ -8,18 +8,21 @@ import polars as pl
 
 from stallscope.analyzer import hang, identity, wording
 from stallscope.analyzer.attempts import Attempts
-from stallscope.analyzer.diagnosis import GpuId
+from stallscope.analyzer.diagnosis import Evidence, GpuId
 from stallscope.analyzer.events import MOST_RANKS, Event, load_events, printers
 from stallscope.analyzer.exits import STOP_SIGNALS, Exit, load_exits
 from stallscope.analyzer.finish import announced_finish
 from stallscope.analyzer.gpus import Gpus
 from stallscope.analyzer.hang import Hang
+from stallscope.analyzer.places import Place
 from stallscope.analyzer.progress import Progress
 from stallscope.analyzer.stall_warnings import StallWarnings, ranks_listed
 from stallscope.analyzer.store import Run
 from stallscope.analyzer.timeline_end import OpenSpan, TimelineEnd, newest
 from stallscope.analyzer.timing.measure import Measured, measure
 from stallscope.analyzer.timing.slowness import LateRanks
+
+_LONGEST_QUOTE = 400
 
 
 class Job:
@@ -196,6 +199,10 @@ class Job:
         if process and (process.bus_id or process.gpu_index is not None):
             return GpuId(process.host, process.gpu_index, process.bus_id, None)
         return None
+
+    def evidence(self, place: Place, note: str = "") -> Evidence:
+        quote = wording.shortened(place.quote, _LONGEST_QUOTE)
+        return Evidence(self.files[place.file], place.line, quote, note, place.seconds)
 
     def describe(self, ranks: Collection[int]) -> str:
         """`rank 5 (node02, GPU 1)`, or `a process` for none."""

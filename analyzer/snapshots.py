@@ -6,7 +6,7 @@ from datetime import datetime
 
 import polars as pl
 
-from stallscope.analyzer.diagnosis import GpuId
+from stallscope.analyzer.diagnosis import Gpu, GpuId
 from stallscope.analyzer.places import Place, short_host
 from stallscope.analyzer.store import Run
 
@@ -47,6 +47,12 @@ class Device:
     @property
     def id(self) -> GpuId:
         return GpuId(self.host, self.index, self.bus_id, self.uuid)
+
+    @property
+    def reported(self) -> Gpu:
+        readings = (self.name, self.driver, self.memory_used_mib, self.memory_total_mib, self.utilization)
+        pids = tuple(sorted(process.pid for process in self.processes))
+        return Gpu(self.host, self.index, self.bus_id, self.uuid, *readings, pids, tuple(sorted(self.ranks)))
 
     @property
     def is_full(self) -> bool:

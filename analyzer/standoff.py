@@ -38,6 +38,9 @@ class Standoff:
     def tensors(self) -> list[str]:
         return [wait.tensor for wait in self.waits]
 
+    def missing_from(self, wait: Wait) -> frozenset[int]:
+        return self.ranks - wait.ready
+
     @cached_property
     def waiting(self) -> frozenset[int]:
         return frozenset().union(*{wait.ready for wait in self.waits})

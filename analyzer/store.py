@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Self
 
 import orjson
 import polars as pl
@@ -29,6 +30,11 @@ class Run:
     def __init__(self, frames: Mapping[str, Sequence[pl.DataFrame]], parts: Mapping[str, Sequence[Path]]) -> None:
         self._frames, self._parts = frames, parts
 
+    def pieces(self, table: str) -> list[pl.LazyFrame]:
+        """The table's rows in order, in pieces that each fit into memory."""
+        on_disk = [pl.scan_parquet(part, glob=False) for part in self._parts.get(table, ())]
+        return on_disk + ([pl.concat(self._frames[table]).lazy()] if self._frames.get(table) else [])
+
     def scan(self, table: str) -> pl.LazyFrame:
         """For tables that can be larger than memory."""
         parts = self._parts.get(table)
@@ -47,15 +53,27 @@ class Run:
 class RunWriter:
     """Collects rows. Without a store, a scratch folder is made only if a table outgrows memory."""
 
-    def __init__(self, store: Path | None) -> None:
-        self._store = store
+    def __init__(self, store: Path | None, *, scratch: Path | None = None, extending: Path | None = None) -> None:
+        """`scratch` is where to work, on the store's file system. `extending` is a kept run to add the rows to."""
+        self._store, self._scratch, self._extending = store, scratch or store, extending
         self._folder: Path | None = None
         self._frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
         self._parts: dict[str, list[Path]] = defaultdict(list)
         self._buffered: dict[str, float] = defaultdict(float)
         self._rows: dict[str, int] = dict.fromkeys(SCHEMAS, 0)
+        self._created = datetime.now(UTC)
+        if extending:
+            self._created, self._rows, parts = _read_manifest(extending)
+            self._parts.update(parts)
         if store:
             self._working_folder()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def add(self, tables: Tables) -> None:
         for name, frame in tables.items():
@@ -70,40 +88,39 @@ class RunWriter:
 
     @property
     def run(self) -> Run:
-        return Run(self._frames, self._parts)
+        return Run(self._frames, {name: parts for name, parts in self._parts.items() if self._rows[name]})
 
     def keep(self) -> Path:
-        """Put the run into the store with one rename, so that it is there whole or not at all."""
+        """One rename makes the new rows count, so that they are there whole or not at all."""
         assert self._store is not None
         for name in SCHEMAS:
             if self._frames[name] or not self._parts[name]:
                 self._spill(name)
-        now = datetime.now(UTC)
         manifest = {
             "format_version": FORMAT_VERSION,
             "written_by": f"stallscope {version('stallscope')}",
-            "created": now.isoformat(timespec="seconds"),
+            "created": self._created.isoformat(timespec="seconds"),
             "tables": {name: {"rows": self._rows[name], "parts": len(self._parts[name])} for name in SCHEMAS},
         }
-        folder, kept = self._working_folder(), self._store / f"run-{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+        folder = self._working_folder()
+        kept = self._extending or self._store / f"run-{self._created:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
         with self._writing():
             (folder / MANIFEST).write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
             for path in (path for path in folder.rglob("*") if path.is_file()):
                 with path.open("rb+") as written:
                     os.fsync(written.fileno())
-            folder.rename(kept)
-        self._folder = None
+            if self._extending:  # a part that the manifest does not list yet is never read
+                for path in [*folder.glob("*/*.parquet"), folder / MANIFEST]:
+                    path.replace(kept / path.relative_to(folder))
+            else:
+                folder.rename(kept)
         return kept
-
-    def discard(self) -> None:
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
 
     def _working_folder(self) -> Path:
         if self._folder is None:
             with self._writing():
-                if self._store:
-                    self._folder = self._store / f"{_UNFINISHED}{secrets.token_hex(6)}"
+                if self._scratch:
+                    self._folder = self._scratch / f"{_UNFINISHED}{secrets.token_hex(6)}"
                     self._folder.mkdir(parents=True)
                 else:
                     self._folder = Path(tempfile.mkdtemp(prefix=_UNFINISHED))
@@ -150,7 +167,21 @@ def find_kept_run(folder: Path) -> Path | None:
 
 
 def open_run(folder: Path) -> Run:
-    try:
+    _, rows, parts = _read_manifest(folder)
+    with _reading(folder):
+        for name in SCHEMAS:
+            if pl.scan_parquet(parts[name], glob=False).select(pl.len()).collect().item() != rows[name]:
+                raise ValueError(f"table {name} does not have the rows that the manifest lists")
+    return Run({}, {name: paths for name, paths in parts.items() if rows[name]})
+
+
+def time_kept(folder: Path) -> datetime:
+    return _read_manifest(folder)[0]
+
+
+def _read_manifest(folder: Path) -> tuple[datetime, dict[str, int], dict[str, list[Path]]]:
+    """When the run was made, and each table's number of rows and its files."""
+    with _reading(folder):
         manifest = orjson.loads((folder / MANIFEST).read_bytes())
         if manifest["format_version"] > FORMAT_VERSION:
             raise InputError(
@@ -158,10 +189,16 @@ def open_run(folder: Path) -> Run:
                 f"{FORMAT_VERSION}; upgrade stallscope"
             )
         listed = {name: manifest["tables"][name] for name in SCHEMAS}
-        parts = {name: [_part_path(folder, name, n) for n in range(entry["parts"])] for name, entry in listed.items()}
-        for name, entry in listed.items():
-            if pl.scan_parquet(parts[name], glob=False).select(pl.len()).collect().item() != entry["rows"]:
-                raise ValueError(f"table {name} does not have the rows that the manifest lists")
+        return (
+            datetime.fromisoformat(manifest["created"]).astimezone(UTC),
+            {name: entry["rows"] for name, entry in listed.items()},
+            {name: [_part_path(folder, name, n) for n in range(entry["parts"])] for name, entry in listed.items()},
+        )
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
         raise InputError(f"{folder}: the kept run is damaged ({str(error).splitlines()[0]})") from error
-    return Run({}, {name: paths for name, paths in parts.items() if listed[name]["rows"]})

@@ -11,7 +11,6 @@ from stallscope.analyzer.rules import RULES
 _ROLE_ORDER: tuple[Role, ...] = ("root-cause", "contributing", "consequence", "harmless")
 _NO_FAULT = ("healthy", "inconclusive")
 _GPU_CAUSES = ("gpu-oom", "gpu-fault", "gpu-binding")
-_LONGEST_QUOTE = 400
 _MOST_EVIDENCE = 6
 
 
@@ -143,13 +142,4 @@ def _evidence(job: Job, claim: Claim) -> tuple[Evidence, ...]:
     by_place: dict[tuple[int, int | None, str], Cited] = {}
     for cited in claim.evidence:
         by_place.setdefault((cited.place.file, cited.place.line, cited.place.quote), cited)
-    return tuple(
-        Evidence(
-            job.files[c.place.file],
-            c.place.line,
-            wording.shortened(c.place.quote, _LONGEST_QUOTE),
-            c.note,
-            c.place.seconds,
-        )
-        for c in list(by_place.values())[:_MOST_EVIDENCE]
-    )
+    return tuple(job.evidence(cited.place, cited.note) for cited in list(by_place.values())[:_MOST_EVIDENCE])

@@ -43,10 +43,10 @@ class _Parsed:
 _Task = Callable[[], _Parsed]
 
 
-def read_tables(sources: Iterable[Source], options: ReadOptions) -> Iterator[Tables]:
+def read_tables(sources: Iterable[Source], options: ReadOptions, first_file: int = 0) -> Iterator[Tables]:
     """Rows for any of the tables, a batch at a time."""
     sieve = log.sieve_pattern(options.messages)
-    tasks = (task for file, source in enumerate(sources) for task in _tasks(file, source, sieve, options))
+    tasks = (task for file, source in enumerate(sources, first_file) for task in _tasks(file, source, sieve, options))
     logs = _Notable()
     timelines: dict[int, list[PairedPiece]] = defaultdict(list)
     for parsed in _in_order(tasks):

@@ -36,6 +36,7 @@ class Measured:
     late: LateRanks | None
     worst_waits: dict[int, Place]  # by rank
     hidden: HiddenWaits | None
+    costs: pl.DataFrame  # `rank`, `cost` and `end` of each rank's worst wait in each step
 
 
 def measure(run: Run, file: int, size: int | None) -> Measured | None:
@@ -89,6 +90,7 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
         late,
         {rank: _place(file, names, tensor, end) for rank, tensor, end in worst.iter_rows()},
         _hidden(cached, steps, names, file),
+        costs,
     )
 
 

@@ -254,6 +254,25 @@ def cross_socket() -> dict[str, str]:
     }
 
 
+def large_job(size: int, culprit: int) -> dict[str, str]:
+    """Every source at once. The culprit is slow, then runs out of memory."""
+    ranks, others = range(size), [rank for rank in range(size) if rank != culprit]
+    log = "".join(tagged(rank, nccl_init(rank, size), "stdout") for rank in ranks) + steps(ranks, last=4)
+    log += tagged(
+        culprit, f"{at(5):%Y-%m-%d %H:%M:%S},000 RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB"
+    )
+    log += "".join(tagged(0, stall({culprit: GRADIENTS}, seconds)) for seconds in (66, 126, 186))
+    log += f"slurmstepd: error: *** JOB 7 ON {host(0)} CANCELLED AT {at(230):%Y-%m-%dT%H:%M:%S} DUE TO TIME LIMIT ***\n"
+    timeline = Timeline().train(size, 24, late=lambda step, rank: 80 * (rank == culprit)).wait(GRADIENTS, others)
+    files = {"job.log": log, "timeline.json": timeline.text()}
+    for node in range(size // GPUS_PER_HOST):
+        full = {culprit % GPUS_PER_HOST: Gpu({pid(culprit): 16300}, 0)} if node == culprit // GPUS_PER_HOST else {}
+        files[f"nvidia-smi-{host(node * GPUS_PER_HOST)}.txt"] = smi_table(gpus_of(node, full), 200) + smi_topo(
+            [0, 0, 1, 1]
+        )
+    return files
+
+
 SAMPLES = {"two-host-oom": two_host_oom, "lost-gpu": lost_gpu, "cross-socket": cross_socket}
 
 if __name__ == "__main__":

@@ -1,0 +1,19 @@
+"""The figures behind the charts, aggregated so that they are small at any job size."""
+
+from stallscope.analyzer.details import hardware, history, latencies, log_index, waiting
+from stallscope.analyzer.details.model import Details
+from stallscope.analyzer.diagnosis import Diagnosis
+from stallscope.analyzer.verdict import Judged
+
+
+def gather(chosen: Judged, diagnosis: Diagnosis) -> Details:
+    job = chosen.job
+    return Details(
+        rank_count=len(job.ranks),
+        log_index=log_index.of_lines(job),
+        history=history.of_ranks(job, chosen.root),
+        waiting=waiting.who_waits(job, chosen.root.ranks),
+        timelines=latencies.of_timelines(job, diagnosis),
+        machines=hardware.machines(job, diagnosis),
+        rings=hardware.rings(job, diagnosis),
+    )
