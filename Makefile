@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := $(shell find parsers analyzer app -type f -not -name '*.pyc')
+SOURCES := $(shell find parsers analyzer app sample_logs -type f -not -name '*.pyc')
 
 .PHONY: demo test lint docs
 
@@ -8,7 +8,7 @@ demo: .venv/installed
 	@$(BIN)/stallscope diagnose sample_logs/two-host-oom
 
 test: .venv/dev-installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -rs -n 2
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -9,6 +9,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from stallscope.app.inert import inert
+
 USAGE_ERROR = 2
 OWN_FAULT = 3
 
@@ -56,7 +58,7 @@ def diagnose(
 ) -> None:
     """Name the cause, the rank at fault, the lines that prove it, and what to do next."""
     from stallscope import analyzer
-    from stallscope.app import json_report, progress_bar, text_report
+    from stallscope.app import json_report, phrases, progress_bar, text_report
 
     try:
         with progress_bar.on_stderr() as on_progress:
@@ -69,7 +71,7 @@ def diagnose(
         report_format is None and output is not None and output.suffix == ".json"
     )
     if as_json or output:  # the text report on a terminal lists them itself
-        for problem in text_report.problems(diagnosis):
+        for problem in phrases.problems(diagnosis):
             _tell(problem)
     report = json_report.render(diagnosis) if as_json else text_report.render(diagnosis, for_stdout=output is None)
     if output is None:
@@ -79,6 +81,32 @@ def diagnose(
         output.write_text(report, encoding="utf-8")
     except OSError as error:
         _fail(f"{output}: cannot write the report: {error.strerror}")
+
+
+@app.command()
+def serve(
+    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="Logs to add as a run.")] = None,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="Default: the first free one from 8050.")
+    ] = None,
+    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    store: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: in your data folder.")] = None,
+    token: Annotated[
+        str | None, typer.Option(metavar="T", envvar="STALLSCOPE_TOKEN", help="Default: a random one.")
+    ] = None,
+) -> None:
+    """Start the dashboard, and print its URL."""
+    from stallscope.analyzer import InputError
+    from stallscope.app.dashboard import server
+
+    def on_ready(url: str, runs: Path) -> None:
+        _tell(f"runs are kept in {runs}; Ctrl-C stops the dashboard")
+        print(url, flush=True)
+
+    try:
+        server.serve(paths or [], host, port, store, token, on_ready)
+    except InputError as error:
+        _fail(str(error))
 
 
 @app.command()
@@ -104,8 +132,6 @@ def _write(report: str) -> None:
 
 
 def _tell(message: str) -> None:
-    from stallscope.app.terminal import inert
-
     print(f"stallscope: {inert(message)}", file=sys.stderr)
 
 

@@ -1,6 +1,5 @@
 """Laying out text for a terminal. Log text stays text: it is never markup, and never an escape sequence."""
 
-import re
 import shutil
 import sys
 from collections.abc import Iterable
@@ -10,12 +9,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+from stallscope.app.inert import inert
+
 _WIDTH_WITHOUT_TERMINAL = 120
-
-
-def inert(text: str) -> str:
-    return _CONTROL.sub(lambda match: " " if match[0] in "\t\n\r" else "\ufffd", text)
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -7,29 +7,17 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.diagnosis import Evidence, Verdict
-from stallscope.analyzer.wording import counted, name_ranks, shortened, some_of
-from stallscope.app import terminal, text_details
+from stallscope.analyzer.wording import counted, shortened
+from stallscope.app import phrases, terminal, text_details
 from stallscope.app.terminal import hanging, plain
 
 _FOLDERS = re.compile(r"(?<![\w/])(?:/[\w.+-]+){3,}/")
 _MOST_FINDINGS = 8
-_MOST_PROBLEMS = 8
 _HEADLINE = {"healthy": "bold green", "inconclusive": "bold yellow"}
 
 
 def render(diagnosis: Diagnosis, for_stdout: bool) -> str:
     return terminal.to_string(_parts(diagnosis, terminal.width(for_stdout)), for_stdout)
-
-
-def problems(diagnosis: Diagnosis) -> list[str]:
-    found = [
-        f"{each.file}{f':{problem.line}' if problem.line else ''}: {problem.text}"
-        for each in diagnosis.inputs
-        for problem in each.problems
-    ]
-    more = len(found) - _MOST_PROBLEMS
-    return found[:_MOST_PROBLEMS] + [f"and {counted(more, 'more problem')}, listed in the JSON report"] * (more > 0)
 
 
 def _parts(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
@@ -39,12 +27,12 @@ def _parts(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
         plain(f" ({verdict.kind}), {verdict.confidence} confidence"),
     )
     yield plain(verdict.summary, "bold")
-    facts = [("Culprit", _culprit(verdict)), ("Job", _job(diagnosis))]
+    facts = [("Culprit", phrases.culprit(verdict)), ("Job", phrases.job(diagnosis))]
     yield hanging((plain(f"{label:8}", "cyan"), plain(value)) for label, value in facts if value)
     if verdict.evidence:
         yield plain("Evidence", "cyan")
     for evidence in verdict.evidence:
-        yield Text.assemble("  ", plain(_where(evidence), "blue"), plain(f"  {evidence.note}", "dim"))
+        yield Text.assemble("  ", plain(phrases.where(evidence), "blue"), plain(f"  {evidence.note}", "dim"))
         yield plain(f"      {_fitted(evidence.text, width - 6)}")
     if verdict.next_steps:
         yield plain(f"Next steps ({verdict.action})", "cyan")
@@ -57,39 +45,12 @@ def _parts(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
     kinds = {kind for each in diagnosis.inputs for kind in each.kinds}
     read = counted(sum(bool(each.kinds) for each in diagnosis.inputs), "file")
     yield plain(f"Read {read} ({', '.join(sorted(kinds))}). More: stallscope explain {verdict.cause}", "dim")
-    yield from (plain(f"warning: {problem}", "yellow") for problem in problems(diagnosis))
-
-
-def _culprit(verdict: Verdict) -> str:
-    gpus = [
-        " ".join(filter(None, ["GPU", None if gpu.index is None else str(gpu.index), gpu.bus_id and f"({gpu.bus_id})"]))
-        for gpu in verdict.culprit_gpus
-    ]
-    parts = [name_ranks(verdict.culprit_ranks) if verdict.culprit_ranks else "", some_of(verdict.culprit_hosts)]
-    named = ", ".join(filter(None, [*parts, some_of(gpus, 2) if len(verdict.culprit_hosts) < 2 else ""]))
-    return named or ("" if verdict.cause == "healthy" else "the input does not single out a rank")
-
-
-def _job(diagnosis: Diagnosis) -> str:
-    job, stalls = diagnosis.job, diagnosis.stalls
-    parts: list[str] = ["outcome unknown" if job.outcome == "unknown" else job.outcome]
-    if job.world_size:
-        parts.append(counted(job.world_size, "rank"))
-    if len(diagnosis.attempts) > 1:
-        parts.append(f"attempt {diagnosis.verdict.attempt + 1} of {len(diagnosis.attempts)}")
-    if stalls.warnings:
-        listing = f" listing {name_ranks(stalls.missing_ranks)}" if stalls.missing_ranks else ""
-        parts.append(counted(stalls.warnings, "stall warning") + listing)
-    return ", ".join(parts)
+    yield from (plain(f"warning: {problem}", "yellow") for problem in phrases.problems(diagnosis))
 
 
 def _fitted(quote: str, width: int) -> str:
     """Build paths go first: they would push the message off the line."""
     return shortened(quote if len(quote) <= width else _FOLDERS.sub("…/", quote), width)
-
-
-def _where(evidence: Evidence) -> str:
-    return f"{evidence.file}:{evidence.line}" if evidence.line else f"{evidence.file} at {evidence.time or 0:.3f} s"
 
 
 def _other_findings(diagnosis: Diagnosis) -> Iterator[RenderableType]:
@@ -100,7 +61,7 @@ def _other_findings(diagnosis: Diagnosis) -> Iterator[RenderableType]:
     rows = []
     for finding in others[:_MOST_FINDINGS]:
         attempt = f"Attempt {finding.attempt + 1}: " if finding.attempt != diagnosis.verdict.attempt else ""
-        where = plain(f" {_where(finding.evidence[0])}" if finding.evidence else "", "blue")
+        where = plain(f" {phrases.where(finding.evidence[0])}" if finding.evidence else "", "blue")
         rows.append((plain(f"  {finding.role}", "dim"), Text.assemble(plain(attempt + finding.summary), where)))
     yield hanging(rows)
     if len(others) > _MOST_FINDINGS:

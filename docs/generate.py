@@ -1,4 +1,4 @@
-"""Writes the pages that come from the code: the causes, and the report's JSON Schema. Run by `make docs`."""
+"""Writes the pages that come from the code: the causes, the samples and the JSON Schema. Run by `make docs`."""
 
 import json
 from pathlib import Path
@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.causes import all_causes
+from stallscope.app.dashboard.samples import all_samples
 
 
 def causes_page() -> str:
@@ -24,7 +25,22 @@ def report_schema() -> str:
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=2) + "\n"
 
 
-PAGES = {"causes.md": causes_page, "report.schema.json": report_schema}
+def samples_page() -> str:
+    rows = "".join(f"| `{sample.name}` | {sample.origin} | {sample.story} |\n" for sample in all_samples().values())
+    return f"""# Sample incidents
+
+Try one with `stallscope diagnose sample_logs/NAME`, or with a click in the dashboard. This page is generated from
+`samples.toml`.
+
+| Name | Origin | What happened |
+|---|---|---|
+{rows}
+The recorded ones are real output of Horovod 0.28.1 with PyTorch and MPICH on CPUs, with install paths shortened;
+`tools/record.sh` makes them. The simulated ones are written by `tools/simulate.py`, and no GPU produced them.
+"""
+
+
+PAGES = {"../sample_logs/README.md": samples_page, "causes.md": causes_page, "report.schema.json": report_schema}
 
 if __name__ == "__main__":
     for name, make in PAGES.items():

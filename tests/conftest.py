@@ -1,8 +1,12 @@
 """Tests go in by a file and come out at a table or a verdict."""
 
 import itertools
+import os
+import re
+import shutil
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from stallscope.analyzer import catalogue, diagnose
 from stallscope.analyzer.store import RunWriter
@@ -66,3 +70,33 @@ def answer(report):
         return verdict.cause, list(verdict.culprit_ranks)
 
     return cause_and_culprits
+
+
+@pytest.fixture(scope="session")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        missing = pytest.fail if os.environ.get("STALLSCOPE_REQUIRE_BROWSER") else pytest.skip
+        missing("the browser tests need Chromium on the PATH")
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=60_000)
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+
+
+@pytest.fixture
+def page(browser):
+    """A tab whose test fails on any console error, and on any request that leaves this host."""
+    context = browser.new_context(viewport={"width": 1366, "height": 768})
+    tab, faults = context.new_page(), []
+
+    def refuse(route):
+        faults.append(f"a request to {route.request.url}")
+        route.abort()
+
+    context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), refuse)
+    tab.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
+    tab.on("pageerror", lambda error: faults.append(str(error)))
+    tab.faults = faults
+    yield tab
+    context.close()
+    assert faults == []

@@ -1,0 +1,1 @@
+"""Plain functions from a Scene to a plotly figure."""

@@ -1,0 +1,177 @@
+"""Who is missing when, and who waits on whom."""
+
+import math
+from datetime import datetime, timedelta
+
+import plotly.graph_objects as go
+
+from stallscope.analyzer.details.model import Group, History, MarkKind, State, Waiting
+from stallscope.analyzer.wording import counted, duration, name_ranks, name_tensors, shortened
+from stallscope.app.charts import style
+from stallscope.app.charts.style import literal
+from stallscope.app.scene import Scene
+
+_STATES: dict[State, tuple[str, str, str]] = {
+    "running": ("making progress", style.tinted(style.GREEN, 0.55), ""),
+    "waiting": ("waiting", style.AMBER, "/"),
+    "late": ("late", style.ORANGE, ""),
+    "elsewhere": ("waiting in something else", style.PURPLE, "\\"),
+    "missing": ("missing", style.RED, "x"),
+}
+MARKS: dict[MarkKind, tuple[str, str, str]] = {
+    "oom": ("out of memory", style.RED, "diamond"),
+    "error": ("error", style.RED, "x"),
+    "complaint": ("complains of a peer", style.AMBER, "triangle-up"),
+    "exit": ("exit", style.GREY, "square"),
+    "stop": ("ended from outside", style.BLUE, "hexagram"),
+}
+
+
+def label_of(scene: Scene, ranks: tuple[int, ...]) -> str:
+    if not ranks:
+        return "no rank named"
+    named = name_ranks(ranks)
+    return scene.flags(ranks) + (named if len(named) <= 26 else f"{counted(len(ranks), 'rank')} from {ranks[0]}")
+
+
+def absences(scene: Scene) -> go.Figure | None:
+    history = scene.details.history
+    if not any(row.periods or any(mark.at is not None for mark in row.marks) for row in history.rows):
+        return None
+    labels = [label_of(scene, row.ranks) for row in history.rows]
+    figure = style.new_figure(
+        90 + len(labels) * (40 if len(labels) < 9 else 24),
+        barmode="overlay",
+        showlegend=True,
+        yaxis=style.rows(labels),
+        xaxis={"title_text": _axis_title(scene), "type": "date" if history.axis == "clock" else "linear"},
+    )
+    scale = 1000 if history.axis == "clock" else 1
+    for state, (name, colour, hatching) in _STATES.items():
+        own = [(n, p) for n, row in enumerate(history.rows) for p in row.periods if p.state == state]
+        lengths = ["" if history.axis == "lines" else f" for {duration(p.end - p.begin)}" for _, p in own]
+        if own:
+            figure.add_bar(
+                name=name,
+                orientation="h",
+                y=[number for number, _ in own],
+                base=[_position(history, period.begin) for _, period in own],
+                x=[(period.end - period.begin) * scale for _, period in own],
+                width=0.3 if state == "running" else 0.62,
+                marker=style.hatched(colour, hatching) | {"line": {"width": 1, "color": colour}},
+                hovertext=[f"{labels[n]}: {name}{length}" for (n, _), length in zip(own, lengths, strict=True)],
+                hoverinfo="text",
+                customdata=[_choosing(scene, history.rows[number].ranks) for number, _ in own],
+            )
+    _add_marks(figure, scene)
+    ends = [end for row in history.rows for period in row.periods for end in (period.begin, period.end)]
+    ends += [mark.at for row in history.rows for mark in row.marks if mark.at is not None]
+    margin = (max(ends) - min(ends)) * 0.03 or 1
+    return figure.update_xaxes(range=[_position(history, min(ends) - margin), _position(history, max(ends) + margin)])
+
+
+def _add_marks(figure: go.Figure, scene: Scene) -> None:
+    history = scene.details.history
+    for kind, (name, colour, symbol) in MARKS.items():
+        own = [
+            (number + 0.24 * (nth - (len(row.marks) - 1) / 2), mark.at, mark)  # marks often share a moment
+            for number, row in enumerate(history.rows)
+            for nth, mark in enumerate(row.marks)
+            if mark.kind == kind and mark.at is not None
+        ]
+        if own:
+            figure.add_scatter(
+                name=name,
+                mode="markers",
+                x=[_position(history, at) for _, at, _ in own],
+                y=[row for row, _, _ in own],
+                marker={"symbol": symbol, "size": 13, "color": colour, "line": {"width": 1, "color": "#ffffff"}},
+                hovertext=[
+                    f"{name}{', at this time or later' * mark.is_estimate}<br>{literal(mark.evidence.text)}"
+                    for *_, mark in own
+                ],
+                hoverinfo="text",
+                customdata=[scene.links.to_evidence(mark.evidence) for *_, mark in own],
+                cliponaxis=False,
+            )
+
+
+def _choosing(scene: Scene, ranks: tuple[int, ...]) -> str | None:
+    return scene.links.here(rank=ranks[0]) if len(ranks) == 1 else None
+
+
+def _position(history: History, at: float) -> datetime | float:
+    return datetime(1970, 1, 1) + timedelta(seconds=at) if history.axis == "clock" else at
+
+
+def _axis_title(scene: Scene) -> str:
+    history = scene.details.history
+    if history.axis == "clock":
+        return "UTC" if scene.diagnosis.story.clock == "utc" else "the log's local time"
+    return "seconds into the timeline" if history.axis == "timeline" else f"line of {literal(history.file or '')}"
+
+
+def waits_on(scene: Scene, waiting: Waiting) -> go.Figure:
+    spots = _spots(waiting)
+    levels = len({round(y, 2) for _, y in spots})
+    figure = style.new_figure(
+        max(190, min(440, 110 * levels)),
+        showlegend=False,
+        xaxis=style.HIDDEN_AXIS | {"range": [-1.7, 1.7]},
+        yaxis=style.HIDDEN_AXIS | {"range": [-1.9, 1.7]},
+    )
+    for edge in waiting.edges:
+        (from_x, from_y), (to_x, to_y) = spots[edge.waiter], spots[edge.awaited]
+        # The two arrows of a pair run side by side.
+        angle, apart = math.atan2(to_y - from_y, to_x - from_x), 7 * edge.is_in_cycle
+        figure.add_annotation(
+            {"x": to_x, "y": to_y, "ax": from_x, "ay": from_y, "axref": "x", "ayref": "y", "text": ""},
+            arrowhead=2,
+            arrowwidth=2,
+            arrowcolor=style.RED if edge.is_in_cycle else style.GREY,
+            standoff=24,
+            startstandoff=24,
+            xshift=-apart * math.sin(angle),
+            yshift=apart * math.cos(angle),
+        )
+    groups = waiting.groups
+    figure.add_scatter(
+        x=[x for x, _ in spots],
+        y=[y for _, y in spots],
+        mode="markers+text",
+        marker={
+            "size": [26 if len(group.ranks) == 1 else 36 for group in groups],
+            "opacity": 1,
+            "symbol": ["circle" if group.waits_in else "diamond" for group in groups],
+            "color": [style.AMBER if g.waits_in and scene.culprits.isdisjoint(g.ranks) else style.RED for g in groups],
+        },
+        text=[f"<b>{label_of(scene, group.ranks)}</b><br>{_state(group)}" for group in groups],
+        textposition=["top center" if y > 0.1 else "bottom center" for _, y in spots],
+        hovertext=["<br>".join([name_ranks(group.ranks), *map(literal, group.waits_in)]) for group in groups],
+        hoverinfo="text",
+        customdata=[_choosing(scene, group.ranks) for group in groups],
+        cliponaxis=False,
+    )
+    return figure
+
+
+def _state(group: Group) -> str:
+    return f"in {literal(shortened(name_tensors(group.waits_in), 44))}" if group.waits_in else "waits on no one"
+
+
+def _spots(waiting: Waiting) -> list[tuple[float, float]]:
+    """On a circle if there is a cycle; otherwise in columns, so that all arrows point to the right."""
+    count = len(waiting.groups)
+    if count > 2 and any(edge.is_in_cycle for edge in waiting.edges):
+        return [(-math.cos(2 * math.pi * n / count), 0.8 * math.sin(2 * math.pi * n / count)) for n in range(count)]
+    if count == 2 and len(waiting.edges) == 2:
+        return [(-1, 0), (1, 0)]
+    depths = [0] * count
+    for _ in range(count):
+        for edge in waiting.edges:
+            depths[edge.waiter] = max(depths[edge.waiter], depths[edge.awaited] + 1)
+    return [
+        (1 - 2 * depth / max(depths) if any(depths) else 0, 0.8 - 1.6 * (depths[:n].count(depth) + 0.5) / among)
+        for n, depth in enumerate(depths)
+        for among in [depths.count(depth)]
+    ]

@@ -1,0 +1,87 @@
+"""The routes by which the page's script changes things. They are no public interface."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from flask import Blueprint, request
+from pydantic import NonNegativeInt, TypeAdapter, ValidationError
+
+from stallscope.analyzer import InputError
+from stallscope.app.dashboard.library import NotFound, set_name
+from stallscope.app.dashboard.samples import all_samples
+from stallscope.app.dashboard.state import State
+from stallscope.app.dashboard.uploads import CHUNK_BYTES
+from stallscope.app.dashboard.worker import Order
+from stallscope.parsers.sources import describe_error
+
+_T = TypeVar("_T")
+_Reply = dict[str, str | int]
+
+
+@dataclass(frozen=True)
+class _Announcement:
+    name: str
+    files: list[tuple[str, NonNegativeInt]]
+    run: str | None = None
+
+
+def _body(shape: type[_T]) -> _T:
+    try:
+        return TypeAdapter(shape).validate_json(request.get_data())
+    except ValidationError as error:
+        raise InputError(f"the request is malformed: {error.errors()[0]['msg']}") from error
+
+
+def routes(state: State) -> Blueprint:
+    api = Blueprint("api", __name__, url_prefix="/_api")
+
+    @api.errorhandler(InputError)
+    def refuse(error: InputError) -> tuple[_Reply, int]:
+        return {"error": str(error)}, 404 if isinstance(error, NotFound) else 400
+
+    @api.errorhandler(OSError)
+    def fail(error: OSError) -> tuple[_Reply, int]:
+        return {"error": f"cannot write to the store: {describe_error(error)}"}, 500
+
+    @api.post("/uploads")
+    def begin_upload() -> _Reply:
+        announced = _body(_Announcement)
+        run = state.library.folder(announced.run) if announced.run else None
+        return {"id": state.uploads.begin(announced.name, announced.files, run), "chunk": CHUNK_BYTES}
+
+    @api.put("/uploads/<upload_id>/<int:offset>")
+    def receive_chunk(upload_id: str, offset: int) -> _Reply:
+        state.uploads.receive(upload_id, offset, request.stream)
+        return {}
+
+    @api.post("/uploads/<upload_id>")
+    def finish_upload(upload_id: str) -> _Reply:
+        return {"task": state.uploads.finish(upload_id).id}
+
+    @api.delete("/uploads/<upload_id>")
+    def abandon_upload(upload_id: str) -> _Reply:
+        state.uploads.abandon(upload_id, "its page was closed" if "closed" in request.args else None)
+        return {}
+
+    @api.post("/samples/<name>")
+    def open_sample(name: str) -> _Reply:
+        if name not in all_samples():
+            raise NotFound("there is no such sample")
+        return {"task": state.tasks.start(Order(f"Sample: {name}", paths=(str(all_samples()[name].path),))).id}
+
+    @api.delete("/tasks/<task_id>")
+    def dismiss_failure(task_id: str) -> _Reply:
+        state.tasks.get(task_id).is_listed = False
+        return {}
+
+    @api.put("/runs/<run_id>/name")
+    def rename_run(run_id: str) -> _Reply:
+        set_name(state.library.folder(run_id), _body(str))
+        return {}
+
+    @api.delete("/runs/<run_id>")
+    def delete_run(run_id: str) -> _Reply:
+        state.library.delete(run_id)
+        return {}
+
+    return api

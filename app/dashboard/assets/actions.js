@@ -1,0 +1,61 @@
+// What the buttons do.
+"use strict";
+
+(() => {
+  function confirmed(dialog) {
+    dialog.returnValue = "";
+    dialog.showModal();
+    return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+  }
+
+  const actions = {
+    "choose-files": () => document.getElementById("files").click(),
+    "choose-folder": () => document.getElementById("folder").click(),
+    async paste() {
+      const dialog = document.getElementById("paste-dialog");
+      const area = dialog.querySelector("textarea");
+      if (await confirmed(dialog)) {
+        await uploads.send([["pasted.log", new Blob([area.value])]]);
+        if (activity.box.hidden) area.value = "";
+      }
+    },
+    async sample({ name }) {
+      navigation.go(`tasks/${(await api("POST", `samples/${name}`)).task}`);
+    },
+    async rename({ run, name }) {
+      const dialog = document.getElementById("rename-dialog");
+      const input = dialog.querySelector("input");
+      input.value = name;
+      if (!(await confirmed(dialog))) return;
+      await api("PUT", `runs/${encodeURIComponent(run)}/name`, JSON.stringify(input.value));
+      navigation.draw();
+    },
+    async delete({ run, name }) {
+      const dialog = document.getElementById("delete-dialog");
+      dialog.querySelector("b").textContent = name;
+      if (!(await confirmed(dialog))) return;
+      await api("DELETE", `runs/${encodeURIComponent(run)}`);
+      navigation.go("./");
+    },
+    async dismiss({ task }) {
+      await api("DELETE", `tasks/${task}`);
+      navigation.go("./");
+    },
+    theme() {
+      const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+      const style = document.documentElement.style;
+      style.colorScheme = (style.colorScheme || system) === "dark" ? "light" : "dark";
+      localStorage.setItem("stallscope-theme", style.colorScheme === system ? "" : style.colorScheme);
+    },
+  };
+
+  document.documentElement.style.colorScheme = localStorage.getItem("stallscope-theme") ?? "";
+  document.addEventListener("click", async (event) => {
+    const button = event.target.closest("[data-action]");
+    try {
+      if (button) await actions[button.dataset.action](button.dataset);
+    } catch (error) {
+      activity.fail(button.dataset.name ?? button.textContent, error);
+    }
+  });
+})();

@@ -1,0 +1,129 @@
+// Sends files to the server as one stream, a chunk at a time, so that neither side holds a whole file.
+"use strict";
+
+function refusal({ status }) {
+  if (status === 401) return new Error("the server has a new token; open the URL that it printed");
+  return new Error(status === 500 ? "a fault in stallscope; the server printed the details" : `the server answered ${status}`);
+}
+
+async function api(method, path, body, options = {}) {
+  const response = await fetch(`_api/${path}`, { method, body, ...options });
+  const reply = await response.json().catch(() => null);
+  if (!reply) throw refusal(response);
+  if (!response.ok) throw new Error(reply.error);
+  return reply;
+}
+
+const activity = {
+  box: document.getElementById("activity"),
+  show(title, text, share, label, onClick) {
+    const [heading, bar, status, button] = this.box.children;
+    [heading.textContent, status.textContent, button.textContent, button.onclick] = [title, text, label, onClick];
+    [this.box.hidden, bar.hidden, bar.value] = [false, share === null, share ?? 0];
+    this.box.classList.toggle("bad", share === null);
+  },
+  fail(title, error) {
+    const reason = error instanceof TypeError ? "the server cannot be reached, or a file to be sent has changed" : error.message;
+    this.show(title, `Failed: ${reason}.`, null, "Close", () => this.hide());
+  },
+  hide() {
+    this.box.hidden = true;
+  },
+};
+
+const uploads = (() => {
+  const ATTEMPTS = 3;
+  let current = null;
+
+  const megabytes = (bytes) => (bytes / 1e6).toLocaleString("en", { maximumFractionDigits: bytes < 1e7 ? 1 : 0 });
+
+  async function sendChunk(path, chunk, signal) {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await api("PUT", path, chunk, { signal });
+      } catch (error) {
+        if (!(error instanceof TypeError) || attempt === ATTEMPTS) throw error;
+        await new Promise((resume) => setTimeout(resume, 500 * attempt));
+      }
+    }
+  }
+
+  // As on the command line, files are named relative to the folder if one folder is given.
+  function named(entries) {
+    const top = entries[0]?.[0].split("/")[0] ?? "empty folder";
+    if (entries.every(([path]) => path.startsWith(`${top}/`))) {
+      return [top, entries.map(([path, file]) => [path.slice(top.length + 1), file])];
+    }
+    return [entries.length > 1 ? `${top} and ${entries.length - 1} more` : top, entries];
+  }
+
+  // `found` are pairs of a path and a file. On a run's page they are added to that run.
+  async function send(found) {
+    if (current) return;
+    const kept = found.filter(([path]) => !/(^|\/)\.git\//.test(path));
+    const [name, entries] = named(kept.sort(([one], [other]) => (one < other ? -1 : 1)));
+    const whole = new Blob(entries.map(([, file]) => file));
+    const run = document.querySelector(".run-name")?.dataset.run;
+    const stop = new AbortController();
+    current = {};
+    try {
+      const files = entries.map(([path, file]) => [path.toWellFormed(), file.size]);
+      current = await api("POST", "uploads", JSON.stringify({ name, files, run }));
+      for (let sent = 0; sent < whole.size; sent += current.chunk) {
+        const text = `Uploading, ${megabytes(sent)} of ${megabytes(whole.size)} MB`;
+        activity.show(name, text, sent / whole.size, "Cancel", () => stop.abort());
+        await sendChunk(`uploads/${current.id}/${sent}`, whole.slice(sent, sent + current.chunk), stop.signal);
+      }
+      const { task } = await api("POST", `uploads/${current.id}`);
+      activity.hide();
+      navigation.go(`tasks/${task}`);
+    } catch (error) {
+      if (current.id) await api("DELETE", `uploads/${current.id}`).catch(() => {});
+      if (stop.signal.aborted) activity.hide();
+      else activity.fail(name, error);
+    } finally {
+      current = null;
+    }
+  }
+
+  async function filesIn(entry) {
+    if (entry.isFile) return [[entry.fullPath.slice(1), await new Promise((...settle) => entry.file(...settle))]];
+    const [reader, found] = [entry.createReader(), []];
+    for (let batch; (batch = await new Promise((...settle) => reader.readEntries(...settle))).length; ) {
+      found.push(...(await Promise.all(batch.map(filesIn))).flat());
+    }
+    return found;
+  }
+
+  for (const input of document.querySelectorAll("input[type=file]")) {
+    input.addEventListener("change", () => {
+      const chosen = [...input.files].map((file) => [file.webkitRelativePath || file.name, file]);
+      input.value = "";
+      if (chosen.length) send(chosen);
+    });
+  }
+  const hasFiles = (event) => event.dataTransfer.types.includes("Files");
+  addEventListener("dragover", (event) => {
+    if (!hasFiles(event)) return;
+    event.preventDefault();
+    document.body.dataset.dropping = document.querySelector(".run-name") ? "Drop to add to this run" : "Drop to diagnose";
+  });
+  addEventListener("dragleave", (event) => event.relatedTarget || delete document.body.dataset.dropping);
+  addEventListener("drop", (event) => {
+    if (!hasFiles(event)) return;
+    event.preventDefault();
+    delete document.body.dataset.dropping;
+    const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
+    const found = items.map((item) => {
+      const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
+      return entry ? filesIn(entry) : [[file.name, file]];
+    });
+    Promise.all(found).then((lists) => send(lists.flat()), (error) => activity.fail("The dropped files", error));
+  });
+  addEventListener("beforeunload", (event) => current && event.preventDefault());
+  addEventListener("pagehide", () => {
+    if (current?.id) api("DELETE", `uploads/${current.id}?closed`, null, { keepalive: true });
+  });
+
+  return { send };
+})();

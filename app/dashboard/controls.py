@@ -1,0 +1,34 @@
+"""Form controls. The page's script turns a form into the page's URL parameters."""
+
+from collections.abc import Mapping
+
+from stallscope.app.views.elements import Content, Element, el
+
+
+def form(*content: Content, resets: str = "") -> Element:
+    """`resets` names the parameters that no longer hold once the form is used."""
+    return el("form.controls", *content, el("button", type="submit", hidden=True), data_resets=resets)
+
+
+def text_box(label: str, name: str, value: str, placeholder: str = "", look: str = "") -> Element:
+    return el(f"label{look}", el("span", label), el("input", name=name, value=value, placeholder=placeholder))
+
+
+def choice(label: str, name: str, options: Mapping[str, str], chosen: str) -> Element:
+    entries = (el("option", text, value=value, selected=value == chosen) for value, text in options.items())
+    return el("label", el("span", label), el("select", entries, name=name))
+
+
+def button(text: str, action: str, look: str = "", **data: str) -> Element:
+    attributes = {f"data_{name}": value for name, value in data.items()}
+    return el(f"button{look}", text, type="button", data_action=action, **attributes)
+
+
+def region(content: Content) -> Element:
+    """The one part of a page that is drawn again by itself."""
+    return el(".stack", content, id="region")
+
+
+def ask_again() -> Element:
+    """While this is on the page, its region is drawn again and again."""
+    return el("span", data_poll="1", hidden=True)

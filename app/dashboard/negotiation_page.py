@@ -1,0 +1,66 @@
+"""The Negotiation page, whose span view asks the store again at each zoom."""
+
+from stallscope.analyzer.details.model import TimelineDetails
+from stallscope.analyzer.span_window import span_window
+from stallscope.app.dashboard.address import Address
+from stallscope.app.dashboard.controls import choice, form, region, text_box
+from stallscope.app.dashboard.library import OpenRun
+from stallscope.app.scene import Scene
+from stallscope.app.views import negotiation
+from stallscope.app.views.elements import Content, card, el
+
+_SHORTEST_WINDOW_SECONDS = 1e-5
+_STEPS_AROUND_EVIDENCE = 2
+
+
+def page(run: OpenRun, scene: Scene, address: Address) -> Content:
+    timelines = scene.details.timelines
+    if not timelines:
+        return negotiation.without_timeline()
+    number = _chosen(run, address)
+    names = {each.name: each.name for each in timelines}
+    figures = negotiation.figures(scene, number)
+    spans = card("Spans", region(span_view(run, address)), note="Drag across the chart to zoom in.")
+    wants_spans = any(map(address.text, ("at", "from", "tensor")))
+    return [
+        form(choice("Timeline", "file", names, timelines[number].name), resets="from to at")
+        if names.keys() - {timelines[0].name}
+        else None,
+        [spans, figures] if wants_spans else [figures, spans],
+    ]
+
+
+def span_view(run: OpenRun, address: Address) -> Content:
+    number = _chosen(run, address)
+    timeline, timing = run.examination.details.timelines[number], run.examination.diagnosis.timelines[number].timing
+    begin, end = _window(timeline, address, timing.step_ms / 1000 if timing else timeline.seconds / 10)
+    width = end - begin
+    moves = {
+        "Zoom in": (begin + 0.4 * width, end - 0.4 * width),
+        "Zoom out": (begin - 2 * width, end + 2 * width),
+        "Earlier": (begin - min(begin, width / 2), end - min(begin, width / 2)),
+        "Later": (later := max(0, min(begin + width / 2, timeline.seconds - width)), later + width),
+        "All": (0, timeline.seconds),
+    }
+    buttons = (
+        el("a.button", text, href=address.here(**{"from": f"{a:.6f}", "to": f"{b:.6f}", "at": None}), data_region="1")
+        for text, (a, b) in moves.items()
+    )
+    window = span_window(run.tables, timeline.file, begin, end, address.text("tensor"), address.rank)
+    return [
+        form(text_box("Tensor", "tensor", address.text("tensor"), "part of a name", ".wide"), el(".actions", buttons)),
+        negotiation.spans(window, address.rank),
+    ]
+
+
+def _chosen(run: OpenRun, address: Address) -> int:
+    timelines = run.examination.details.timelines
+    return next((n for n, each in enumerate(timelines) if each.name == address.text("file")), len(timelines) - 1)
+
+
+def _window(timeline: TimelineDetails, address: Address, step_seconds: float) -> tuple[float, float]:
+    begin, end = address.seconds("from") or 0, address.seconds("to") or timeline.seconds
+    if (at := address.seconds("at")) is not None:
+        begin, end = at - _STEPS_AROUND_EVIDENCE * step_seconds, at + _STEPS_AROUND_EVIDENCE * step_seconds
+    begin = max(0, min(begin, timeline.seconds))
+    return begin, max(min(end, timeline.seconds), begin + _SHORTEST_WINDOW_SECONDS)

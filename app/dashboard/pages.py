@@ -1,0 +1,114 @@
+"""From an address to its page, and the frame around a run's pages."""
+
+from stallscope.analyzer import InputError
+from stallscope.app.dashboard import home_page, logs_page, negotiation_page
+from stallscope.app.dashboard.address import PAGES, Address
+from stallscope.app.dashboard.controls import ask_again, button, form, region, text_box
+from stallscope.app.dashboard.library import OpenRun, name_of
+from stallscope.app.dashboard.state import State
+from stallscope.app.dashboard.tasks import Task
+from stallscope.app.scene import Scene
+from stallscope.app.views import gpus, ranks, verdict
+from stallscope.app.views.elements import Content, Element, el, link
+
+
+def whole_page(state: State, address: Address) -> Content:
+    try:
+        if address.page == "home":
+            return _framed("Runs", home_page.page(state))
+        if address.page == "task":
+            return _framed("Analysing", region(_awaiting(state.tasks.get(address.subject), address)))
+        name, run = name_of(state.library.folder(address.subject)), state.library.open(address.subject)
+        if run is None:
+            return _framed(name, region(page_region(state, address)))
+        scene = Scene(run.examination.diagnosis, run.examination.details, address, address.rank)
+        content = [_chosen_rank(scene, address), _content(run, scene, address)]
+        return _framed(f"{PAGES[address.page]} · {name}", content, _run_bar(name, address), _tabs(scene, address))
+    except InputError as error:
+        return _framed("Cannot be shown", _refusal(error))
+
+
+def page_region(state: State, address: Address) -> Content:
+    try:
+        if address.page == "home":
+            return home_page.runs(state)
+        if address.page == "task":
+            return _awaiting(state.tasks.get(address.subject), address)
+        if (run := state.library.open(address.subject)) is None:
+            return _awaiting(state.tasks.analyse(state.library.folder(address.subject), is_awaited=True), address)
+        if address.text("zooming") and run.examination.details.timelines:
+            return negotiation_page.span_view(run, Address.parse(address.here(zooming=None)))
+        return el("span", data_go=address.here())
+    except InputError as error:
+        return _refusal(error)
+
+
+def _content(run: OpenRun, scene: Scene, address: Address) -> Content:
+    match address.page:
+        case "ranks":
+            return ranks.page(scene)
+        case "negotiation":
+            return negotiation_page.page(run, scene, address)
+        case "gpus":
+            return gpus.page(scene, address.text("host"), address.whole_number("first") or 0)
+        case "logs":
+            return logs_page.page(run, address)
+    return verdict.page(scene)
+
+
+def _awaiting(task: Task, address: Address) -> Content:
+    if task.run:
+        return el("span", data_go=Address(subject=task.run).to("verdict") if address.page == "task" else address.here())
+    return [home_page.progress(task), el("p", link("./", "Back to the runs")) if task.error else ask_again()]
+
+
+def _refusal(error: InputError) -> Element:
+    return el("section.card", el("p", str(error), role="alert"), link("./", "Back to the runs"))
+
+
+def _framed(title: str, content: Content, bar: Content = None, tabs: Content = None) -> Content:
+    top = el(
+        ".bar", link("./", "stallscope", look=".brand"), bar or el("span.grow"), button("Theme", "theme", ".quiet")
+    )
+    return [el("header.top", top, tabs), el("main.stack", content, data_title=f"{title} · stallscope")]
+
+
+def _run_bar(name: str, address: Address) -> Content:
+    run = address.subject
+    return [
+        el("span.run-name.grow", name, data_run=run, data_name=name),
+        button("Add files", "choose-files", ".quiet"),
+        button("Paste text", "paste", ".quiet"),
+        button("Rename", "rename", ".quiet", run=run, name=name),
+        button("Delete", "delete", ".quiet", run=run, name=name),
+    ]
+
+
+def _tabs(scene: Scene, address: Address) -> Element:
+    tabs = (
+        el("a", title, href=address.to(page), aria_current="page" if page == address.page else None)
+        for page, title in PAGES.items()
+    )
+    count = scene.details.rank_count
+    chooser = text_box("Rank", "rank", address.text("rank"), f"0-{count - 1}" if count > 1 else "all", ".inline")
+    return el(".bar", el("nav.grow", tabs), form(chooser, resets="line after before first"))
+
+
+def _chosen_rank(scene: Scene, address: Address) -> Element | None:
+    if (rank := address.rank) is None:
+        typed = address.text("rank")
+        return el("p.notice.bad", f"“{typed}” is not a rank's number.", role="alert") if typed else None
+    facts = []
+    if place := next((place for place in scene.diagnosis.topology.ranks if place.rank == rank), None):
+        gpu = None if place.gpu_index is None else f"GPU {place.gpu_index}"
+        facts += [place.host, place.pid and f"pid {place.pid}", gpu, place.bus_id]
+    facts += ["named as the culprit"] * (rank in scene.culprits)
+    facts += ["listed as missing"] * (rank in scene.diagnosis.stalls.missing_ranks)
+    facts += ["not seen in the input"] * (rank >= scene.details.rank_count)
+    return el(
+        "p.notice.chosen-rank",
+        el("b", f"▶ Rank {rank}"),
+        el("span.grow", " · ".join(map(str, filter(None, facts)))),
+        link(address.to("logs"), "Its lines"),
+        link(address.here(rank=None), "All ranks"),
+    )

@@ -1,0 +1,116 @@
+"""Analyses that wait, run or have ended. Each runs in a worker process."""
+
+import secrets
+import shutil
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import orjson
+
+from stallscope.app.dashboard import worker
+from stallscope.app.dashboard.library import NotFound, name_of
+from stallscope.app.dashboard.worker import Order
+from stallscope.parsers.sources import describe_error
+
+_AT_ONCE = 2
+
+
+@dataclass
+class Task:
+    name: str
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    is_listed: bool = True
+    percent: int | None = None  # of the bytes read; None while it waits for its turn
+    run: str | None = None  # when it is done
+    error: str | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.run or self.error)
+
+
+class Tasks:
+    def __init__(self, store: Path, scratch: Path) -> None:
+        self._store, self._scratch = store, scratch
+        self._all: dict[str, Task] = {}
+        self._of_run: dict[Path, Task] = {}
+        self._processes: set[subprocess.Popen[bytes]] = set()
+        self._lock = threading.Lock()
+        # A store full of runs to analyse must not hold up an upload.
+        self._pool, self._background = ThreadPoolExecutor(_AT_ONCE), ThreadPoolExecutor(1)
+
+    def new_folder(self) -> Path:
+        folder = self._scratch / secrets.token_hex(8)
+        folder.mkdir()
+        return folder
+
+    def start(self, order: Order, folder: Path | None = None) -> Task:
+        """`folder` holds the order's files, and is removed at the end."""
+        task = self._add(Task(order.name))
+        self._pool.submit(self._run, task, order, folder)
+        return task
+
+    def analyse(self, run: Path, is_awaited: bool) -> Task:
+        """For a run that was kept by the command line or by another release."""
+        with self._lock:
+            task = self._of_run.get(run)
+            is_overtaken = task and is_awaited and task.percent is None
+            if task is None or task.run or is_overtaken:
+                task = self._of_run[run] = self._add(Task(name_of(run), is_listed=False))
+                task.percent = 100 if is_awaited else None
+                (self._pool if is_awaited else self._background).submit(self._run, task, Order(task.name, run), None)
+            return task
+
+    def record_failure(self, name: str, error: str) -> None:
+        self._add(Task(name, error=error))
+
+    def get(self, task_id: str) -> Task:
+        if task_id not in self._all:
+            raise NotFound("The server was restarted since this analysis began. If it ended, its run is in the list.")
+        return self._all[task_id]
+
+    def listed(self) -> list[Task]:
+        return [task for task in list(self._all.values()) if task.is_listed and not task.run]
+
+    def close(self) -> None:
+        for pool in (self._pool, self._background):
+            pool.shutdown(wait=False, cancel_futures=True)
+        for process in list(self._processes):
+            process.terminate()
+        for pool in (self._pool, self._background):
+            pool.shutdown()
+
+    def _add(self, task: Task) -> Task:
+        self._all[task.id] = task
+        return task
+
+    def _run(self, task: Task, order: Order, folder: Path | None) -> None:
+        task.percent = 0 if order.uploads or order.paths else 100
+        try:
+            folder = folder or self.new_folder()
+            (folder / "order.json").write_bytes(worker.ORDER.dump_json(order))
+            outcome = self._follow(task, order, folder)
+        except (OSError, ValueError) as error:
+            outcome = {"error": f"the analysis could not start: {describe_error(error)}"}
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+        task.run, task.error = outcome.get("run"), outcome.get("error")
+
+    def _follow(self, task: Task, order: Order, folder: Path) -> dict[str, str]:
+        # -P: a `parsers.py` or `signal.py` in the user's current folder must not be imported.
+        command = [sys.executable, "-P", "-m", worker.__name__, str(self._store), str(folder / "order.json")]
+        stdin = None if "-" in order.paths else subprocess.DEVNULL
+        outcome: dict[str, str] = {}
+        with subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE, start_new_session=True) as process:
+            self._processes.add(process)
+            for news in map(orjson.loads, process.stdout or ()):
+                task.percent = news.pop("percent", task.percent)
+                outcome |= news
+        self._processes.discard(process)
+        if process.returncode < 0 and not outcome:
+            return {"error": f"the analysis was killed by signal {-process.returncode}, perhaps for lack of memory"}
+        return outcome or {"error": "a fault in stallscope, not in your input; the server printed the details"}

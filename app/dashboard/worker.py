@@ -1,0 +1,104 @@
+"""One analysis, in a process of its own, so that the server stays small and responsive.
+
+It reads an Order from the file that its argument names, and prints one line of JSON for each piece of news.
+"""
+
+import shutil
+import signal
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+from filelock import FileLock
+from pydantic import TypeAdapter
+
+from stallscope.analyzer import InputError
+from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.ingest import kept_run_among, read_into
+from stallscope.analyzer.store import RunWriter, is_run_folder, open_run
+from stallscope.app.dashboard import cache
+from stallscope.app.dashboard.library import name_of, set_name
+from stallscope.parsers.sources import Location, describe_error, find_files
+
+
+@dataclass(frozen=True)
+class Order:
+    """With a run and nothing to read, the run is only analysed."""
+
+    name: str
+    run: Path | None = None
+    uploads: tuple[Location, ...] = ()
+    paths: tuple[str, ...] = ()
+
+
+ORDER = TypeAdapter(Order)
+
+
+def _carry_out(order: Order, store: Path, scratch: Path) -> Path:
+    if order.paths and (kept := kept_run_among(order.paths)):
+        return _analysed(_copied_in(kept, store, scratch))
+    locations = find_files(order.paths, skip_folder=is_run_folder) if order.paths else order.uploads
+    if order.run is None:
+        return _read(order, list(locations), store, scratch)
+    cache.folder_of(order.run).mkdir(parents=True, exist_ok=True)
+    with FileLock(cache.folder_of(order.run) / "lock"):
+        return _read(order, list(locations), store, scratch) if locations else _analysed(order.run)
+
+
+def _read(order: Order, locations: list[Location], store: Path, scratch: Path) -> Path:
+    shown = -1
+
+    def on_progress(done: int, total: int) -> None:
+        nonlocal shown
+        if (percent := min(100, 100 * done // total) if total else 0) > shown:
+            shown = percent
+            _tell(percent=percent)
+
+    with RunWriter(store, scratch=scratch, extending=order.run) as writer:
+        read_into(writer, locations, keep_raw=True, on_progress=on_progress)
+        _tell(percent=100)
+        examination = examine(writer.run)
+        run = writer.keep()
+    if order.run is None:
+        set_name(run, order.name)
+    cache.save(run, examination)
+    return run
+
+
+def _analysed(run: Path) -> Path:
+    if cache.examination(run) is None:
+        cache.save(run, examine(open_run(run)))
+    return run
+
+
+def _copied_in(kept: Path, store: Path, scratch: Path) -> Path:
+    own = store / kept.resolve().name
+    if not own.exists():
+        open_run(kept)
+        shutil.copytree(kept, scratch / "copy").rename(own)
+    elif cache.key_of(own) != cache.key_of(kept):
+        raise InputError(f"the store already has another run in a folder of that name: {name_of(own)}")
+    return own
+
+
+def _tell(**news: str | int) -> None:
+    try:
+        print(orjson.dumps(news).decode(), flush=True)
+    except BrokenPipeError:  # the server is gone; as an OSError this would pass for a damaged file
+        sys.exit(1)
+
+
+def main() -> None:
+    store, order_file = map(Path, sys.argv[1:])
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        _tell(run=_carry_out(ORDER.validate_json(order_file.read_bytes()), store, order_file.parent).name)
+    except InputError as error:
+        _tell(error=str(error))
+    except OSError as error:
+        _tell(error=f"cannot write to the store: {describe_error(error)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,9 @@
+"""Log text with nothing left in it that a terminal, a browser or an XML parser would act on."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def inert(text: str) -> str:
+    return _CONTROL.sub(lambda match: " " if match[0] in "\t\n\r" else "\ufffd", text)

@@ -1,0 +1,44 @@
+"""Wording that every report shares."""
+
+from stallscope.analyzer import Diagnosis
+from stallscope.analyzer.diagnosis import Evidence, Verdict
+from stallscope.analyzer.wording import counted, name_ranks, some_of
+
+_MOST_PROBLEMS = 8
+
+
+def culprit(verdict: Verdict) -> str:
+    gpus = [
+        " ".join(filter(None, ["GPU", None if gpu.index is None else str(gpu.index), gpu.bus_id and f"({gpu.bus_id})"]))
+        for gpu in verdict.culprit_gpus
+    ]
+    parts = [name_ranks(verdict.culprit_ranks) if verdict.culprit_ranks else "", some_of(verdict.culprit_hosts)]
+    named = ", ".join(filter(None, [*parts, some_of(gpus, 2) if len(verdict.culprit_hosts) < 2 else ""]))
+    return named or ("" if verdict.cause == "healthy" else "the input does not single out a rank")
+
+
+def job(diagnosis: Diagnosis) -> str:
+    job, stalls = diagnosis.job, diagnosis.stalls
+    parts: list[str] = ["outcome unknown" if job.outcome == "unknown" else job.outcome]
+    if job.world_size:
+        parts.append(counted(job.world_size, "rank"))
+    if len(diagnosis.attempts) > 1:
+        parts.append(f"attempt {diagnosis.verdict.attempt + 1} of {len(diagnosis.attempts)}")
+    if stalls.warnings:
+        listing = f" listing {name_ranks(stalls.missing_ranks)}" if stalls.missing_ranks else ""
+        parts.append(counted(stalls.warnings, "stall warning") + listing)
+    return ", ".join(parts)
+
+
+def where(evidence: Evidence) -> str:
+    return f"{evidence.file}:{evidence.line}" if evidence.line else f"{evidence.file} at {evidence.time or 0:.3f} s"
+
+
+def problems(diagnosis: Diagnosis) -> list[str]:
+    found = [
+        f"{each.file}{f':{problem.line}' if problem.line else ''}: {problem.text}"
+        for each in diagnosis.inputs
+        for problem in each.problems
+    ]
+    more = len(found) - _MOST_PROBLEMS
+    return found[:_MOST_PROBLEMS] + [f"and {counted(more, 'more problem')}, listed in the JSON report"] * (more > 0)

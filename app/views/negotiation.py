@@ -1,0 +1,86 @@
+"""Where the time of a step goes, by the timeline."""
+
+from rich.filesize import decimal
+
+from stallscope.analyzer.diagnosis import Timing
+from stallscope.analyzer.span_window import SpanWindow
+from stallscope.analyzer.wording import counted, duration, shortened
+from stallscope.app.charts import negotiation as charts
+from stallscope.app.scene import Scene
+from stallscope.app.views import sources
+from stallscope.app.views.elements import Chart, Content, Element, card, el, link, table
+
+_MOST_TENSORS = 8
+
+
+def without_timeline() -> Element:
+    why = "The input has no timeline. One shows slow ranks, and hangs that print no warning."
+    return sources.nothing_to_show("Negotiation", why, sources.TIMELINE)
+
+
+def figures(scene: Scene, number: int) -> Content:
+    """`number` is a position among the timelines."""
+    timing, bins = scene.diagnosis.timelines[number].timing, scene.details.timelines[number].latencies
+    spread = None
+    if bins:
+        spread = card("Distribution of latency", Chart("distribution", charts.latency_distribution(bins)))
+    if timing is None:
+        return [el("p.notice", "The timeline has fewer than three steps, too few to measure a step."), spread]
+    over_time = card("Negotiation latency over time", Chart("latency", charts.latency_over_time(timing)))
+    return [
+        _totals(timing),
+        el(".halves", over_time, spread) if timing.latency else None,
+        el(
+            ".halves", _time_lost(scene, timing), card("The split of a step", Chart("split", charts.step_split(timing)))
+        ),
+        _slowest(scene, timing),
+    ]
+
+
+def _totals(timing: Timing) -> Element:
+    totals = {
+        "Steps": f"{timing.steps:,}",
+        "Warm-up, left out": duration(timing.warm_up_seconds),
+        "Median step": f"{timing.step_ms:,.1f} ms",
+    }
+    if latency := timing.latency:
+        totals |= {"Negotiation p50": f"{latency.p50_ms:,.1f} ms", "Negotiation p99": f"{latency.p99_ms:,.1f} ms"}
+    if timing.bandwidth_bytes_per_second:
+        totals["While transferring"] = f"{decimal(timing.bandwidth_bytes_per_second)}/s"
+    return el("dl.card.totals", (el("div", el("dt", name), el("dd", value)) for name, value in totals.items()))
+
+
+def _time_lost(scene: Scene, timing: Timing) -> Element:
+    if not timing.ranks:
+        return card(
+            "Time lost per rank",
+            el("p.empty", "Cached tensors carry no ready ticks. To name a slow rank, set HOROVOD_CACHE_CAPACITY=0."),
+        )
+    figure = charts.time_lost(scene, timing)
+    shown = len(figure.data[0].x)
+    notes = [f"the costliest {shown} of {len(timing.ranks):,}"] * (shown < len(timing.ranks))
+    notes += ["jitter: no rank stands out"] * (not timing.late_ranks)
+    return card("Time lost per rank", Chart("time-lost", figure), note="; ".join(notes))
+
+
+def _slowest(scene: Scene, timing: Timing) -> Element | None:
+    rows: list[list[Content]] = [
+        [
+            link(scene.links.here(tensor=each.tensor), shortened(each.tensor, 200), look=".mono"),
+            f"{each.latency.count:,}",
+            *(f"{ms:,.1f}" for ms in (each.latency.p50_ms, each.latency.p99_ms, each.latency.max_ms)),
+        ]
+        for each in timing.slowest_tensors[:_MOST_TENSORS]
+    ]
+    headings = ["Tensor", "Times>", "p50 ms>", "p99 ms>", "Max ms>"]
+    return card("Slowest tensors", table(headings, rows), note="by total time in negotiation") if rows else None
+
+
+def spans(window: SpanWindow, rank: int | None) -> Content:
+    if not window.tensors:
+        return el("p.empty", "No span of such a tensor in this stretch of time.")
+    rows = f"the {len(window.tensors)} of {window.tensor_count:,} tensors that were negotiated longest"
+    note = f"{counted(window.span_count, 'span')} of "
+    note += rows if window.tensor_count > len(window.tensors) else counted(window.tensor_count, "tensor")
+    note += ": too many to draw, so the shade is the share of time in negotiation." if window.shares else "."
+    return [el("p.note", note), Chart("spans", charts.spans(window, rank))]

@@ -1,0 +1,69 @@
+"""Which sources the input has, and how to collect those that it lacks."""
+
+from dataclasses import dataclass
+
+from stallscope.analyzer.diagnosis import Input
+from stallscope.analyzer.wording import counted, some_of
+from stallscope.app.views.elements import Element, badge, card, el, with_commands
+
+_MOST_PROBLEMS = 20
+
+
+@dataclass(frozen=True)
+class Source:
+    title: str
+    kinds: frozenset[str]
+    how: str
+
+    def among(self, inputs: tuple[Input, ...]) -> list[Input]:
+        return [each for each in inputs if self.kinds.intersection(each.kinds)]
+
+
+OUTPUT = Source(
+    "Job output",
+    frozenset({"horovod", "launcher", "python", "text"}),
+    "Save the job's stderr with a rank tag on each line: horovodrun adds them, and so do `mpirun --tag-output` and "
+    "`srun --label`.",
+)
+TIMELINE = Source(
+    "Horovod timeline",
+    frozenset({"timeline"}),
+    "Rerun with `HOROVOD_TIMELINE=timeline.json HOROVOD_TIMELINE_MARK_CYCLES=1`.",
+)
+NCCL = Source("NCCL log", frozenset({"nccl"}), "Rerun with `NCCL_DEBUG=INFO`.")
+GPUS = Source(
+    "nvidia-smi",
+    frozenset({"nvidia-smi"}),
+    "On each host, while the job runs: `(nvidia-smi; nvidia-smi topo -m) > nvidia-smi-$(hostname).txt`",
+)
+KERNEL = Source("Kernel log", frozenset({"kernel"}), "On each host: `dmesg -T > dmesg-$(hostname).txt`")
+
+
+def nothing_to_show(title: str, why: str, *sources: Source) -> Element:
+    ways = el("ul.plain", (el("li", el("b", f"{source.title}. "), with_commands(source.how)) for source in sources))
+    return card(title, el(".empty", el("p", why), ways))
+
+
+def inventory(inputs: tuple[Input, ...]) -> Element:
+    problems = [(each.file, problem) for each in inputs for problem in each.problems]
+    return card(
+        "Sources",
+        el("ul.sources", (_status(source, inputs) for source in (OUTPUT, NCCL, TIMELINE, GPUS, KERNEL))),
+        el(
+            "ul.problems",
+            (
+                el("li", el("span.mono", file + (f":{problem.line}" if problem.line else "")), f": {problem.text}")
+                for file, problem in problems[:_MOST_PROBLEMS]
+            ),
+            el("li", f"and {len(problems) - _MOST_PROBLEMS:,} more") if problems[_MOST_PROBLEMS:] else None,
+        ),
+        note=counted(len(inputs), "file") + (f", {counted(len(problems), 'problem')}" if problems else ""),
+    )
+
+
+def _status(source: Source, inputs: tuple[Input, ...]) -> Element:
+    if not (own := source.among(inputs)):
+        how = el("details", el("summary", "How to collect it"), with_commands(source.how))
+        return el("li", badge("absent"), el("b", source.title), how)
+    state = badge("damaged", ".warn") if any(each.problems for each in own) else badge("present", ".good")
+    return el("li", state, el("b", source.title), el("span.mono.dim", some_of(each.file for each in own)))

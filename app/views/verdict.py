@@ -1,0 +1,90 @@
+"""The answer: cause, culprit, evidence, next steps, the story, other findings and the sources."""
+
+from stallscope.analyzer.diagnosis import Evidence, Finding, Moment
+from stallscope.analyzer.wording import capitalized, shortened
+from stallscope.app import phrases
+from stallscope.app.scene import Scene
+from stallscope.app.views import sources
+from stallscope.app.views.elements import Content, Element, badge, card, el, link, with_commands
+
+_MOST_FINDINGS = 30
+_ROLES = {"contributing": "Contributing", "consequence": "Consequences", "harmless": "Harmless"}
+
+
+def tone(cause: str) -> str:
+    return {"healthy": ".good", "inconclusive": ".warn"}.get(cause, ".bad")
+
+
+def page(scene: Scene) -> Content:
+    verdict = scene.diagnosis.verdict
+    evidence = el("ul.evidence", (el("li", _quoted(scene, each)) for each in verdict.evidence))
+    steps = el("ol.steps", (el("li", with_commands(step)) for step in verdict.next_steps))
+    main = [
+        card("Next steps", steps, note=f"action: {verdict.action}") if verdict.next_steps else None,
+        card("Evidence", evidence) if verdict.evidence else None,
+        _findings(scene),
+    ]
+    side = [_story(scene), sources.inventory(scene.diagnosis.inputs)]
+    return [_headline(scene), el(".columns", el(".stack", main), el(".stack", side)) if any(main) else side]
+
+
+def _headline(scene: Scene) -> Element:
+    verdict = scene.diagnosis.verdict
+    facts: list[tuple[str, Content]] = []
+    if culprit := phrases.culprit(verdict):
+        facts.append(("Culprit", link(scene.links.here(rank=min(scene.culprits)) if scene.culprits else None, culprit)))
+    facts.append(("Job", phrases.job(scene.diagnosis)))
+    dots = {"high": "●●●", "medium": "●●○", "low": "●○○"}[verdict.confidence]
+    return el(
+        f"section.card.headline{tone(verdict.cause)}",
+        el(".title", el("h1", verdict.cause), badge(verdict.kind), badge(f"{dots} {verdict.confidence} confidence")),
+        el("p.summary", verdict.summary),
+        el("dl.facts", (el("div", el("dt", name), el("dd", value)) for name, value in facts)),
+    )
+
+
+def cited(scene: Scene, evidence: Evidence) -> Element:
+    return link(scene.links.to_evidence(evidence), phrases.where(evidence), look=".where")
+
+
+def _quoted(scene: Scene, evidence: Evidence) -> Content:
+    return [el("div", cited(scene, evidence), el("span.dim", evidence.note)), el("pre", evidence.text.strip())]
+
+
+def _story(scene: Scene) -> Element | None:
+    story = scene.diagnosis.story
+    if not story.moments:
+        return None
+    days = sorted({moment.time[:10] for moment in story.moments if moment.time})
+    clock = f"{days[0]}, {'UTC' if story.clock == 'utc' else 'local time'}" if days else None
+    return card(
+        "What happened",
+        el("ol.story", (_moment(scene, moment, len(days) > 1) for moment in story.moments)),
+        (el("p.note", note) for note in story.notes),
+        note=clock,
+    )
+
+
+def _moment(scene: Scene, moment: Moment, with_day: bool) -> Element:
+    where = link(
+        scene.links.to_evidence(Evidence(moment.file, moment.line, "", "")),
+        shortened(moment.file, 48) + (f":{moment.line}" if moment.line else ""),
+        look=".where",
+    )
+    time = (moment.time or "")[5 if with_day else 11 :].replace("T", " ")
+    unsure = None if moment.order_is_known else el("span.dim", "order uncertain")
+    return el("li", el("time", time), el("div", el("div", moment.text), where, unsure))
+
+
+def _findings(scene: Scene) -> Element | None:
+    groups = []
+    for role, title in _ROLES.items():
+        if own := [finding for finding in scene.diagnosis.findings if finding.role == role]:
+            more = el("li.dim", f"and {len(own) - _MOST_FINDINGS:,} more") if own[_MOST_FINDINGS:] else None
+            groups += [el("h3", title), el("ul.findings", (_finding(scene, f) for f in own[:_MOST_FINDINGS]), more)]
+    return card("Other findings", groups) if groups else None
+
+
+def _finding(scene: Scene, finding: Finding) -> Element:
+    attempt = f"Attempt {finding.attempt + 1}: " if finding.attempt != scene.diagnosis.verdict.attempt else ""
+    return el("li", attempt, capitalized(finding.summary), " ", (cited(scene, each) for each in finding.evidence[:3]))

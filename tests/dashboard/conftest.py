@@ -1,0 +1,66 @@
+"""A dashboard in this process, for its routes, and a real one, for the browser."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from werkzeug.test import Client
+
+from stallscope.app.dashboard import dash_app, state
+
+
+@pytest.fixture
+def held(tmp_path):
+    with state.opened(tmp_path / "store") as opened:
+        yield opened
+
+
+@pytest.fixture
+def stranger(held):
+    return Client(dash_app.create(held, "secret"))
+
+
+@pytest.fixture
+def client(stranger):
+    assert stranger.get("/?token=secret").status_code == 200
+    return stranger
+
+
+@pytest.fixture
+def upload(client, held):
+    """Sends files as the page does, in small chunks, and gives the task when it has ended."""
+
+    def send(files, run=None):
+        data = [text.encode() if isinstance(text, str) else text for text in files.values()]
+        announced = {"name": "upload", "files": [*zip(files, map(len, data), strict=True)], "run": run}
+        path, whole = (
+            f"/_api/uploads/{client.post('/_api/uploads', data=json.dumps(announced)).json['id']}",
+            b"".join(data),
+        )
+        for offset in range(0, len(whole), 1000):
+            assert client.put(f"{path}/{offset}", data=whole[offset : offset + 1000]).status_code == 200
+        task = held.tasks.get(client.post(path).json["task"])
+        deadline = time.monotonic() + 120
+        while not task.has_ended and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return task
+
+    return send
+
+
+@pytest.fixture(scope="session")
+def serving():
+    @contextmanager
+    def serve(*arguments, **options):
+        command = [Path(sys.executable).with_name("stallscope"), "serve", "--port", "0", *arguments]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as server:
+            try:
+                yield server.stdout.readline().strip()
+            finally:
+                server.terminate()
+
+    return serve

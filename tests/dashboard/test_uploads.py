@@ -1,0 +1,132 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import simulate
+
+from stallscope.analyzer import diagnose
+from stallscope.app.dashboard import cache, state
+
+
+def begin(client, files):
+    return client.post("/_api/uploads", data=json.dumps({"name": "upload", "files": files}))
+
+
+def leftovers(held):
+    return [path.name for path in held.library.store.rglob("*") if path.is_file() and path.name != "lock"]
+
+
+def test_an_upload_gives_the_diagnosis_of_its_folder(upload, held, report):
+    files = dict(sorted(simulate.two_host_oom().items()))
+    assert held.library.open(upload(files).run).examination.diagnosis == report(files)
+
+
+def test_added_files_are_diagnosed_with_the_earlier_ones(upload, held, report):
+    files = dict(sorted(simulate.two_host_oom().items()))
+    run = upload({"job.log": files["job.log"]}).run
+    assert held.library.open(run).examination.diagnosis.verdict.culprit_hosts == ()
+    assert upload({name: text for name, text in files.items() if name != "job.log"}, run).run == run
+    assert held.library.open(run).examination.diagnosis == report(files) == diagnose([held.library.folder(run)])
+
+
+def test_adding_a_name_again_keeps_both_and_adding_junk_changes_nothing(upload, held):
+    run = upload({"job.log": "one\n"}).run
+    upload({"job.log": "two\n"}, run)
+    before = sorted(leftovers(held))
+    assert "not a text file" in upload({"core": bytes(range(256)) * 9}, run).error
+    assert sorted(leftovers(held)) == before
+    assert list(held.library.open(run).logs.files.values()) == ["job.log", "job (2).log"]
+
+
+def test_a_file_name_is_only_a_label(upload, held, tmp_path):
+    name = "../../../escaped.log"
+    assert held.library.open(upload({name: "text\n", "empty": ""}).run).examination.diagnosis.inputs[0].file == name
+    assert not list(tmp_path.rglob("escaped.log"))
+
+
+@pytest.mark.parametrize(
+    ("method", "suffix", "data", "reason"),
+    [
+        ("POST", "", b"", "only 4 bytes of 10 bytes arrived"),
+        ("PUT", "/6", b"late", "bytes 4 to 6 never arrived"),
+        ("PUT", "/4", b"far too many", "more bytes arrived than were announced"),
+    ],
+)
+def test_a_broken_upload_says_why_and_leaves_nothing(client, held, method, suffix, data, reason):
+    path = f"/_api/uploads/{begin(client, [['job.log', 10]]).json['id']}"
+    client.put(f"{path}/0", data=b"step")
+    assert reason in client.open(path + suffix, method=method, data=data).json["error"]
+    assert leftovers(held) == []
+
+
+def test_a_chunk_that_is_sent_twice_counts_once(client, held):
+    path = f"/_api/uploads/{begin(client, [['job.log', 10]]).json['id']}"
+    for offset, data in ((0, b"step"), (0, b"step"), (4, b" 1")):
+        client.put(f"{path}/{offset}", data=data)
+    assert next(held.library.store.rglob("0")).read_bytes() == b"step 1"
+
+
+def test_a_silent_upload_is_given_up_and_listed(client, held):
+    client.put(f"/_api/uploads/{begin(client, [['job.log', 10]]).json['id']}/0", data=b"step")
+    held.uploads.abandon_idle(60)
+    assert leftovers(held) == ["0"]
+    held.uploads.abandon_idle(0)
+    assert leftovers(held) == []
+    assert "stopped after 4 bytes of 10 bytes" in held.tasks.listed()[0].error
+
+
+@pytest.mark.parametrize(
+    ("files", "reason"),
+    [([["big", 10**18]], "free"), ([], "no files"), ([["a", 0]], "empty"), ([["a", -1]], "malformed")],
+)
+def test_a_hopeless_upload_is_refused_at_once(client, files, reason):
+    assert reason in begin(client, files).json["error"]
+
+
+def test_runs_keep_their_name_over_a_restart_until_deleted(upload, client, held):
+    run = upload(simulate.lost_gpu()).run
+    assert client.put(f"/_api/runs/{run}/name", data='" "').status_code == 400
+    client.put(f"/_api/runs/{run}/name", data='"Tuesday"')
+    with state.opened(held.library.store) as restarted:
+        assert [(each.name, each.summary.cause) for each in restarted.library.entries()] == [("Tuesday", "gpu-fault")]
+    assert [client.delete(f"/_api/runs/{name}").status_code for name in (".stallscope-cache", run, run)] == [
+        404,
+        200,
+        404,
+    ]
+    assert leftovers(held) == []
+
+
+def test_a_damaged_cache_is_not_used(upload, held):
+    run = held.library.folder(upload({"job.log": "text\n"}).run)
+    for path in cache.folder_of(run).glob("*.json"):
+        path.write_text("{")
+    assert held.library.open(run.name) is None
+
+
+def test_only_a_dead_servers_work_is_cleared(client, held):
+    client.put(f"/_api/uploads/{begin(client, [['job.log', 10]]).json['id']}/0", data=b"step")
+    dead = held.library.store / ".stallscope-work-dead"
+    dead.mkdir()
+    (dead / "half").write_text("x")
+    with state.opened(held.library.store):
+        assert leftovers(held) == ["0"]
+
+
+def test_the_default_store_is_private_and_in_the_data_folder(serving, tmp_path):
+    with serving(env=os.environ | {"XDG_DATA_HOME": str(tmp_path)}) as url:
+        assert url.startswith("http://127.0.0.1:")
+        assert len(url.partition("?token=")[2]) >= 32
+    assert (tmp_path / "stallscope/runs").stat().st_mode & 0o077 == 0
+    assert list((tmp_path / "stallscope/runs").iterdir()) == []
+
+
+def test_serve_names_what_stops_it(serving, tmp_path):
+    command = [sys.executable, "-c", "from stallscope.app.cli import main; main()", "serve", "--store", tmp_path]
+    with serving("--store", tmp_path) as url:
+        taken = ["--port", url.split(":")[2].partition("/")[0]]
+        for arguments, reason in ((taken, "already in use"), (["missing.log"], "no such file")):
+            done = subprocess.run([*command, *arguments], capture_output=True, text=True, check=False, timeout=60)
+            assert (done.returncode, reason in done.stderr) == (2, True)
