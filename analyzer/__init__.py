@@ -2,6 +2,7 @@
 
 from stallscope.analyzer.diagnosis import Diagnosis
 from stallscope.analyzer.ingest import diagnose
+from stallscope.analyzer.loaded_run import LoadedRun, load
 from stallscope.parsers.errors import InputError
 
-__all__ = ["Diagnosis", "InputError", "diagnose"]
+__all__ = ["Diagnosis", "InputError", "LoadedRun", "diagnose", "load"]

@@ -4,7 +4,10 @@ from stallscope.analyzer.job import Job
 from stallscope.analyzer.wording import name_ranks
 
 NCCL_DEBUG = "Rerun with NCCL_DEBUG=INFO: its WARN lines name transport errors, and it maps ranks to hosts and GPUs."
-HOST_STATE = "On each host, save `nvidia-smi` and `dmesg -T | grep -E 'Xid|Killed process'`, and add them to the input."
+COLLECT = (
+    "Run `stallscope collect` on each host, if possible while the job hangs, and add its folder to the input. It saves "
+    "nvidia-smi, the kernel's GPU and OOM lines, and each rank's state and stack."
+)
 NAME_INTERFACES = (
     "Name the interface for both NCCL and MPI, leaving out docker0 and lo: "
     "`-x NCCL_SOCKET_IFNAME=^docker0,lo -mca btl_tcp_if_exclude docker0,lo`."

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import polars as pl
 
-from stallscope.analyzer import host_map, story, verdict
+from stallscope.analyzer import baseline, host_map, story, verdict
 from stallscope.analyzer.attempts import Attempts
 from stallscope.analyzer.details import gather
 from stallscope.analyzer.details.model import Details
@@ -28,6 +28,7 @@ _KIND_OF_MESSAGES = {
     "horovod": "horovod",
     "nccl": "nccl",
     "kernel": "kernel",
+    "collector": "collect",
     "launchers": "launcher",
     "python": "python",
 }
@@ -40,14 +41,20 @@ class Examination:
     details: Details
 
 
-def analyse(run: Run) -> Diagnosis:
-    return _diagnosis(run, _judge(run))
+def analyse(run: Run, good: baseline.Profile | None = None) -> Diagnosis:
+    """To compare with a `good` run, both must have kept their lines."""
+    return _diagnosis(run, _judge(run), good)
 
 
-def examine(run: Run) -> Examination:
+def profile(run: Run) -> baseline.Profile:
+    judged = _judge(run)
+    return baseline.profile(verdict.explaining_the_end(judged).job, _diagnosis(run, judged, None))
+
+
+def examine(run: Run, good: baseline.Profile | None = None) -> Examination:
     """With what the charts need."""
     judged = _judge(run)
-    diagnosis = _diagnosis(run, judged)
+    diagnosis = _diagnosis(run, judged, good)
     return Examination(diagnosis, gather(verdict.explaining_the_end(judged), diagnosis))
 
 
@@ -66,10 +73,10 @@ def _judge(run: Run) -> list[verdict.Judged]:
     return [verdict.judge(job) for job in jobs]
 
 
-def _diagnosis(run: Run, judged: list[verdict.Judged]) -> Diagnosis:
+def _diagnosis(run: Run, judged: list[verdict.Judged], good: baseline.Profile | None) -> Diagnosis:
     jobs, chosen = [each.job for each in judged], verdict.explaining_the_end(judged)
     warnings = [warning for job in jobs for warning in job.warnings.all]
-    return Diagnosis(
+    diagnosis = Diagnosis(
         schema_version=SCHEMA_VERSION,
         verdict=verdict.to_verdict(chosen),
         findings=verdict.to_findings(judged, chosen),
@@ -82,6 +89,7 @@ def _diagnosis(run: Run, judged: list[verdict.Judged]) -> Diagnosis:
         story=story.tell(chosen.job, chosen.root),
         inputs=inputs(run),
     )
+    return baseline.compared(diagnosis, baseline.profile(chosen.job, diagnosis), good) if good else diagnosis
 
 
 def _timelines(run: Run, job: Job) -> tuple[Timeline, ...]:
@@ -121,6 +129,9 @@ def inputs(run: Run) -> tuple[Input, ...]:
         run.table("problems").unique(["file", "problem"], keep="first", maintain_order=True).iter_rows()
     ):
         problems[file].append(Problem(line, text))
+    unchecked = run.scan("events").filter(message == "collector.not-checked").select("file", "line", "detail")
+    for file, line, detail in unchecked.collect().iter_rows():
+        problems[file].append(Problem(line, f"not checked: {detail}"))
     return tuple(
         Input(name, tuple(sorted(kinds[file] or ["text"] * readable)), tuple(problems[file]))
         for file, name, readable in run.table("files").iter_rows()

@@ -2,7 +2,9 @@
 
 import re
 
+from stallscope.analyzer.catalogue import Message
 from stallscope.analyzer.events import Event
+from stallscope.analyzer.places import NO_FILE, Place
 from stallscope.analyzer.progress import Progress
 from stallscope.analyzer.stall_warnings import StallWarning
 
@@ -34,6 +36,21 @@ def announced_finish(events: list[Event], progress: Progress, warnings: list[Sta
         elif is_near_the_end and not unresolved and (not warnings or progress.went_on_after(warnings[-1].place)):
             return event
     return None
+
+
+def clean_exit(events: list[Event], progress: Progress, warnings: list[StallWarning]) -> Event | None:
+    """What an exit code of 0 stands for. `train | tee log` gives 0 too, so an error at the end outweighs it."""
+    errors = (
+        event
+        for event in events
+        if event.role == "fault"
+        or event.topic in ("shut-down", "timeout")
+        or (event.topic == "exception" and progress.lines_after(event.place, event.rank) <= 0)
+    )
+    if any(warning.is_shutdown for warning in warnings) or not all(progress.went_on_after(e.place) for e in errors):
+        return None
+    message = Message("given.exit-code", "context", "The job's exit code was 0.", "the user", (), topic="success")
+    return Event(message, Place(NO_FILE, None, ""), "", None, None, None, frozenset(), None, None, None, None, 1)
 
 
 def _words(event: Event) -> str:

@@ -98,8 +98,18 @@ def identify(communicators: pl.DataFrame, links: pl.DataFrame, others: pl.DataFr
 
 
 def _with_launcher_facts(processes: list[Process], events: list[Event], tags_are_ranks: bool) -> list[Process]:
-    """Exit reports name a rank's host, and sometimes its pid."""
+    """The collector maps pids to ranks. Exit reports name a rank's host, and sometimes its pid."""
+    seen = sorted({(e.host or "", e.pid or 0, min(e.ranks)) for e in events if e.topic == "process" and e.ranks})
+    claims = Counter(rank for *_, rank in seen)  # a user may have two jobs on one host
+    by_pid = {(process.host, process.pid): process for process in processes}
     known = {process.rank for process in processes}
+    mapped = {
+        (host, pid): replace(own, rank=rank)
+        for host, pid, rank in seen
+        if claims[rank] == 1 and rank not in known and (own := by_pid.get((host, pid))) and own.rank is None
+    }
+    processes = [mapped.get((process.host or "", process.pid or 0), process) for process in processes]
+    known |= {process.rank for process in processes}
     for event in events if tags_are_ranks else []:
         if event.topic in ("exit", "first-exit") and event.host:
             pid = event.pid if len(event.ranks) == 1 else None
@@ -119,6 +129,7 @@ def world_size(events: list[Event], measured: list[int], at_least: int) -> int |
 
     stated = [
         *last_stated("world-size", "elastic-reset", "init"),
+        *last_stated("process"),
         *sorted(measured, reverse=True),
         *last_stated("claimed-size", "finished"),
         *sorted((event.size for event in events if event.topic == "launch" and event.size), reverse=True),

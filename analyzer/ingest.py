@@ -16,43 +16,50 @@ from stallscope.parsers.errors import InputError
 from stallscope.parsers.reader import ReadOptions, read_tables
 from stallscope.parsers.sources import Location, Source, find_files, open_sources
 
+Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 OnProgress = Callable[[int, int], None]
 
 
 def diagnose(
-    paths: Sequence[str | PathLike[str]],
+    paths: Paths,
     *,
     store: str | PathLike[str] | None = None,
+    exit_code: int | None = None,
     on_progress: OnProgress | None = None,
     on_kept: Callable[[Path], None] | None = None,
 ) -> Diagnosis:
     """Analyse files, folders, archives, `-` for standard input, or one kept run.
 
-    With `store`, the run is kept in a new folder there, which is passed to `on_kept`. `on_progress` gets the bytes
-    read so far and the total, which is 0 if unknown. Raises InputError if nothing can be read.
+    With `store`, the run is kept in a new folder there, which is passed to `on_kept`. `exit_code` is the job's.
+    `on_progress` gets the bytes read so far and the total, which is 0 if unknown. Raises InputError if nothing can be
+    read.
     """
-    with loaded(paths, store=store, on_progress=on_progress, on_kept=on_kept) as run:
+    with loaded(paths, store=store, exit_code=exit_code, on_progress=on_progress, on_kept=on_kept) as run:
         return analyse(run)
 
 
 @contextmanager
 def loaded(
-    paths: Sequence[str | PathLike[str]],
+    paths: Paths,
     *,
     store: str | PathLike[str] | None = None,
+    exit_code: int | None = None,
     keep_raw: bool = False,
     on_progress: OnProgress | None = None,
     on_kept: Callable[[Path], None] | None = None,
 ) -> Iterator[Run]:
     """The run of these paths, which is kept only if the block ends well."""
-    typed = [fspath(path) for path in paths]
+    typed = [fspath(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
     if kept := kept_run_among(typed):
         if store is not None:
             raise InputError(f"{kept}: a kept run is diagnosed by itself, with no other path and no --store")
-        yield open_run(kept)
+        run = open_run(kept)
+        run.exit_code = run.exit_code if exit_code is None else exit_code
+        yield run
         return
     locations = find_files(typed, skip_folder=is_run_folder)
     with RunWriter(None if store is None else Path(store)) as writer:
+        writer.exit_code = exit_code
         read_into(writer, locations, keep_raw or store is not None, on_progress)
         yield writer.run
         if store is not None:

@@ -11,7 +11,7 @@ from stallscope.analyzer.attempts import Attempts
 from stallscope.analyzer.diagnosis import Evidence, GpuId
 from stallscope.analyzer.events import MOST_RANKS, Event, load_events, printers
 from stallscope.analyzer.exits import STOP_SIGNALS, Exit, load_exits
-from stallscope.analyzer.finish import announced_finish
+from stallscope.analyzer.finish import announced_finish, clean_exit
 from stallscope.analyzer.gpus import Gpus
 from stallscope.analyzer.hang import Hang
 from stallscope.analyzer.places import Place
@@ -30,6 +30,7 @@ class Job:
         """`tables` are the run's small tables, with copies removed."""
         self.run, self.attempt, self.start = run, attempt, attempts.starts[attempt]
         self.is_last = attempt == len(attempts.starts) - 1
+        self.exit_code = run.exit_code if self.is_last else None
         self.files: dict[int, str] = dict(run.table("files").select("file", "name").iter_rows())
         own = {name: attempts.rows_of(attempt, rows) for name, rows in tables.items()}
         self.communicators, self.interfaces, self.links = own["communicators"], own["interfaces"], own["links"]
@@ -122,14 +123,20 @@ class Job:
 
     @cached_property
     def has_failed(self) -> bool:
-        """A launcher or shell says so."""
-        return bool(self.exits or self.on("job-failed") or self.in_role("stop"))
+        """A launcher, a shell or the user says so."""
+        return bool(self.exit_code or self.exits or self.on("job-failed", "ci-failed") or self.in_role("stop"))
 
     @cached_property
     def finish(self) -> Event | None:
         """The line that says that the job ran to its end, if nothing says otherwise."""
-        if self.on("success"):
+        if self.on("success") and not self.exit_code:
             return self.on("success")[-1]
+        if (
+            self.exit_code == 0
+            and not self.has_failed
+            and (given := clean_exit(self.events, self.progress, self.warnings.all))
+        ):
+            return announced_finish(self.events, self.progress, self.warnings.all) or given
         if self.has_failed or (self.timeline and self.timeline.has_waited):
             return None
         return announced_finish(self.events, self.progress, self.warnings.all)

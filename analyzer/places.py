@@ -8,6 +8,7 @@ from typing import Any
 
 # Two hosts' clocks may differ by this much, and two files may be from two hosts.
 CLOCK_SKEW_SECONDS = 2
+NO_FILE = -1  # for what the user said, which has no line to cite
 
 
 @dataclass(frozen=True)

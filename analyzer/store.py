@@ -7,6 +7,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -27,8 +28,11 @@ _SPILL_BYTES = 24 << 20
 
 
 class Run:
-    def __init__(self, frames: Mapping[str, Sequence[pl.DataFrame]], parts: Mapping[str, Sequence[Path]]) -> None:
+    def __init__(
+        self, frames: Mapping[str, Sequence[pl.DataFrame]], parts: Mapping[str, Sequence[Path]], exit_code: int | None
+    ) -> None:
         self._frames, self._parts = frames, parts
+        self.exit_code = exit_code  # the job's, if the user gave it
 
     def pieces(self, table: str) -> list[pl.LazyFrame]:
         """The table's rows in order, in pieces that each fit into memory."""
@@ -62,9 +66,11 @@ class RunWriter:
         self._buffered: dict[str, float] = defaultdict(float)
         self._rows: dict[str, int] = dict.fromkeys(SCHEMAS, 0)
         self._created = datetime.now(UTC)
+        self.exit_code: int | None = None
         if extending:
-            self._created, self._rows, parts = _read_manifest(extending)
-            self._parts.update(parts)
+            earlier = _read_manifest(extending)
+            self._created, self._rows, self.exit_code = earlier.created, earlier.rows, earlier.exit_code
+            self._parts.update(earlier.parts)
         if store:
             self._working_folder()
 
@@ -88,7 +94,9 @@ class RunWriter:
 
     @property
     def run(self) -> Run:
-        return Run(self._frames, {name: parts for name, parts in self._parts.items() if self._rows[name]})
+        return Run(
+            self._frames, {name: parts for name, parts in self._parts.items() if self._rows[name]}, self.exit_code
+        )
 
     def keep(self) -> Path:
         """One rename makes the new rows count, so that they are there whole or not at all."""
@@ -100,6 +108,7 @@ class RunWriter:
             "format_version": FORMAT_VERSION,
             "written_by": f"stallscope {version('stallscope')}",
             "created": self._created.isoformat(timespec="seconds"),
+            "exit_code": self.exit_code,
             "tables": {name: {"rows": self._rows[name], "parts": len(self._parts[name])} for name in SCHEMAS},
         }
         folder = self._working_folder()
@@ -167,20 +176,28 @@ def find_kept_run(folder: Path) -> Path | None:
 
 
 def open_run(folder: Path) -> Run:
-    _, rows, parts = _read_manifest(folder)
+    manifest = _read_manifest(folder)
+    rows, parts = manifest.rows, manifest.parts
     with _reading(folder):
         for name in SCHEMAS:
             if pl.scan_parquet(parts[name], glob=False).select(pl.len()).collect().item() != rows[name]:
                 raise ValueError(f"table {name} does not have the rows that the manifest lists")
-    return Run({}, {name: paths for name, paths in parts.items() if rows[name]})
+    return Run({}, {name: paths for name, paths in parts.items() if rows[name]}, manifest.exit_code)
 
 
 def time_kept(folder: Path) -> datetime:
-    return _read_manifest(folder)[0]
+    return _read_manifest(folder).created
 
 
-def _read_manifest(folder: Path) -> tuple[datetime, dict[str, int], dict[str, list[Path]]]:
-    """When the run was made, and each table's number of rows and its files."""
+@dataclass(frozen=True)
+class _Manifest:
+    created: datetime
+    exit_code: int | None
+    rows: dict[str, int]
+    parts: dict[str, list[Path]]
+
+
+def _read_manifest(folder: Path) -> _Manifest:
     with _reading(folder):
         manifest = orjson.loads((folder / MANIFEST).read_bytes())
         if manifest["format_version"] > FORMAT_VERSION:
@@ -189,8 +206,9 @@ def _read_manifest(folder: Path) -> tuple[datetime, dict[str, int], dict[str, li
                 f"{FORMAT_VERSION}; upgrade stallscope"
             )
         listed = {name: manifest["tables"][name] for name in SCHEMAS}
-        return (
+        return _Manifest(
             datetime.fromisoformat(manifest["created"]).astimezone(UTC),
+            manifest.get("exit_code"),
             {name: entry["rows"] for name, entry in listed.items()},
             {name: [_part_path(folder, name, n) for n in range(entry["parts"])] for name, entry in listed.items()},
         )

@@ -9,7 +9,7 @@ from stallscope.analyzer.claims import Claim
 from stallscope.analyzer.clock import Clock
 from stallscope.analyzer.diagnosis import Moment, Story
 from stallscope.analyzer.job import Job
-from stallscope.analyzer.places import CLOCK_SKEW_SECONDS, Place
+from stallscope.analyzer.places import CLOCK_SKEW_SECONDS, NO_FILE, Place
 
 # `dmesg -T` computes its dates from the time of boot, and drifts.
 _KERNEL_SKEW_SECONDS = 60
@@ -98,5 +98,5 @@ def _moments(job: Job, root: Claim) -> Iterator[tuple[str, Place, int | None]]:
         yield "The job is ended from outside", job.stop.place, None
     for ended in job.exits[:1]:
         yield "First exit" + (f": {wording.name_ranks(ended.ranks)}" if ended.ranks else ""), ended.event.place, None
-    if job.finish:
+    if job.finish and job.finish.place.file != NO_FILE:
         yield "The job finishes", job.finish.place, None

@@ -6,6 +6,7 @@ from stallscope.analyzer import advice, causes, wording
 from stallscope.analyzer.claims import Cited, Claim
 from stallscope.analyzer.diagnosis import Attempt, Evidence, Finding, GpuId, Outcome, Role, Verdict
 from stallscope.analyzer.job import Job
+from stallscope.analyzer.places import NO_FILE
 from stallscope.analyzer.rules import RULES
 
 _ROLE_ORDER: tuple[Role, ...] = ("root-cause", "contributing", "consequence", "harmless")
@@ -67,6 +68,7 @@ def to_verdict(judged: Judged) -> Verdict:
     steps += [*claim.advice, *(cause.fix if claim.usual_advice else ())]
     if claim.cause == "inconclusive":
         steps[:0] = [step for other in judged.others if other.role == "contributing" for step in other.advice]
+        steps += [] if job.on("collected") else [advice.COLLECT]
     return Verdict(
         cause=claim.cause,
         kind=claim.kind,
@@ -140,6 +142,6 @@ def _gpus(job: Job, claim: Claim) -> tuple[GpuId, ...]:
 
 def _evidence(job: Job, claim: Claim) -> tuple[Evidence, ...]:
     by_place: dict[tuple[int, int | None, str], Cited] = {}
-    for cited in claim.evidence:
+    for cited in (cited for cited in claim.evidence if cited.place.file != NO_FILE):
         by_place.setdefault((cited.place.file, cited.place.line, cited.place.quote), cited)
     return tuple(job.evidence(cited.place, cited.note) for cited in list(by_place.values())[:_MOST_EVIDENCE])

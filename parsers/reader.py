@@ -9,7 +9,7 @@ from functools import partial
 
 import polars as pl
 
-from stallscope.parsers import activity, log, pieces, schema
+from stallscope.parsers import activity, irrelevant, log, pieces, schema
 from stallscope.parsers.log import SievedPiece
 from stallscope.parsers.messages import MessagePattern
 from stallscope.parsers.pieces import Piece
@@ -88,7 +88,9 @@ def _tasks(file: int, source: Source, sieve: str, options: ReadOptions) -> Itera
     readable = False
     if source.stream:
         head, blocks = decoding.read_blocks(source.stream, options.piece_bytes, problems.append)
-        if events.is_timeline(head):
+        if reason := irrelevant.why_skipped(head):
+            problems.append(reason)
+        elif events.is_timeline(head):
             readable = True
             for piece in pieces.timeline_pieces(file, blocks, options.piece_bytes):
                 yield partial(_parse_timeline, piece, sieve, options.keep_raw)

@@ -5,8 +5,10 @@ import gzip
 import io
 import lzma
 import os
+import shutil
 import sys
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -16,13 +18,22 @@ from typing import IO, cast
 
 from stallscope.parsers.errors import InputError
 
-READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
-MAX_NESTING = 4
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, tarfile.TarError, zipfile.BadZipFile)
+MAX_NESTING = 6
+_LARGEST_ZIP_IN_MEMORY = 32 << 20
 _MAGIC_BYTES = 512
+_CHECKPOINT = "a PyTorch checkpoint, not a log"
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
     b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream),
     b"BZh": bz2.BZ2File,
     b"\xfd7zXZ\x00": lzma.LZMAFile,
+    b"\x28\xb5\x2f\xfd": zstd.ZstdFile,
+    b"\x50\x2a\x4d\x18": zstd.ZstdFile,  # pzstd begins with a frame to skip
 }
 
 
@@ -118,24 +129,41 @@ def _unpack(name: str, stream: IO[bytes], seekable: IO[bytes] | None, depth: int
         yield Source(name, None, f"archives are nested more than {MAX_NESTING} deep")
     elif decompress:
         yield from _unpack(name, cast(IO[bytes], decompress(stream)), None, depth + 1)
-    elif magic.startswith(b"\x28\xb5\x2f\xfd"):
-        yield Source(name, None, "zstd files are not read; unpack it with `zstd -d`")
+    elif magic.startswith(b"PK\x03\x04") and b"/data.pkl" in magic:  # its first member
+        yield Source(name, None, _CHECKPOINT)
+    elif magic.startswith(b"PK\x03\x04") and seekable:
+        yield from _zip_members(name, seekable, depth)
     elif magic.startswith(b"PK\x03\x04"):
-        yield from _zip_members(name, seekable or io.BytesIO(stream.read()), depth)
+        with tempfile.SpooledTemporaryFile(_LARGEST_ZIP_IN_MEMORY) as copy:  # a zip's index is at its end
+            shutil.copyfileobj(stream, copy)
+            yield from _zip_members(name, copy, depth)
     elif magic[257:262] == b"ustar":
-        with tarfile.open(fileobj=stream, mode="r|") as archive:
-            for member in archive:
-                if member.isfile() and (content := archive.extractfile(member)):
-                    inner = _printable(member.name.removeprefix("./"))
-                    yield from _unpack(f"{name}/{inner}", content, None, depth + 1)
+        yield from _tar_members(name, stream, seekable, depth)
     else:
         yield Source(name, stream)
+
+
+def _tar_members(name: str, stream: IO[bytes], seekable: IO[bytes] | None, depth: int) -> Iterator[Source]:
+    if seekable:  # then a checkpoint is jumped over
+        seekable.seek(0)
+    with tarfile.open(fileobj=seekable or stream, mode="r:" if seekable else "r|") as archive:
+        for member in archive:
+            if member.isfile() and (content := archive.extractfile(member)):
+                yield from _member(f"{name}/{_printable(member.name.removeprefix('./'))}", content, depth)
+
+
+def _member(name: str, content: IO[bytes], depth: int) -> Iterator[Source]:
+    """A damaged member must not hide those after it."""
+    try:
+        yield from _unpack(name, content, None, depth + 1)
+    except READ_ERRORS as error:
+        yield Source(name, None, describe_error(error))
 
 
 def _zip_members(name: str, stream: IO[bytes], depth: int) -> Iterator[Source]:
     with zipfile.ZipFile(stream) as archive:
         if any(member.endswith("/data.pkl") for member in archive.namelist()):
-            yield Source(name, None, "a PyTorch checkpoint, not a log")
+            yield Source(name, None, _CHECKPOINT)
             return
         for member in sorted(archive.infolist(), key=lambda info: info.filename):
             if member.is_dir():

@@ -20,7 +20,19 @@ Role = Literal[
 ]
 
 # Where two entries match one line the earlier wins, so fallbacks, and then users' own prints, come last.
-_FILES = ("kernel", "memory", "horovod", "nccl", "cuda", "installation", "network", "launchers", "python", "prints")
+_FILES = (
+    "collector",
+    "kernel",
+    "memory",
+    "horovod",
+    "nccl",
+    "cuda",
+    "installation",
+    "network",
+    "launchers",
+    "python",
+    "prints",
+)
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,10 @@ _ALL_OUTPUT = (
 
 def find(job: Job) -> Iterator[Claim]:
     if job.finish:
-        summary = "The job ran to its end, and nothing in the input shows a failure."
-        yield Claim("healthy", "completed", summary, cite([job.finish]), "high" if job.on("success") else "medium")
+        ended = "exited with code 0" if job.exit_code == 0 else "ran to its end"
+        summary = f"The job {ended}, and nothing in the input shows a failure."
+        is_sure = job.on("success") or job.exit_code == 0
+        yield Claim("healthy", "completed", summary, cite([job.finish]), "high" if is_sure else "medium")
     elif teardown := _all_left_nccl(job):
         yield Claim("healthy", "completed", "Every rank closed NCCL in good order, with no error.", (Cited(teardown),))
     else:
@@ -42,7 +44,7 @@ def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, 
             f"All ranks agreed on {wording.name_tensors([span.tensor])}, and its transfer never ended: no rank is "
             "missing, and the hang is in the network or on a GPU."
         )
-        return "transfer-hung", summary, (Cited(span.place, "never ends"),), (advice.NCCL_DEBUG, advice.HOST_STATE)
+        return "transfer-hung", summary, (Cited(span.place, "never ends"),), (advice.NCCL_DEBUG,)
     if job.hang:
         summary = "Horovod reported a stall, but the warning's list of ranks is missing or garbled."
         return "no-rank-list", summary, (Cited(job.hang.start),), ("Give the whole log: the ranks follow the header.",)
@@ -50,15 +52,24 @@ def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, 
         silent = job.ranks - job.victim_ranks if job.victim_ranks else frozenset()
         hint = f" Nothing of the kind came from {wording.name_ranks(silent)}." if silent else ""
         summary = f"Only victims speak. {job.victims[0].message.meaning}{hint}"
-        own = tuple({event.message.advice for event in job.victims if event.message.advice})
-        return "only-victims", summary, cite(job.victims), (_ALL_OUTPUT, *own, advice.HOST_STATE)
+        own = tuple(dict.fromkeys(event.message.advice for event in job.victims if event.message.advice))
+        return (
+            "only-victims",
+            summary,
+            cite(job.victims),
+            (
+                _ALL_OUTPUT,
+                *own,
+            ),
+        )
     if job.has_failed:
-        ended = [e.event for e in job.exits] or job.on("job-failed")
+        ended = [e.event for e in job.exits] or job.on("job-failed", "ci-failed")
         return (
             "no-message",
-            "The job failed, and the input holds no error that says why.",
+            f"The job failed{f' with exit code {job.exit_code}' * bool(job.exit_code)}, and the input holds no error "
+            "that says why.",
             cite(ended),
-            (_ALL_OUTPUT, advice.HOST_STATE),
+            (_ALL_OUTPUT,),
         )
     stacks = advice.dump_stacks(job, frozenset())
     if job.timeline and job.timeline.open_spans:
@@ -76,16 +87,32 @@ def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, 
             "just-stops",
             summary,
             (Cited(latest.place, "the last progress"),),
-            (stacks, _TIMELINE, advice.HOST_STATE),
+            (
+                stacks,
+                _TIMELINE,
+            ),
         )
     summary = "The input shows neither a failure nor the end of a job."
-    return "nothing-found", summary, (), (_ALL_OUTPUT, advice.NCCL_DEBUG, advice.HOST_STATE)
+    return (
+        "nothing-found",
+        summary,
+        (),
+        (
+            _ALL_OUTPUT,
+            advice.NCCL_DEBUG,
+        ),
+    )
 
 
 def _ruled_out(job: Job) -> str:
     absent = []
     if job.progress.last_words and (job.progress.recent or job.has_failed or job.victims):
-        absent += ["a stall warning"] * (not job.warnings.all) + ["an out-of-memory error", "a rank's own exception"]
+        seen = {
+            "a stall warning": job.warnings.all,
+            "an out-of-memory error": any(event.message.cause in ("gpu-oom", "host-oom") for event in job.events),
+            "a rank's own exception": job.on("exception") and not job.victims,
+        }
+        absent += [what for what, is_there in seen.items() if not is_there]
     if job.gpus.all and not job.run.has("gpu_alerts"):
         absent.append("a GPU fault in nvidia-smi")
     return f" Not in the input: {', '.join(absent)}." if absent else ""

@@ -16,6 +16,8 @@ TAG_END = rf"{_STREAM}:|\[[0-9]+,[0-9]+\]:|:[0-9]{{2}} [0-9]{{4}}\[[0-9]+\]:"  #
 MPICH_TAG = r"\[[0-9]+\] "
 SRUN_LABEL = r"(?:P[0-9] )? *[0-9]{1,6}:(?: |$)"
 HOST_LABEL = r"(?:[A-Za-z][A-Za-z0-9_.-]*[0-9][A-Za-z0-9_.-]*|[0-9]{1,3}(?:\.[0-9]{1,3}){3}):(?: |$)"
+STEP_COLUMNS = r"[^\t]+\t[^\t]+\t"  # `gh run view --log` puts the job and the step before the time
+CI_TIME = r"\[?[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]+Z\]? (?:[0-9a-f]{2}[OE][ +]|std(?:out|err) [FP] )?|[0-9:]{8}  "
 QUOTE_MARKS = r" ?(?:> ?)+"
 
 NCCL_PROCESS = rf"{HOST}:[0-9]+:[0-9]+ \[[0-9]+\] "
@@ -28,7 +30,7 @@ STALL_ROW = r" *[0-9]+!?: \["
 TRACEBACK = r"Traceback \(most recent call last\)"
 FRAME = r' +File "[^"]+", line [0-9]+'
 EXCEPTION = r" ?(?:[A-Za-z_][A-Za-z0-9_]*\.)*(?:[A-Z][A-Za-z0-9]*)?(?:Error|Exception|Interrupt)(?::|\s*$| \(see above)"
-ESCAPES = r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b]*\x07)|\x00+|\x{feff}"
+ESCAPES = r"\x1b(?:\[[0-9;?]*[A-Za-z]|[\]_][^\x07\x1b]*\x07)|\x00+|\x{feff}"
 
 # Rows of nvidia-smi's forms, which are all of one length and never run on.
 TABLE_ROW = (

@@ -25,6 +25,7 @@ class Style:
     rank: int | None = None  # from the file's place in a per-rank output folder
     srun_labels: bool = False
     host_labels: bool = False
+    step_columns: bool = False
     highest_mpich_rank: int | None = None  # None where lines have no `[3] ` tags
     indent: int = 0
     lost_breaks: bool = False  # a tag in mid-line stands where a line began
@@ -37,13 +38,15 @@ def detect_style(name: str, head: bytes) -> Style:
     if b"\x1b" in head:
         lines = lines.str.replace_all(patterns.ESCAPES, "")
     whole = pl.col("text")
-    text = whole.str.replace(f"^(?:{patterns.QUOTE_MARKS}| {{{_CODE_BLOCK_INDENT}}})", "")
+    by_ci = f"(?:{patterns.STEP_COLUMNS})?(?:{patterns.CI_TIME})"
+    text = whole.str.replace(f"^(?:{patterns.QUOTE_MARKS}| {{{_CODE_BLOCK_INDENT}}}|{by_ci})", "")
     # `3: [tensor]` in a stall warning looks like an srun label.
     labelled = text.str.contains(f"^{patterns.SRUN_LABEL}") & ~text.str.contains(r"^ *[0-9]+: \[[A-Za-z_]")
     found = (
         lines.to_frame()
         .filter(whole != "")
         .select(
+            steps=whole.str.contains(f"^{patterns.STEP_COLUMNS}(?:{patterns.CI_TIME})").mean(),
             srun=labelled.mean(),
             bare_stall=text.str.contains(f"^{patterns.STALL_TITLE}").any(),
             host=text.str.contains(f"^{patterns.HOST_LABEL}").mean(),
@@ -62,6 +65,7 @@ def detect_style(name: str, head: bytes) -> Style:
         rank=int(folder[1]) if folder else None,
         srun_labels=(found["srun"] or 0) >= 0.2 and not found["bare_stall"],
         host_labels=(found["host"] or 0) >= 0.4,
+        step_columns=(found["steps"] or 0) >= 0.5,
         highest_mpich_rank=found["highest"] if (found["mpich"] or 0) >= 0.4 else None,
         indent=_CODE_BLOCK_INDENT if found["indented"] else 0,
         lost_breaks=found["tags"] > 2 * found["lines"] and _tags_follow_spaces(lines, found["tags"]),

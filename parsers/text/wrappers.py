@@ -12,7 +12,10 @@ _ALWAYS = [
     patterns.MPICH_TAG,
     r"\[(?:rank)?[0-9]+\]: ?",
     r"\[default[0-9]+\]:",
-    r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.,]+(?:Z|[+-][0-9]{2}:?[0-9]{2}):? (?:std(?:out|err) [FP] )?",
+    # RFC 3339, alone or as CRI and GitLab follow it.
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.,]+(?:Z|[+-][0-9]{2}:?[0-9]{2}):? (?:std(?:out|err) [FP] |[0-9a-f]{2}[OE][ +])?",
+    r"\[[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]+Z\] ",  # Jenkins
+    r"[0-9]{2}:[0-9]{2}:[0-9]{2}  ",
     r"\((?:[A-Za-z_]+ )?pid=[0-9]+(?:, ip=[0-9.]+)?\) ",
     r"\[pod/[^\] ]+\] ",
 ]
@@ -22,15 +25,16 @@ _NCCL_AFTER_DEVICE = r"^(?:[^ ]+:[0-9]+ (?:NCCL )?WARN|NCCL INFO) "
 
 
 @cache
-def _prefix_pattern(srun_labels: bool, host_labels: bool) -> str:
+def _prefix_pattern(srun_labels: bool, host_labels: bool, step_columns: bool) -> str:
     repeated = "(?:{})*".format("|".join(_ALWAYS + ([patterns.HOST_LABEL] if host_labels else [])))
     label = f"(?:{patterns.SRUN_LABEL})?{repeated}" if srun_labels else ""
-    return rf"^(?:{patterns.QUOTE_MARKS})?(?:\*\*|`)?{repeated}{label}"
+    columns = f"(?:{patterns.STEP_COLUMNS})?" if step_columns else ""
+    return rf"^{columns}(?:{patterns.QUOTE_MARKS})?(?:\*\*|`)?{repeated}{label}"
 
 
 def peel(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
     """Split `text` into `prefix` and `text`."""
-    prefix = pl.col("text").str.extract(_prefix_pattern(style.srun_labels, style.host_labels), 0)
+    prefix = pl.col("text").str.extract(_prefix_pattern(style.srun_labels, style.host_labels, style.step_columns), 0)
     return lines.with_columns(prefix=prefix).with_columns(pl.col("text").str.strip_prefix(pl.col("prefix")))
 
 
