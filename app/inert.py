@@ -2,8 +2,14 @@
 
 import re
 
+INVISIBLE = "\u200b"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def inert(text: str) -> str:
     return _CONTROL.sub(lambda match: " " if match[0] in "\t\n\r" else "\ufffd", text)
+
+
+def without_ci_commands(report: str) -> str:
+    """GitHub obeys `::name::` at the start of a line of output, and it and Azure obey `##[name]` anywhere."""
+    return re.sub(r"(?m)^\s*:(?=:)|#(?=#(?:vso)?\[)", lambda match: match[0] + INVISIBLE, report)

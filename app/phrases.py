@@ -7,14 +7,14 @@ from stallscope.analyzer.wording import counted, name_ranks, some_of
 _MOST_PROBLEMS = 8
 
 
-def culprit(verdict: Verdict) -> str:
+def culprit(verdict: Verdict, unknown: str = "the input does not single out a rank") -> str:
     gpus = [
         " ".join(filter(None, ["GPU", None if gpu.index is None else str(gpu.index), gpu.bus_id and f"({gpu.bus_id})"]))
         for gpu in verdict.culprit_gpus
     ]
     parts = [name_ranks(verdict.culprit_ranks) if verdict.culprit_ranks else "", some_of(verdict.culprit_hosts)]
     named = ", ".join(filter(None, [*parts, some_of(gpus, 2) if len(verdict.culprit_hosts) < 2 else ""]))
-    return named or ("" if verdict.cause == "healthy" else "the input does not single out a rank")
+    return named or ("" if verdict.cause == "healthy" else unknown)
 
 
 def job(diagnosis: Diagnosis) -> str:

@@ -1,12 +1,14 @@
 """Writes the pages that come from the code: the causes, the samples and the JSON Schema. Run by `make docs`."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.causes import all_causes
+from stallscope.analyzer.survey import Survey
 from stallscope.app.dashboard.samples import all_samples
 
 
@@ -20,8 +22,8 @@ def causes_page() -> str:
     return "\n\n".join(page) + "\n"
 
 
-def report_schema() -> str:
-    schema = TypeAdapter(Diagnosis).json_schema(mode="serialization")
+def json_schema(report: type) -> str:
+    schema = TypeAdapter(report).json_schema(mode="serialization")
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=2) + "\n"
 
 
@@ -40,7 +42,12 @@ The recorded ones are real output of Horovod 0.28.1 with PyTorch and MPICH on CP
 """
 
 
-PAGES = {"../sample_logs/README.md": samples_page, "causes.md": causes_page, "report.schema.json": report_schema}
+PAGES = {
+    "../sample_logs/README.md": samples_page,
+    "causes.md": causes_page,
+    "report.schema.json": partial(json_schema, Diagnosis),
+    "each.schema.json": partial(json_schema, Survey),
+}
 
 if __name__ == "__main__":
     for name, make in PAGES.items():

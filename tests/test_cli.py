@@ -5,18 +5,15 @@ import os
 import pty
 import subprocess
 import sys
-from pathlib import Path
 
 import generate
 import jsonschema
 import pytest
 import simulate
+from command import COMMAND, ROOT, SAMPLES, run
 
 from stallscope.analyzer.causes import all_causes
 
-ROOT = Path(__file__).parents[1]
-SAMPLES = ROOT / "sample_logs"
-COMMAND = str(Path(sys.executable).with_name("stallscope"))
 EXPECTED = {
     "two-host-oom": ("gpu-oom", [5]),
     "lost-gpu": ("gpu-fault", [6]),
@@ -27,10 +24,6 @@ EXPECTED = {
     "name-mismatch": ("name-mismatch", [2]),
     "healthy": ("healthy", []),
 }
-
-
-def run(*arguments, **options):
-    return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
 
 
 @pytest.mark.parametrize("sample", EXPECTED)
@@ -102,9 +95,12 @@ def test_explain():
 
 
 def test_a_fault_of_its_own_exits_with_3():
-    code = "import stallscope.analyzer as a, stallscope.app.cli as c; a.diagnose = None; c.main()"
+    code = "import stallscope.analyzer.analysis as a, stallscope.app.cli as c; a.analyse = None; c.main()"
     assert (
-        subprocess.run([sys.executable, "-c", code, "diagnose", "x"], capture_output=True, check=False).returncode == 3
+        subprocess.run(
+            [sys.executable, "-c", code, "diagnose", SAMPLES / "healthy"], capture_output=True, check=False
+        ).returncode
+        == 3
     )
 
 

@@ -3,15 +3,19 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from flask import Blueprint, request
+from flask import Blueprint, Response, request
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from stallscope.analyzer import InputError
-from stallscope.app.dashboard.library import NotFound, set_name
+from stallscope.app import reports
+from stallscope.app.dashboard.library import NotFound, name_of, set_name
 from stallscope.app.dashboard.samples import all_samples
 from stallscope.app.dashboard.state import State
 from stallscope.app.dashboard.uploads import CHUNK_BYTES
 from stallscope.app.dashboard.worker import Order
+from stallscope.app.reports.contents import Contents
+from stallscope.app.reports.gathering import illustrated
+from stallscope.app.reports.redaction import redacted
 from stallscope.parsers.sources import describe_error
 
 _T = TypeVar("_T")
@@ -73,6 +77,14 @@ def routes(state: State) -> Blueprint:
     def dismiss_failure(task_id: str) -> _Reply:
         state.tasks.get(task_id).is_listed = False
         return {}
+
+    @api.get("/runs/<run_id>/report.html")
+    def download_report(run_id: str) -> Response:
+        if (run := state.library.open(run_id)) is None:
+            raise NotFound("the run is still being analysed")
+        contents = Contents((illustrated(name_of(state.library.folder(run_id)), run.tables, run.examination),))
+        report = reports.render(redacted(contents) if "redact" in request.args else contents, "html")
+        return Response(report, headers={"Content-Disposition": "attachment; filename=stallscope-report.html"})
 
     @api.put("/runs/<run_id>/name")
     def rename_run(run_id: str) -> _Reply:

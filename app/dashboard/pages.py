@@ -1,5 +1,7 @@
 """From an address to its page, and the frame around a run's pages."""
 
+from urllib.parse import quote
+
 from stallscope.analyzer import InputError
 from stallscope.app.dashboard import home_page, logs_page, negotiation_page
 from stallscope.app.dashboard.address import PAGES, Address
@@ -74,11 +76,13 @@ def _framed(title: str, content: Content, bar: Content = None, tabs: Content = N
 
 
 def _run_bar(name: str, address: Address) -> Content:
-    run = address.subject
+    run, report = address.subject, f"_api/runs/{quote(address.subject, safe='')}/report.html"
     return [
         el("span.run-name.grow", name, data_run=run, data_name=name),
         button("Add files", "choose-files", ".quiet"),
         button("Paste text", "paste", ".quiet"),
+        el("a.button.quiet", "Report", href=report, download="stallscope-report.html"),
+        el("a.button.quiet", "Redacted report", href=f"{report}?redact", download="stallscope-report.html"),
         button("Rename", "rename", ".quiet", run=run, name=name),
         button("Delete", "delete", ".quiet", run=run, name=name),
     ]

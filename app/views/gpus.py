@@ -26,8 +26,8 @@ _PATHS = {
 }
 
 
-def page(scene: Scene, host: str | None = None, first: int = 0) -> Content:
-    """`host` is one to show first, and `first` is where the list of hosts begins."""
+def page(scene: Scene, host: str | None = None, first: int = 0, count: int = _MOST_HOSTS) -> Content:
+    """`host` is one to show first, and `count` hosts are listed from `first` on."""
     machines = scene.details.machines
     if not machines:
         return sources.nothing_to_show("GPUs", "The input names no host and no GPU.", sources.GPUS, sources.NCCL)
@@ -36,8 +36,8 @@ def page(scene: Scene, host: str | None = None, first: int = 0) -> Content:
     why = "The input has no nvidia-smi output, so memory, utilisation and other processes are unknown."
     return [
         _fleet(scene) if len(machines) > _MOST_HOSTS and any(machine.slots for machine in machines) else None,
-        (_machine(scene, machine) for machine in ordered[first : first + _MOST_HOSTS]),
-        _pager(scene, first, len(ordered)),
+        (_machine(scene, machine) for machine in ordered[first : first + count]),
+        _pager(scene, first, count, len(ordered)),
         _rings(scene),
         _matrices(ordered),
         None if scene.diagnosis.gpus else sources.nothing_to_show("Readings", why, sources.GPUS),
@@ -50,14 +50,14 @@ def _fleet(scene: Scene) -> Element:
     return card("All GPUs", Chart("fleet", charts.fleet(scene, machines)), note=note)
 
 
-def _pager(scene: Scene, first: int, count: int) -> Element | None:
-    if count <= _MOST_HOSTS:
+def _pager(scene: Scene, first: int, count: int, total: int) -> Element | None:
+    if total <= count:
         return None
-    before = scene.links.here(first=max(0, first - _MOST_HOSTS)) if first else None
-    after = scene.links.here(first=first + _MOST_HOSTS) if first + _MOST_HOSTS < count else None
+    before = scene.links.here(first=max(0, first - count)) if first else None
+    after = scene.links.here(first=first + count) if first + count < total else None
     return el(
         ".pager",
-        el("span.dim", f"Hosts {first + 1} to {min(count, first + _MOST_HOSTS)} of {count:,}, any culprit first"),
+        el("span.dim", f"Hosts {first + 1} to {min(total, first + count)} of {total:,}, any culprit first"),
         (link(href, text, look=".button") for href, text in ((before, "Previous"), (after, "Next")) if href),
     )
 

@@ -37,6 +37,11 @@ GPUS = Source(
     "On each host, while the job runs: `(nvidia-smi; nvidia-smi topo -m) > nvidia-smi-$(hostname).txt`",
 )
 KERNEL = Source("Kernel log", frozenset({"kernel"}), "On each host: `dmesg -T > dmesg-$(hostname).txt`")
+PROCESSES = Source(
+    "Process states",
+    frozenset({"collect"}),
+    "On each host, while the job hangs: `stallscope collect`. It also saves nvidia-smi and the kernel's lines.",
+)
 
 
 def nothing_to_show(title: str, why: str, *sources: Source) -> Element:
@@ -48,7 +53,7 @@ def inventory(inputs: tuple[Input, ...]) -> Element:
     problems = [(each.file, problem) for each in inputs for problem in each.problems]
     return card(
         "Sources",
-        el("ul.sources", (_status(source, inputs) for source in (OUTPUT, NCCL, TIMELINE, GPUS, KERNEL))),
+        el("ul.sources", (_status(source, inputs) for source in (OUTPUT, NCCL, TIMELINE, GPUS, KERNEL, PROCESSES))),
         el(
             "ul.problems",
             (

@@ -2,12 +2,11 @@
 
 import json
 import subprocess
-import sys
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
+from command import COMMAND
 from werkzeug.test import Client
 
 from stallscope.app.dashboard import dash_app, state
@@ -56,7 +55,7 @@ def upload(client, held):
 def serving():
     @contextmanager
     def serve(*arguments, **options):
-        command = [Path(sys.executable).with_name("stallscope"), "serve", "--port", "0", *arguments]
+        command = [COMMAND, "serve", "--port", "0", *arguments]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as server:
             try:
                 yield server.stdout.readline().strip()

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import pytest
 import simulate
+from command import SAMPLES
 from playwright.sync_api import expect
 
 from stallscope.analyzer import diagnose
 
-SAMPLES = Path(__file__).parents[2] / "sample_logs"
 MARKUP = '<img src=x onerror=alert(1)><a href="//example.invalid">$x$%{y}</a>'
 
 
@@ -140,6 +140,15 @@ def test_a_sample_opens_in_one_click_and_its_commands_can_be_copied(page, url):
     page.locator(".steps .copy").first.click()
     expect(page.locator(".copy.done")).to_be_visible()
     assert page.evaluate("navigator.clipboard.readText()").startswith("scontrol update NodeName=node02")
+
+
+def test_the_report_can_be_downloaded_plain_or_redacted(page, url):
+    upload(page, url, SAMPLES / "lost-gpu")
+    for link, has_host in (("Report", True), ("Redacted report", False)):
+        with page.expect_download() as download:
+            page.get_by_role("link", name=link, exact=True).click()
+        report = Path(download.value.path()).read_text()
+        assert ("fallen off the bus" in report, "node02" in report) == (True, has_host)
 
 
 def test_an_unreadable_upload_says_why(page, url):

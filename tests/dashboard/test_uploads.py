@@ -1,8 +1,7 @@
 import json
 import os
-import subprocess
-import sys
 
+import command
 import pytest
 import simulate
 
@@ -124,9 +123,8 @@ def test_the_default_store_is_private_and_in_the_data_folder(serving, tmp_path):
 
 
 def test_serve_names_what_stops_it(serving, tmp_path):
-    command = [sys.executable, "-c", "from stallscope.app.cli import main; main()", "serve", "--store", tmp_path]
     with serving("--store", tmp_path) as url:
         taken = ["--port", url.split(":")[2].partition("/")[0]]
         for arguments, reason in ((taken, "already in use"), (["missing.log"], "no such file")):
-            done = subprocess.run([*command, *arguments], capture_output=True, text=True, check=False, timeout=60)
+            done = command.run("serve", "--store", tmp_path, *arguments, timeout=60)
             assert (done.returncode, reason in done.stderr) == (2, True)

@@ -4,11 +4,15 @@ import re
 from collections.abc import Iterator
 
 from rich.console import RenderableType
+from rich.table import Column, Table
 from rich.text import Text
 
 from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.wording import counted, shortened
-from stallscope.app import phrases, terminal, text_details
+from stallscope.app import phrases, terminal
+from stallscope.app.inert import without_ci_commands
+from stallscope.app.reports import survey_tables, text_details
+from stallscope.app.reports.contents import Contents
 from stallscope.app.terminal import hanging, plain
 
 _FOLDERS = re.compile(r"(?<![\w/])(?:/[\w.+-]+){3,}/")
@@ -16,11 +20,26 @@ _MOST_FINDINGS = 8
 _HEADLINE = {"healthy": "bold green", "inconclusive": "bold yellow"}
 
 
-def render(diagnosis: Diagnosis, for_stdout: bool) -> str:
-    return terminal.to_string(_parts(diagnosis, terminal.width(for_stdout)), for_stdout)
+def render(contents: Contents, for_stdout: bool) -> str:
+    width = terminal.width(for_stdout)
+    parts = _survey(contents, width) if contents.is_survey else _whole(contents.jobs[0].diagnosis, width)
+    return without_ci_commands(terminal.to_string(parts, for_stdout))
 
 
-def _parts(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
+def _survey(contents: Contents, width: int) -> Iterator[RenderableType]:
+    for job in contents.jobs:
+        yield plain(job.name, "bold underline")
+        yield from _answer(job.diagnosis, width)
+        yield from (plain(f"warning: {problem}", "yellow") for problem in phrases.problems(job.diagnosis))
+        yield Text()
+    for each in survey_tables.tables(contents):
+        table = Table(*(Column(name, overflow="fold") for name in each.headings), box=None, header_style="dim")
+        for row in each.rows:
+            table.add_row(*map(plain, row))
+        yield from (plain(each.title, "cyan"), table if each.rows else plain(f" {each.when_empty}"))
+
+
+def _answer(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
     verdict = diagnosis.verdict
     yield Text.assemble(
         plain(verdict.cause, _HEADLINE.get(verdict.cause, "bold red")),
@@ -37,6 +56,10 @@ def _parts(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
     if verdict.next_steps:
         yield plain(f"Next steps ({verdict.action})", "cyan")
         yield hanging((plain(f"  {number}."), plain(step)) for number, step in enumerate(verdict.next_steps, 1))
+
+
+def _whole(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
+    yield from _answer(diagnosis, width)
     yield from text_details.story(diagnosis.story)
     yield from _other_findings(diagnosis)
     yield from text_details.timing(diagnosis.timelines)
@@ -44,7 +67,7 @@ def _parts(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
     yield Text()
     kinds = {kind for each in diagnosis.inputs for kind in each.kinds}
     read = counted(sum(bool(each.kinds) for each in diagnosis.inputs), "file")
-    yield plain(f"Read {read} ({', '.join(sorted(kinds))}). More: stallscope explain {verdict.cause}", "dim")
+    yield plain(f"Read {read} ({', '.join(sorted(kinds))}). More: stallscope explain {diagnosis.verdict.cause}", "dim")
     yield from (plain(f"warning: {problem}", "yellow") for problem in phrases.problems(diagnosis))
 
 

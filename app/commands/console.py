@@ -1,0 +1,41 @@
+"""Stdout, stderr and the exit status."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import typer
+
+from stallscope.app.inert import inert, without_ci_commands
+from stallscope.parsers.errors import InputError
+
+GATE_MET = 1
+USAGE_ERROR = 2
+OWN_FAULT = 3
+
+
+def write(report: str) -> None:
+    try:
+        sys.stdout.buffer.write(report.encode())
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head` has seen enough; keep the flush at exit quiet too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def tell(message: str) -> None:
+    print(without_ci_commands(f"stallscope: {inert(message)}"), file=sys.stderr)
+
+
+def fail(message: str) -> NoReturn:
+    tell(message)
+    raise typer.Exit(USAGE_ERROR)
+
+
+@contextmanager
+def refusing_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        fail(str(error))

@@ -1,0 +1,109 @@
+"""For an issue, a pull request comment or a step summary. GitHub cuts a comment at 65,536 characters."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from stallscope.analyzer import Diagnosis
+from stallscope.analyzer.diagnosis import Evidence
+from stallscope.analyzer.wording import counted, shortened
+from stallscope.app import phrases
+from stallscope.app.inert import INVISIBLE, inert, without_ci_commands
+from stallscope.app.reports import survey_tables
+from stallscope.app.reports.contents import MARKER, Contents
+
+_MOST_CHARACTERS = 58_000
+_LONGEST_TEXT = 1000
+_MOST_FINDINGS = 30
+_CUT = "*The rest was left out to fit; the JSON report has everything.*"
+
+
+def render(contents: Contents) -> str:
+    ending = list(_survey(contents)) if contents.is_survey else []
+    room = _MOST_CHARACTERS - sum(len(block) + 2 for block in ending)
+    blocks = [MARKER]
+    for job in contents.jobs:
+        blocks += _answer(job.diagnosis, f"{_code(job.name)}: " if contents.is_survey else "")
+        blocks += [] if contents.is_survey else _background(job.diagnosis)
+    return "\n\n".join([*_fitting(map(without_ci_commands, blocks), room), *ending]) + "\n"
+
+
+def _fitting(blocks: Iterable[str], room: int) -> Iterator[str]:
+    for block in blocks:
+        if (room := room - len(block) - 2) < 0:
+            yield _CUT
+            return
+        yield block
+
+
+def _text(text: str) -> str:
+    """A backslash stops markup. Mentions, references, emoji and bare links need their first character set apart."""
+    escaped = re.sub(r"[\\`*_\[\]<>&|~$]", r"\\\g<0>", inert(shortened(text, _LONGEST_TEXT)))
+    return re.sub(r"@|[#!%](?=\w)|:(?=//)|(?<!\w):(?=[\w\\+-]+:)|(?i:www)(?=\.)", rf"\g<0>{INVISIBLE}", escaped)
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    text = inert(shortened(text, _LONGEST_TEXT))
+    fence, space = _fence(text, 1), " " * ("`" in text)
+    return f"{fence}{space}{text}{space}{fence}" if text else ""
+
+
+def _quoted(evidence: Evidence) -> str:
+    fence = _fence(evidence.text, 3)
+    return (
+        f"{_code(phrases.where(evidence))} {_text(evidence.note)}".rstrip()
+        + f"\n\n{fence}text\n{inert(evidence.text)}\n{fence}"
+    )
+
+
+def _step(step: str) -> str:
+    parts = (
+        _code(part) if number % 2 else " " * part.startswith(" ") + _text(part) + " " * part.endswith(" ")
+        for number, part in enumerate(step.split("`"))
+    )
+    return "".join(parts)
+
+
+def _answer(diagnosis: Diagnosis, title: str) -> Iterator[str]:
+    verdict = diagnosis.verdict
+    yield f"## {title}{verdict.cause} ({_text(verdict.kind)}), {verdict.confidence} confidence"
+    yield f"> {_text(verdict.summary)}"
+    facts = {"Culprit": phrases.culprit(verdict), "Job": phrases.job(diagnosis)}
+    yield "\n".join(f"- **{name}:** {_text(value)}" for name, value in facts.items() if value)
+    if verdict.evidence:
+        yield "### Evidence"
+        yield from map(_quoted, verdict.evidence)
+    if verdict.next_steps:
+        yield f"### Next steps ({verdict.action})"
+        yield "\n".join(f"{number}. {_step(step)}" for number, step in enumerate(verdict.next_steps, 1))
+
+
+def _background(diagnosis: Diagnosis) -> Iterator[str]:
+    if len(diagnosis.story.moments) > 1:
+        yield "### What happened"
+        yield "\n".join(
+            f"- {(m.time or '').replace('T', ' ')} {_text(m.text)}{'' if m.order_is_known else ' (order uncertain)'} "
+            + _code(m.file + f":{m.line}" * bool(m.line))
+            for m in diagnosis.story.moments
+        )
+    if others := [finding for finding in diagnosis.findings if finding.role != "root-cause"]:
+        yield "### Other findings"
+        lines = [
+            " ".join([f"- *{f.role}:* {_text(f.summary)}", *(_code(phrases.where(e)) for e in f.evidence[:2])])
+            for f in others[:_MOST_FINDINGS]
+        ]
+        yield "\n".join(lines + [f"- and {len(others) - _MOST_FINDINGS} more"] * (len(others) > _MOST_FINDINGS))
+    yield f"stallscope read {counted(sum(bool(each.kinds) for each in diagnosis.inputs), 'file')}."
+    if problems := phrases.problems(diagnosis):
+        yield "\n".join(f"- Warning: {_text(problem)}" for problem in problems)
+
+
+def _survey(contents: Contents) -> Iterator[str]:
+    for table in survey_tables.tables(contents):
+        lines = [table.headings, ("---",) * len(table.headings), *(tuple(map(_text, row)) for row in table.rows)]
+        fitted = _fitting((without_ci_commands(f"| {' | '.join(cells)} |") for cells in lines), _MOST_CHARACTERS // 3)
+        yield f"## {table.title}"
+        yield "\n".join(fitted) if table.rows else table.when_empty

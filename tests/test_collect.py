@@ -1,0 +1,127 @@
+"""The collector, on real processes and with stand-ins for the GPU tools."""
+
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+
+import pytest
+import simulate
+from command import run
+
+from stallscope.analyzer import diagnose
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the collector reads /proc")
+HOST = socket.gethostname().partition(".")[0]
+# A rank with a data loader worker, which inherits its variables. It waits for good.
+RANK = """
+import os, threading
+if os.fork():
+    threading.Thread(target=threading.Event().wait).start()
+    print(os.getpid(), flush=True)
+threading.Event().wait()
+"""
+
+
+@pytest.fixture
+def hung_job():
+    """Three ranks, each behind a wrapper shell. Gives the word in their command lines, and their pids."""
+    word, pids = secrets.token_hex(8), []
+    with ExitStack() as stack:
+        for rank in range(3):
+            variables = {"RANK": str(rank), "WORLD_SIZE": "3", "SLURM_PROCID": "0", "API_KEY": "do-not-collect"}
+            command = ["/bin/sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", RANK, word]
+            shell = stack.enter_context(
+                subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, process_group=0)
+            )
+            stack.callback(end_group, shell.pid)
+            pids.append(int(shell.stdout.readline()))
+        yield word, pids
+
+
+def end_group(pid):
+    with suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def collect(folder, word, tools, *options):
+    """Runs the printed script with no site-packages, and with only these tools on the PATH."""
+    (folder / "bin").mkdir(exist_ok=True)
+    for name, script in tools.items():
+        (folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / "bin" / name).chmod(0o755)
+    command = [sys.executable, "-S", "-", "-o", folder / "out", "--interval", "0.2", "--match", word, *options]
+    script = run("collect", "--script").stdout
+    subprocess.run(command, input=script, text=True, env={"PATH": str(folder / "bin")}, check=True)
+    return folder / "out"
+
+
+def test_pids_are_mapped_to_ranks_and_a_stopped_rank_is_named(hung_job, tmp_path):
+    word, pids = hung_job
+    os.kill(pids[1], signal.SIGSTOP)
+    (tmp_path / "table").write_text(simulate.smi_table([simulate.Gpu({pid: 9000}) for pid in pids]))
+    out = collect(tmp_path, word, {"nvidia-smi": f'[ -n "$1" ] || /bin/cat {tmp_path}/table'})
+    diagnosis = diagnose(out)
+    places = [(place.rank, place.pid, place.host, place.gpu_index) for place in diagnosis.topology.ranks]
+    assert places == [(rank, pid, HOST, rank) for rank, pid in enumerate(pids)]
+    assert (diagnosis.verdict.kind, diagnosis.verdict.culprit_ranks, diagnosis.job.world_size) == ("frozen", (1,), 3)
+    assert not any("do-not-collect" in path.read_text() for path in out.glob("*/*"))
+
+
+def test_what_could_not_be_checked_is_never_clean(hung_job, tmp_path):
+    tools = {"nvidia-smi": "exec /bin/sleep 60", "dmesg": "echo Operation not permitted; exit 1"}
+    diagnosis = diagnose(collect(tmp_path, hung_job[0], tools, "--timeout", "1"))
+    problems = {problem.text for each in diagnosis.inputs for problem in each.problems}
+    assert problems >= {
+        "not checked: nvidia-smi.txt: no answer in 1 s",
+        "not checked: dmesg.txt: Operation not permitted",
+        "not checked: stacks: py-spy is not installed",
+    }
+    assert "nvidia-smi-hangs" in {finding.kind for finding in diagnosis.findings}
+
+
+def test_only_relevant_kernel_lines_are_kept_and_a_second_collection_keeps_the_first(hung_job, tmp_path):
+    dmesg = "echo '[1.0] usb 1-1: new device'; echo '[2.0] NVRM: Xid (PCI:0000:3b:00): 79, fell off the bus'"
+    for _ in range(2):
+        out = collect(tmp_path, hung_job[0], {"dmesg": dmesg})
+    assert sorted(path.name for path in out.iterdir()) == [HOST, f"{HOST}.2"]
+    assert "usb" not in (out / HOST / "dmesg.txt").read_text()
+    verdict = diagnose(out).verdict
+    assert (verdict.cause, verdict.culprit_hosts) == ("gpu-fault", (HOST,))
+
+
+def summary(*ranks):
+    return "stallscope-collect format=1 host=node01\n" + "".join(
+        f"stallscope-process host=node01 pid={100 + rank} rank={rank} world_size={len(ranks)} {state} rank_from=RANK\n"
+        for rank, state in enumerate(ranks)
+    )
+
+
+BUSY = "state=R,R wchan=?,? cpu_percent=99 io_bytes=0"
+
+
+@pytest.mark.parametrize(
+    ("odd", "expected"),
+    [
+        ("state=D,D wchan=rpc_wait_bit_killable,rpc_wait_bit_killable cpu_percent=0 io_bytes=0", ("storage", [2])),
+        ("state=D,D wchan=?,? cpu_percent=0 io_bytes=0", ("straggler", [2])),
+        ("state=D,D wchan=rpc_wait_bit_killable,? cpu_percent=4 io_bytes=4096", ("inconclusive", [])),
+        ("state=S,S wchan=futex_wait,futex_wait cpu_percent=0 io_bytes=0", ("inconclusive", [])),
+    ],
+)
+def test_two_snapshots_tell_stuck_from_slow(answer, odd, expected):
+    assert answer(summary(BUSY, BUSY, odd)) == expected
+
+
+def test_a_missing_rank_is_said_to_be_busy_or_idle(report):
+    diagnosis = report({"summary.txt": summary(BUSY, BUSY, BUSY), "job.log": simulate.stall({2: simulate.GRADIENTS})})
+    assert "busy" in [finding.kind for finding in diagnosis.findings]
+    assert "--pid 102` on node01" in diagnosis.verdict.next_steps[0]
+
+
+def test_an_inconclusive_verdict_points_to_the_collector_until_it_has_run(report):
+    for log, is_advised in ((simulate.steps(range(2)), True), (summary(BUSY), False)):
+        assert any("stallscope collect" in step for step in report(log).verdict.next_steps) == is_advised
