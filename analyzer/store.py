@@ -21,7 +21,8 @@ from stallscope.parsers.errors import InputError
 from stallscope.parsers.schema import SCHEMAS, Tables
 from stallscope.parsers.sources import describe_error
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_ADDED_IN_FORMAT_2 = ("calls", "dumps", "groups", "stacks")
 MANIFEST = "stallscope-run.json"
 _UNFINISHED = ".stallscope-unfinished-"
 _SPILL_BYTES = 24 << 20
@@ -120,6 +121,7 @@ class RunWriter:
                     os.fsync(written.fileno())
             if self._extending:  # a part that the manifest does not list yet is never read
                 for path in [*folder.glob("*/*.parquet"), folder / MANIFEST]:
+                    (kept / path.parent.relative_to(folder)).mkdir(exist_ok=True)
                     path.replace(kept / path.relative_to(folder))
             else:
                 folder.rename(kept)
@@ -179,7 +181,7 @@ def open_run(folder: Path) -> Run:
     manifest = _read_manifest(folder)
     rows, parts = manifest.rows, manifest.parts
     with _reading(folder):
-        for name in SCHEMAS:
+        for name in (name for name in SCHEMAS if parts[name] or rows[name]):
             if pl.scan_parquet(parts[name], glob=False).select(pl.len()).collect().item() != rows[name]:
                 raise ValueError(f"table {name} does not have the rows that the manifest lists")
     return Run({}, {name: paths for name, paths in parts.items() if rows[name]}, manifest.exit_code)
@@ -205,7 +207,8 @@ def _read_manifest(folder: Path) -> _Manifest:
                 f"{folder}: kept in format {manifest['format_version']}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade stallscope"
             )
-        listed = {name: manifest["tables"][name] for name in SCHEMAS}
+        lacking = _ADDED_IN_FORMAT_2 if manifest["format_version"] < 2 else ()
+        listed = {name: {"rows": 0, "parts": 0} if name in lacking else manifest["tables"][name] for name in SCHEMAS}
         return _Manifest(
             datetime.fromisoformat(manifest["created"]).astimezone(UTC),
             manifest.get("exit_code"),
