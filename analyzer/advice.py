@@ -12,6 +12,16 @@ NAME_INTERFACES = (
     "Name the interface for both NCCL and MPI, leaving out docker0 and lo: "
     "`-x NCCL_SOCKET_IFNAME=^docker0,lo -mca btl_tcp_if_exclude docker0,lo`."
 )
+NAME_TORCH_INTERFACES = "Name the interface that connects the hosts, in NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME."
+FLIGHT_RECORDER = (
+    "Rerun with `TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1`, and add every rank's Flight "
+    "Recorder dump to the input."
+)
+
+
+def even_out_batches(job: Job) -> str:
+    join = "use DDP's join() context" if job.is_pytorch else "call hvd.join()"
+    return f"If ranks have different numbers of batches, give them the same, or {join}."
 
 
 def dump_stacks(job: Job, ranks: frozenset[int]) -> str:

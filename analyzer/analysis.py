@@ -21,6 +21,8 @@ from stallscope.analyzer.timing.measure import measure
 _KIND_OF_TABLE = {
     "waits": "horovod",
     "timelines": "timeline",
+    "dumps": "flight-recorder",
+    "stacks": "stacks",
     **dict.fromkeys(["communicators", "links", "interfaces", "collectives"], "nccl"),
     **dict.fromkeys(["gpus", "gpu_processes", "gpu_alerts", "topology"], "nvidia-smi"),
 }
@@ -31,6 +33,9 @@ _KIND_OF_MESSAGES = {
     "collector": "collect",
     "launchers": "launcher",
     "python": "python",
+    "pytorch": "pytorch",
+    "torchrun": "launcher",
+    "cluster": "cluster",
 }
 _SMI_MESSAGES = "no-device|gpu-lost|nvml|no-driver|inforom"
 
@@ -64,9 +69,10 @@ def _judge(run: Run) -> list[verdict.Judged]:
         "events": without_copies(run.table("events"), "message", "text"),
         "waits": without_copies(run.table("waits"), "time", "listed", "ranks", "tensors"),
         "callers": callers.collect(engine="streaming").sort("file", "line"),
-        **{name: run.table(name) for name in ("activity", "communicators", "interfaces", "links", "rings")},
+        "calls": run.scan("calls").filter(pl.col("line").is_not_null()).collect(),
+        **{name: run.table(name) for name in ("stacks", "activity", "communicators", "interfaces", "links", "rings")},
     }
-    attempts = Attempts(tables["events"], Progress(tables["activity"]))
+    attempts = Attempts(tables["events"], Progress(tables["activity"]), run.table("files"))
     jobs = [Job(run, tables, attempts, attempt) for attempt in range(len(attempts.starts))]
     for earlier, later in pairwise(jobs):
         later.follow(earlier)

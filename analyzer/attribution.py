@@ -1,5 +1,7 @@
 """Which ranks are behind an error, where its lines carry no tag, and whether it is what they died of."""
 
+import re
+
 from stallscope.analyzer.events import Event, printers
 from stallscope.analyzer.exits import SIGKILL, SIGTERM, ranks_of
 from stallscope.analyzer.job import Job
@@ -9,6 +11,9 @@ def ranks_behind(job: Job, events: list[Event]) -> frozenset[int]:
     named = printers(events).union(*(event.ranks for event in events if event.role == "fault"))
     if named:
         return named
+    # Untagged, but each names another GPU, and there are as many as ranks.
+    if len({gpu for event in events for gpu in re.findall(r"\bGPU ([0-9]+)", event.text)[:1]}) == job.world_size:
+        return job.ranks
     # The launcher's first process can be a victim, unless nobody complained of a peer.
     failed = ranks_of(ended for ended in job.exits if ended.signal not in (SIGKILL, SIGTERM))
     if failed and not job.victims:

@@ -16,7 +16,7 @@ class Evidence:
     line: int | None
     text: str
     note: str
-    time: float | None = None  # seconds into a timeline, which has no lines
+    time: float | None = None  # where there is no line: seconds into a timeline, or since 1970 in a dump
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Catalogued messages as objects. A million repeats of one warning become a few."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -87,5 +87,5 @@ def _rank_list(text: str) -> frozenset[int]:
     return frozenset(rank for first, last in ranges if last < MOST_RANKS for rank in range(first, last + 1))
 
 
-def printers(events: list[Event]) -> frozenset[int]:
+def printers(events: Iterable[Event]) -> frozenset[int]:
     return frozenset(event.rank for event in events if event.rank is not None)

@@ -62,7 +62,9 @@ def load_exits(events: list[Event]) -> list[Exit]:
         own = event.topic == "signal" or event.message.id == "launchers.container-exit"
         ranks = event.ranks or frozenset([event.rank] if event.rank is not None and (own or event.pid) else [])
         exits.append(Exit(event, ranks, *_signal_or_status(code)))
-    return exits
+    # torchrun's table lists the workers that it stopped before the one that failed.
+    is_stopped = [ended.event.message.id == "torchrun.entry-exit" and ended.signal == SIGTERM for ended in exits]
+    return [ended for _, ended in sorted(zip(is_stopped, exits, strict=True), key=lambda pair: pair[0])]
 
 
 def _signal_or_status(code: str | None) -> tuple[int | None, int | None]:

@@ -14,6 +14,8 @@ _LINES_OF_EPILOGUE = 30
 
 def announced_finish(events: list[Event], progress: Progress, warnings: list[StallWarning]) -> Event | None:
     said = [event for event in events if event.topic == "finished"]
+    if any(event.role == "victim" for event in events):  # a rank that fails leaves its process group too
+        said = [event for event in said if event.message.id != "pytorch.left-without-destroy"]
     # What is also printed in mid-run, such as each epoch's time, marks no end.
     recurring = {_words(event) for event in said if progress.went_on_after(event.place)}
     trouble = [

@@ -1,7 +1,8 @@
-"""The stall that never cleared, from the stall warnings or else from the timeline."""
+"""The stall that never cleared, from the stall warnings or else from the timeline. PyTorch's is in calls/."""
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 from stallscope.analyzer import timeline_end
 from stallscope.analyzer.events import Event
@@ -21,7 +22,11 @@ class Hang:
     start: Place
     seconds: float | None
     is_lasting: bool  # seen again and again, or until something ended it
-    from_warnings: bool
+    source: Literal["warnings", "timeline", "calls"]
+
+    @property
+    def from_warnings(self) -> bool:
+        return self.source == "warnings"
 
     def began_by(self, place: Place) -> bool:
         on_one_line = (place.file, place.line) == (self.start.file, self.start.line)
@@ -48,7 +53,7 @@ def from_warnings(
     if seconds is None and first.threshold:
         seconds = (len(episode) - 1) * first.threshold
     waited = seconds + first.threshold if seconds is not None and first.threshold else None
-    return Hang(standoff, first.place, waited, len(episode) > 1 or last.is_shutdown or still_open, from_warnings=True)
+    return Hang(standoff, first.place, waited, len(episode) > 1 or last.is_shutdown or still_open, source="warnings")
 
 
 def _not_only(missing: frozenset[int], warning: Place, progress: Progress) -> bool:
@@ -65,12 +70,12 @@ def from_timeline(
     standoff = timeline.standoff(ranks, size_is_known)
     start = timeline.negotiations[0].place
     if timeline.has_waited:
-        return Hang(standoff, start, timeline.age(timeline.negotiations), is_lasting=True, from_warnings=False)
+        return Hang(standoff, start, timeline.age(timeline.negotiations), is_lasting=True, source="timeline")
     announced = [event for event in events if event.topic in SIDE_WORK]
     if silence := _silence_before_the_end(progress, events):
-        return Hang(standoff, start, silence, is_lasting=False, from_warnings=False)
+        return Hang(standoff, start, silence, is_lasting=False, source="timeline")
     if standoff and (timeline_end.conflicts(standoff) or side_work(announced, progress, standoff.absent, start)):
-        return Hang(standoff, start, None, is_lasting=False, from_warnings=False)
+        return Hang(standoff, start, None, is_lasting=False, source="timeline")
     return None
 
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from stallscope.analyzer.events import MOST_RANKS, Event
 from stallscope.analyzer.places import Place, short_host
+from stallscope.analyzer.torchrun import ENTRY, launched_size
 
 _Key = tuple[str | None, int | None, int | None]  # host, pid, tag: in containers host and pid can repeat
 
@@ -111,7 +112,7 @@ def _with_launcher_facts(processes: list[Process], events: list[Event], tags_are
     processes = [mapped.get((process.host or "", process.pid or 0), process) for process in processes]
     known |= {process.rank for process in processes}
     for event in events if tags_are_ranks else []:
-        if event.topic in ("exit", "first-exit") and event.host:
+        if event.topic in ("exit", "first-exit") and (event.host or (event.pid and event.message.id == ENTRY)):
             pid = event.pid if len(event.ranks) == 1 else None
             for rank in sorted(event.ranks - known):
                 if pid:
@@ -133,5 +134,6 @@ def world_size(events: list[Event], measured: list[int], at_least: int) -> int |
         *sorted(measured, reverse=True),
         *last_stated("claimed-size", "finished"),
         *sorted((event.size for event in events if event.topic == "launch" and event.size), reverse=True),
+        *(size for event in events if event.topic == "torch-launch" and (size := launched_size(event.text))),
     ]
     return next((size for size in stated if at_least <= size <= MOST_RANKS), None)

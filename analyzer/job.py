@@ -2,15 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from datetime import UTC
 from functools import cached_property
 
 import polars as pl
 
-from stallscope.analyzer import hang, identity, wording
+from stallscope.analyzer import cluster, hang, identity, stack_groups, torchrun, wording
 from stallscope.analyzer.attempts import Attempts
+from stallscope.analyzer.calls.dumps import Dumps
+from stallscope.analyzer.calls.hangs import from_calls
+from stallscope.analyzer.calls.timeouts import Timeouts, Witnesses
 from stallscope.analyzer.diagnosis import Evidence, GpuId
 from stallscope.analyzer.events import MOST_RANKS, Event, load_events, printers
-from stallscope.analyzer.exits import STOP_SIGNALS, Exit, load_exits
+from stallscope.analyzer.exits import SIGABRT, SIGKILL, SIGTERM, STOP_SIGNALS, Exit, load_exits
 from stallscope.analyzer.finish import announced_finish, clean_exit
 from stallscope.analyzer.gpus import Gpus
 from stallscope.analyzer.hang import Hang
@@ -23,6 +27,7 @@ from stallscope.analyzer.timing.measure import Measured, measure
 from stallscope.analyzer.timing.slowness import LateRanks
 
 _LONGEST_QUOTE = 400
+_ALSO_FROM_CULPRITS = ("pytorch.store-lost", "pytorch.dump-signal")  # a thread prints them, wherever the rank is
 
 
 class Job:
@@ -37,7 +42,12 @@ class Job:
         self.rings = own["rings"]
         self.progress = Progress(own["activity"])
         self.timeline: TimelineEnd | None = newest(run) if self.is_last else None
-        events = load_events(own["events"])
+        self.dumps = Dumps(run, self.files) if self.is_last and run.has("dumps") else None
+        self.timeouts, self._stacks = Timeouts(own["calls"]), own["stacks"]
+        events = cluster.without_other_jobs(
+            torchrun.with_workers_named(load_events(own["events"])), self.files.values()
+        )
+        events, self.nodes = cluster.with_pods(events)
         seen = pl.concat(own[name].select("host", "pid", "rank") for name in ("links", "interfaces", "callers"))
         self.processes = identity.identify(self.communicators, self.links, seen, events)
         self.events = [self.processes.attributed(event) for event in events]
@@ -53,6 +63,7 @@ class Job:
 
     def _count_ranks(self, own: Mapping[str, pl.DataFrame]) -> tuple[int | None, frozenset[int]]:
         named = ranks_listed(own["waits"]).union(self.processes.by_rank, self.timeline.ranks if self.timeline else ())
+        named = named.union(self.timeouts.ranks, self.dumps.ranks if self.dumps else ())
         # After an elastic reset, survivors keep the tags that they started with.
         if self.processes.tags_are_ranks and self.start.reason != "elastic-reset":
             named = named.union(self.progress.ranks, *(ended.ranks for ended in self.exits))
@@ -65,7 +76,9 @@ class Job:
         members = sum(process.place is not None for process in self.processes.all)
         widest = max(filter(None, sizes), default=0)
         # More members than places means that the communicators are subgroups.
-        size = identity.world_size(self.events, [widest] if widest and members <= widest else [], at_least)
+        measured = [widest] if widest and members <= widest else []
+        measured += [self.dumps.world_size] if self.dumps and self.dumps.world_size else []
+        size = identity.world_size(self.events, measured, at_least)
         return size, frozenset(range(size or at_least))
 
     def follow(self, previous: "Job") -> None:
@@ -124,7 +137,10 @@ class Job:
     @cached_property
     def has_failed(self) -> bool:
         """A launcher, a shell or the user says so."""
-        return bool(self.exit_code or self.exits or self.on("job-failed", "ci-failed") or self.in_role("stop"))
+        by_slurm = any(event.code == "FAILED" for event in self.on("accounting"))
+        return bool(
+            self.exit_code or by_slurm or self.exits or self.on("job-failed", "ci-failed") or self.in_role("stop")
+        )
 
     @cached_property
     def finish(self) -> Event | None:
@@ -145,8 +161,15 @@ class Job:
         """An error that is followed by progress is not the cause."""
         return self.finish is not None or self.progress.went_on_after(event.place, event.rank)
 
+    @cached_property
+    def stopped_pids(self) -> frozenset[int | None]:
+        """The workers that torchrun found still running, and stopped."""
+        return frozenset(event.size for event in self.on("stopping-worker"))
+
     def is_cleaned_up(self, ended: Exit) -> bool:
         """It ended after the launcher began to kill what was left."""
+        if ended.signal in (SIGTERM, SIGKILL) and ended.event.pid in self.stopped_pids:
+            return True
         return any(cleanup.place.is_before(ended.event.place) for cleanup in self.on("cleanup")[:1])
 
     def is_aftermath(self, event: Event) -> bool:
@@ -163,10 +186,49 @@ class Job:
         finish = self.finish.place if self.finish else None
         if self.warnings.all:
             return hang.from_warnings(self.warnings, self.progress, finish, self.timeline)
+        if self.is_pytorch and not finish and (found := self._hang_in_calls()):
+            return found
         # Later tensors queue up behind a transfer that never ends.
         if self.timeline is None or finish or self.stuck_transfer:
             return None
         return hang.from_timeline(self.timeline, self.ranks, self.world_size is not None, self.progress, self.events)
+
+    def _hang_in_calls(self) -> Hang | None:
+        if self.timeouts.first and self.progress.went_on_after(self.timeouts.first) and not self.has_failed:
+            return None
+        aborted = (ended.ranks for ended in self.exits if ended.signal == SIGABRT)
+        stopped = (ended.ranks for ended in self.exits if ended.signal in (SIGTERM, SIGKILL))
+        complaining = [e for e in (*self.victims, *self.in_role("suspect")) if e.message.id not in _ALSO_FROM_CULPRITS]
+        witnesses = Witnesses(
+            ranks=self.ranks,
+            size_is_known=self.world_size is not None,
+            troubled=printers(e for e in complaining if e.message.kind != "watchdog-stuck").union(*aborted),
+            heard=self.progress.ranks.union(printers(self.events), *stopped),
+            lines_are_merged=self.lines_are_merged,
+        )
+        return from_calls(self.dumps, self.timeouts, self.on("names-absent"), witnesses)
+
+    @cached_property
+    def lines_are_merged(self) -> bool:
+        """Ray drops lines that differ only in their numbers, so that silence proves nothing."""
+        return any("x across cluster]" in event.text for event in self.events)
+
+    @cached_property
+    def is_pytorch(self) -> bool:
+        """It uses PyTorch's own distributed layer, and not Horovod."""
+        own = ("pytorch.", "torchrun.", "python.watchdog", torchrun.FIRST_FAILURE)
+        return bool(self.dumps or self.timeouts.first or any(event.message.id.startswith(own) for event in self.events))
+
+    @cached_property
+    def odd_stacks(self) -> stack_groups.OddStacks | None:
+        return stack_groups.odd_ones(self.stacks)
+
+    @cached_property
+    def stacks(self) -> list[stack_groups.Stack]:
+        # A crash prints stacks too, of processes that are not waiting.
+        crashed = [event.place.file for event in self.on("signal") if "Fatal Python error" in event.text]
+        frames = self._stacks.filter(~pl.col("file").is_in(crashed))
+        return stack_groups.main_stacks(frames, self.files, self.processes)
 
     @cached_property
     def stuck_transfer(self) -> OpenSpan | None:
@@ -209,7 +271,8 @@ class Job:
 
     def evidence(self, place: Place, note: str = "") -> Evidence:
         quote = wording.shortened(place.quote, _LONGEST_QUOTE)
-        return Evidence(self.files[place.file], place.line, quote, note, place.seconds)
+        in_a_dump = place.time.replace(tzinfo=UTC).timestamp() if place.time and place.line is None else None
+        return Evidence(self.files[place.file], place.line, quote, note, in_a_dump or place.seconds)
 
     def describe(self, ranks: Collection[int]) -> str:
         """`rank 5 (node02, GPU 1)`, or `a process` for none."""

@@ -9,12 +9,25 @@ from stallscope.analyzer.places import Place
 
 
 @dataclass(frozen=True)
+class Call:
+    """PyTorch matches collectives by their position in a process group, where Horovod goes by name."""
+
+    group: str  # it starts with `?` if the name may mean another group on another rank
+    sequence: int | None
+    op: str
+    sizes: str
+    peer: int | None = None  # within the group
+
+
+@dataclass(frozen=True)
 class Wait:
     """`ready` have submitted the tensor, and wait for the other ranks."""
 
     tensor: str
     ready: frozenset[int]
     place: Place
+    members: frozenset[int] | None = None  # where it does not take all ranks
+    call: Call | None = None
 
 
 @dataclass(frozen=True)
@@ -33,13 +46,14 @@ class Standoff:
     waits: tuple[Wait, ...]
     is_whole: bool  # the job's size is known, and no list was cut
     doubtful: frozenset[int] = frozenset()  # they look absent, but the record of one of them may be lost
+    lagging: frozenset[int] = frozenset()  # absent because their GPU never finished what they had submitted
 
     @property
     def tensors(self) -> list[str]:
         return [wait.tensor for wait in self.waits]
 
     def missing_from(self, wait: Wait) -> frozenset[int]:
-        return self.ranks - wait.ready
+        return (self.ranks if wait.members is None else self.ranks & wait.members) - wait.ready
 
     @cached_property
     def waiting(self) -> frozenset[int]:
@@ -48,18 +62,35 @@ class Standoff:
     @cached_property
     def absent(self) -> frozenset[int]:
         """Ranks that wait on no one: they have submitted nothing that is overdue."""
-        return self.ranks - self.waiting
+        if any(wait.members is None for wait in self.waits):
+            return self.ranks - self.waiting
+        return self.lagging.union(*map(self.missing_from, self.waits)) - self.waiting
 
     @cached_property
     def sides(self) -> list[Side]:
         """Groups that wait in different tensors, smallest first. Empty unless they block each other."""
         if self.absent:
             return []
-        groups = _merge_overlapping({wait.ready for wait in self.waits})
-        if len(groups) == 1:
+        groups = _merge_overlapping({wait.ready for wait in self._blocking})
+        if len(groups) == 1 and self._blocking[0].members is None:
             groups = self._by_identical_state()
-        sides = [Side(group, tuple(wait for wait in self.waits if wait.ready & group)) for group in groups]
+        sides = [Side(group, tuple(wait for wait in self._blocking if wait.ready & group)) for group in groups]
         return sorted(sides, key=lambda side: (len(side.ranks), min(side.ranks))) if len(sides) > 1 else []
+
+    @cached_property
+    def _blocking(self) -> list[Wait]:
+        """In process groups, only waits that are part of a cycle set ranks against each other."""
+        waits = list(self.waits)
+        while any(wait.members is not None for wait in waits):
+            stuck = frozenset().union(*(wait.ready for wait in waits))
+            awaited = frozenset().union(*map(self.missing_from, waits))
+            # A send and its receive each look like a wait for the other.
+            between_two = [wait for wait in waits if wait.call and wait.call.peer is not None]
+            rest = [w for w in waits if self.missing_from(w) & stuck and w.ready & awaited and w not in between_two]
+            if len(rest) == len(waits):
+                break
+            waits = rest
+        return waits
 
     @property
     def odd_ones_out(self) -> frozenset[int]:

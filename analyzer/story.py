@@ -89,6 +89,8 @@ def _moments(job: Job, root: Claim) -> Iterator[tuple[str, Place, int | None]]:
             last.place,
             last.reporter,
         )
+    if job.hang and job.hang.source == "calls":
+        yield "First timeout in a collective" if job.hang.start.line else "Ranks begin to wait", job.hang.start, None
     snapshots = (gpu for rank in sorted(root.ranks)[:1] if (gpu := job.gpus.of_rank(rank)) and gpu.place.time)
     for gpu in snapshots:
         yield f"nvidia-smi snapshot of {gpu.label}", gpu.place, min(gpu.ranks)

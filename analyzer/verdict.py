@@ -29,13 +29,22 @@ class Judged:
         job, root = self.job, self.root
         if job.finish or root.cause == "healthy":
             return "completed"
-        if root.is_hang or job.stuck_transfer or (job.hang and (job.hang.from_warnings or not job.has_failed)):
+        if (
+            root.is_hang
+            or job.stuck_transfer
+            or (job.hang and (job.hang.from_warnings or not job.has_failed or _timed_out_in_vain(self)))
+        ):
             return "hung"
         errors = {
             e.place for e in job.events if e.role in ("fault", "suspect") or e.topic in ("exception", "worker-failed")
         }
         is_own_error = root.cause == "early-exit" or any(cited.place in errors for cited in root.evidence)
         return "failed" if job.has_failed or job.victims or is_own_error else "unknown"
+
+
+def _timed_out_in_vain(judged: Judged) -> bool:
+    hang = judged.job.hang
+    return hang is not None and hang.source == "calls" and judged.root.cause == "inconclusive"
 
 
 def judge(job: Job) -> Judged:
@@ -62,6 +71,7 @@ def to_verdict(judged: Judged) -> Verdict:
     assert claim.cause is not None
     cause = causes.all_causes()[claim.cause]
     hosts, action = _hosts(job, claim), claim.action or cause.action
+    pods = [host for host in _own_hosts(job, claim) if host in job.nodes]
     if action == "drain" and claim.confidence == "low":
         action = "collect"
     steps = [advice.drain(host) for host in hosts[:2] or ["HOST"]] if action == "drain" else []
@@ -76,9 +86,11 @@ def to_verdict(judged: Judged) -> Verdict:
         attempt=job.attempt,
         culprit_ranks=tuple(sorted(claim.ranks)),
         culprit_hosts=hosts,
-        culprit_gpus=claim.gpus or _gpus(job, claim),
+        culprit_gpus=tuple(
+            replace(g, host=job.nodes.get(g.host or "", g.host)) for g in claim.gpus or _gpus(job, claim)
+        ),
         action=action,
-        summary=claim.summary,
+        summary=claim.summary + "".join(f" Pod {pod} ran on node {job.nodes[pod]}." for pod in pods[:2]),
         evidence=_evidence(job, claim),
         next_steps=tuple(dict.fromkeys(steps)),
     )
@@ -132,6 +144,11 @@ def _corroborated(judged: Judged) -> Claim:
 
 
 def _hosts(job: Job, claim: Claim) -> tuple[str, ...]:
+    """Operators drain nodes, not pods."""
+    return tuple(sorted({job.nodes.get(host, host) for host in _own_hosts(job, claim)}))
+
+
+def _own_hosts(job: Job, claim: Claim) -> tuple[str, ...]:
     processes = (job.processes.by_rank.get(rank) for rank in claim.ranks)
     return tuple(sorted({*claim.hosts, *(process.host for process in processes if process and process.host)}))
 

@@ -30,7 +30,14 @@ def job(diagnosis: Diagnosis) -> str:
     return ", ".join(parts)
 
 
+def is_in_a_dump(evidence: Evidence) -> bool:
+    """A dump's times count from 1970, and a timeline's from its start."""
+    return not evidence.line and (evidence.time is None or evidence.time > 1e9)
+
+
 def where(evidence: Evidence) -> str:
+    if is_in_a_dump(evidence):
+        return evidence.file
     return f"{evidence.file}:{evidence.line}" if evidence.line else f"{evidence.file} at {evidence.time or 0:.3f} s"
 
 

@@ -1,14 +1,15 @@
 """A log in two stages: each piece is sieved on its own, then the few records that matter become tables."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from stallscope.parsers import activity, nccl, schema, smi, stall_warnings, stamps, tracebacks
+from stallscope.parsers import activity, nccl, schema, smi, stacks, stall_warnings, stamps, tracebacks
 from stallscope.parsers.messages import MessagePattern, parse_events
 from stallscope.parsers.pieces import Piece
+from stallscope.parsers.pytorch import ranks, watchdog
 from stallscope.parsers.schema import Tables
 from stallscope.parsers.text import glue, quotes, records
 from stallscope.parsers.text.style import Style
@@ -29,10 +30,11 @@ def sieve_pattern(messages: Sequence[MessagePattern]) -> str:
     """One regular expression of literals, which is the fastest search that polars has."""
     literals = {literal for message in messages for literal in message.literals}
     literals |= {*stall_warnings.LITERALS, *stall_warnings.ROW_LITERALS, *nccl.LITERALS, *smi.LITERALS, TIMELINE_EVENT}
+    literals |= {*watchdog.LITERALS, *ranks.LITERALS}
     return "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", literal) for literal in sorted(literals))
 
 
-_SHAPES = "^(?:{})".format("|".join(stall_warnings.SHAPES + smi.SHAPES))
+_SHAPES = "^(?:{})".format("|".join([*stall_warnings.SHAPES, *smi.SHAPES, *stacks.SHAPES]))
 
 
 def sieve_piece(piece: Piece, style: Style, sieve: str, keep_lines: bool) -> SievedPiece:
@@ -72,16 +74,20 @@ def _detached(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.col(pl.String) + "")
 
 
-def parse_notable(notable: pl.DataFrame, marks: pl.DataFrame, messages: Sequence[MessagePattern]) -> Tables:
-    tables = {
-        "activity": schema.conform("activity", stamps.with_time(marks).sort("file", "line", "mark", "rank", "text"))
-    }
+def parse_notable(
+    notable: pl.DataFrame, marks: pl.DataFrame, messages: Sequence[MessagePattern], names: Mapping[int, str]
+) -> Tables:
+    kept = stamps.with_time(ranks.with_global_ranks(pl.concat([notable, marks], how="diagonal"), names))
+    notable, marks = kept.head(notable.height).drop("mark"), kept.slice(notable.height)
+    tables = {"activity": schema.conform("activity", marks.sort("file", "line", "mark", "rank", "text"))}
     if notable.is_empty():
         return tables
-    notable = stamps.mend_glued_hosts(stamps.with_process(stamps.with_time(notable)))
+    notable = stamps.mend_glued_hosts(stamps.with_process(notable))
     return tables | {
         "events": parse_events(notable, messages),
         "waits": stall_warnings.parse_waits(notable),
+        "calls": watchdog.parse_calls(notable),
+        "stacks": stacks.parse_frames(notable),
         **nccl.parse_setup(notable),
         **smi.parse_snapshots(notable),
     }

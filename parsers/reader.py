@@ -13,6 +13,7 @@ from stallscope.parsers import activity, irrelevant, log, pieces, schema
 from stallscope.parsers.log import SievedPiece
 from stallscope.parsers.messages import MessagePattern
 from stallscope.parsers.pieces import Piece
+from stallscope.parsers.pytorch import flight_recorder
 from stallscope.parsers.schema import Tables
 from stallscope.parsers.smi import columns
 from stallscope.parsers.sources import Source
@@ -48,9 +49,11 @@ def read_tables(sources: Iterable[Source], options: ReadOptions, first_file: int
     sieve = log.sieve_pattern(options.messages)
     tasks = (task for file, source in enumerate(sources, first_file) for task in _tasks(file, source, sieve, options))
     logs = _Notable()
+    names: dict[int, str] = {}
     timelines: dict[int, list[PairedPiece]] = defaultdict(list)
     for parsed in _in_order(tasks):
         if parsed.tables:
+            names |= dict(parsed.tables["files"].select("file", "name").iter_rows())
             yield parsed.tables
         if parsed.sieved:
             yield parsed.sieved.tables
@@ -67,7 +70,7 @@ def read_tables(sources: Iterable[Source], options: ReadOptions, first_file: int
                 paired = spans.pair_piece(file, events.parse_events(data), options.keep_raw)
                 yield paired.tables
                 timelines[file].append(paired)
-        yield log.parse_notable(notable, activity.merge(pl.concat(logs.marks)), options.messages)
+        yield log.parse_notable(notable, activity.merge(pl.concat(logs.marks)), options.messages, names)
     yield from map(spans.finish, timelines.values())
 
 
@@ -85,10 +88,17 @@ def _in_order(tasks: Iterator[_Task]) -> Iterator[_Parsed]:
 
 def _tasks(file: int, source: Source, sieve: str, options: ReadOptions) -> Iterator[_Task]:
     problems = [source.error] if source.error else []
-    readable = False
+    readable, dump = False, Tables()
     if source.stream:
         head, blocks = decoding.read_blocks(source.stream, options.piece_bytes, problems.append)
-        if reason := irrelevant.why_skipped(head):
+        if flight_recorder.is_dump(head):
+            try:
+                readable, dump = True, flight_recorder.parse(file, source.name, blocks)
+            except ValueError as error:
+                problems.append(f"a Flight Recorder dump that was not used: {error}")
+        elif flight_recorder.is_pickle(head):
+            problems.append("a pickle, but not a Flight Recorder dump; it was not loaded")
+        elif reason := irrelevant.why_skipped(head):
             problems.append(reason)
         elif events.is_timeline(head):
             readable = True
@@ -106,7 +116,7 @@ def _tasks(file: int, source: Source, sieve: str, options: ReadOptions) -> Itera
         "files": schema.from_rows("files", [{"file": file, "name": source.name, "readable": readable}]),
         "problems": schema.from_rows("problems", ({"file": file, "problem": problem} for problem in problems)),
     }
-    yield partial(_Parsed, file, tables)
+    yield partial(_Parsed, file, tables | dump)
 
 
 def _parse_log(piece: Piece, style: Style, sieve: str, keep_raw: bool) -> _Parsed:

@@ -29,6 +29,17 @@ def time_in(text: pl.Expr) -> pl.Expr:
     )
 
 
+def _without_year(records: pl.DataFrame) -> pl.Expr:
+    """PyTorch's `[E1225 05:17:30.648`. Its fraction is not of that second, and its year must come from another line."""
+    text = pl.col("text").str.head(_STAMP_REACH)
+    year = records.select(
+        (pl.col("prefix") + text).str.extract(r"(?:^|[^0-9])(20[0-9]{2})-[01][0-9]-").drop_nulls().max()
+    ).item()
+    parts = text.str.extract_groups(r"^ ?\[?[IWEF]([0-9]{1,2})([0-9]{2}) ([0-9]{2}:[0-9]{2}:[0-9]{2})\.").struct
+    stamp = pl.concat_str(pl.lit(year, pl.String), parts[0].str.zfill(2), parts[1], parts[2], separator=" ")
+    return stamp.str.to_datetime("%Y %m %d %H:%M:%S", strict=False, time_unit="us")
+
+
 def with_time(records: pl.DataFrame) -> pl.DataFrame:
     """Add `time` and `utc`. A record's own stamp wins over its wrapper's, which tells when it was collected."""
     # A date further into the text is data, not the time of printing, except in Slurm's notice.
@@ -38,7 +49,7 @@ def with_time(records: pl.DataFrame) -> pl.DataFrame:
     zone = pl.col("zone").str.replace(":", "").replace("Z", "+0000")
     minutes = zone.str.slice(1, 2).cast(pl.Int32) * 60 + zone.str.slice(3).cast(pl.Int32)
     offset = pl.duration(minutes=pl.when(zone.str.starts_with("-")).then(-minutes).otherwise(minutes).fill_null(0))
-    time = time_in(pl.col("stamp")) - offset
+    time = pl.coalesce(time_in(pl.col("stamp")) - offset, _without_year(records))
     return (
         records.with_columns(time=time)
         .with_columns(utc=pl.when(pl.col("time").is_not_null()).then(pl.col("zone").is_not_null()))

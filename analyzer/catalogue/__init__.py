@@ -22,7 +22,10 @@ Role = Literal[
 # Where two entries match one line the earlier wins, so fallbacks, and then users' own prints, come last.
 _FILES = (
     "collector",
+    "cluster",
     "kernel",
+    "pytorch",
+    "torchrun",
     "memory",
     "horovod",
     "nccl",

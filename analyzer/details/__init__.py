@@ -10,6 +10,8 @@ def gather(chosen: Judged, diagnosis: Diagnosis) -> Details:
     job = chosen.job
     return Details(
         rank_count=len(job.ranks),
+        is_pytorch=job.is_pytorch,
+        stacks=waiting.by_stack(job),
         log_index=log_index.of_lines(job),
         history=history.of_ranks(job, chosen.root),
         waiting=waiting.who_waits(job, chosen.root.ranks),

@@ -77,7 +77,10 @@ def _stalls(job: Job) -> Iterator[_Stall]:
             yield _Stall(warning.place, warning.threshold or _DEFAULT_THRESHOLD_SECONDS, 0, warning.missing, elsewhere)
     if job.hang and standoff and not job.hang.from_warnings:
         elsewhere = standoff.waiting if standoff.sides else frozenset()
-        yield _Stall(job.hang.start, 0, job.hang.seconds or 0, standoff.absent, elsewhere, standoff.doubtful)
+        # A timeout is printed at the end of a wait, and a timeline or a dump has its beginning.
+        before, after = (job.hang.seconds or 0, 0.0) if job.hang.start.line else (0.0, job.hang.seconds or 0)
+        unknown = standoff.doubtful | (job.ranks - standoff.waiting - standoff.absent)
+        yield _Stall(job.hang.start, before, after, standoff.absent, elsewhere, unknown)
 
 
 def _stalled(stalls: list[_Stall], rank: int, ruler: Ruler) -> Iterator[Period]:

@@ -74,6 +74,15 @@ class Waiting:
 
 
 @dataclass(frozen=True)
+class StackGroup:
+    where: str
+    doing: str
+    count: int
+    ranks: tuple[int, ...]
+    evidence: Evidence
+
+
+@dataclass(frozen=True)
 class LatencyBin:
     from_ms: float
     to_ms: float
@@ -137,7 +146,9 @@ class LogIndex:
 @dataclass(frozen=True)
 class Details:
     rank_count: int  # a lower bound, where the world size is unknown
+    is_pytorch: bool
     log_index: LogIndex
+    stacks: tuple[StackGroup, ...]
     history: History
     waiting: Waiting | None
     timelines: tuple[TimelineDetails, ...]

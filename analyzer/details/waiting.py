@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from stallscope.analyzer.details.model import Group, StalledTensor, Waiting, WaitsOn
+from stallscope.analyzer.details.model import Group, StackGroup, StalledTensor, Waiting, WaitsOn
 from stallscope.analyzer.job import Job
+from stallscope.analyzer.stack_groups import Stack
 from stallscope.analyzer.standoff import Standoff, Wait
 from stallscope.analyzer.wording import rank_ranges
 
@@ -36,15 +37,46 @@ def who_waits(job: Job, culprits: frozenset[int]) -> Waiting | None:
     )
 
 
+def by_stack(job: Job) -> tuple[StackGroup, ...]:
+    groups: dict[tuple[str, bool], list[Stack]] = defaultdict(list)
+    for stack in job.stacks:
+        groups[stack.where, stack.is_waiting].append(stack)
+    return tuple(
+        StackGroup(
+            where,
+            "in a collective" if own[0].is_waiting else (own[0].activity or "").replace("-", " "),
+            len(own),
+            tuple(sorted({stack.rank for stack in own if stack.rank is not None})),
+            job.evidence(own[0].place),
+        )
+        for (where, _), own in sorted(groups.items(), key=lambda item: len(item[1]))[:_MOST_TENSORS]
+    )
+
+
 def _alike(standoff: Standoff) -> dict[frozenset[int], list[Wait]]:
     ready_sets = list(dict.fromkeys(wait.ready for wait in standoff.waits))
-    states: dict[int, list[int]] = {rank: [] for rank in sorted(standoff.ranks)}
+    states: dict[int, list[int]] = {
+        rank: []
+        for rank in sorted(
+            standoff.waiting | standoff.absent | (standoff.ranks if standoff.waits[0].members is None else set())
+        )
+    }
     for number, ready in enumerate(ready_sets):
-        for rank in ready & standoff.ranks:
+        for rank in ready & states.keys():
             states[rank].append(number)
     groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for rank, state in states.items():
         groups[tuple(state)].append(rank)
+    if len(groups) > _MOST_GROUPS and standoff.absent:  # by how many steps they are from an absent rank
+        layers, reached = [standoff.absent], standoff.absent
+        while (
+            nearer := frozenset().union(*(w.ready for w in standoff.waits if standoff.missing_from(w) & reached))
+            - reached
+        ):
+            layers.append(nearer)
+            reached |= nearer
+        layers += [standoff.waiting - reached] * bool(standoff.waiting - reached)
+        return {layer: [wait for wait in standoff.waits if wait.ready & layer] for layer in layers}
     return {frozenset(ranks): [w for w in standoff.waits if ranks[0] in w.ready] for ranks in groups.values()}
 
 

@@ -8,6 +8,7 @@ from stallscope.analyzer.diagnosis import Confidence
 from stallscope.analyzer.events import printers
 from stallscope.analyzer.hang import SIDE_WORK, Hang, side_work
 from stallscope.analyzer.job import Job
+from stallscope.analyzer.rules import odd_stack
 from stallscope.analyzer.rules.divergence import SYNC_BATCH_NORM, is_lone_call
 from stallscope.analyzer.standoff import Standoff
 from stallscope.analyzer.tensor_names import families
@@ -32,6 +33,8 @@ def find(job: Job) -> Iterator[Claim]:
     if hang is None:
         return
     standoff = hang.standoff
+    if hang.source == "calls" and not (standoff and standoff.absent):
+        return
     if standoff is None and hang.from_warnings:
         return  # with no list of ranks, a late rank and a mismatch look alike
     if standoff is None or not (standoff.absent or standoff.sides):
@@ -77,22 +80,38 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
     if not ranks:
         return _unnamed(job, hang)
     kinds = families(standoff.tensors)
-    evidence = tuple(Cited(wait.place, f"not submitted by {wording.name_ranks(ranks)}") for wait in standoff.waits[:1])
+    evidence = tuple(
+        Cited(wait.place, f"not submitted by {wording.name_ranks(standoff.missing_from(wait) & ranks or ranks)}")
+        for wait in standoff.waits[:1]
+    )
     kind, doing, steps = "stuck", "", [advice.dump_stacks(job, ranks)]
-    if work:
+    rank_0_work = [RANK_0_WORK] if job.is_pytorch else [RANK_0_WORK, _NEVER_CLEARS]
+    stacks = job.odd_stacks
+    if stacks and (stacks.ranks <= ranks if stacks.ranks else len(stacks.odd) == len(ranks)):
+        where, shown, own_steps = odd_stack.described(stacks)
+        kind, steps = stacks.odd[0].activity or kind, list(own_steps)
+        doing = f" {'It' if stacks.ranks else 'The one process whose stack differs'} was {where}."
+        evidence += shown[:1]
+    elif standoff.lagging:
+        kind = "gpu-stalled"
+        doing = (
+            f" On {wording.name_ranks(standoff.lagging)}, the GPU never finished a collective that the peers finished."
+        )
+        steps.insert(0, "Look for a CUDA error in that rank's log, and for an Xid in `dmesg -T` on its host.")
+    elif work:
         kind, doing = work.topic or kind, f" It had begun {'an' if work.topic == 'evaluation' else 'a'} {work.topic}."
         evidence += cite([work], "announced after its last step")
-        steps += [RANK_0_WORK, _NEVER_CLEARS]
-    elif kinds == {"broadcast"} and not job.progress.began_before(hang.start):
+        steps += rank_0_work
+    elif kinds == {"broadcast"} and hang.source != "calls" and not job.progress.began_before(hang.start):
         kind, doing = "slow-start", " This is the first broadcast, so it never got through start-up."
         steps += _SLOW_START if 0 in ranks else _SLOW_START[:1]
         steps.append(f"Suggested, in Docker: {advice.NAME_INTERFACES} Also compare parameter names across ranks.")
     elif ranks == {0}:
         doing = " Rank 0 alone is often evaluating or saving a checkpoint."
-        steps += [RANK_0_WORK, _NEVER_CLEARS]
+        steps += rank_0_work
     else:
         evidence += last_progress(job.progress, ranks)
-        steps.append("If ranks have different numbers of batches, give them the same, or call hvd.join().")
+        steps.append(advice.even_out_batches(job))
     if any("sync_batch_norm" in name for name in standoff.tensors):
         steps[1:1] = [SYNC_BATCH_NORM, "Suggested: at start-up, wait, since rank 0 may only be slow to start."]
     in_use = [gpu for gpu in job.gpus.in_use if gpu.utilization is not None]
@@ -102,16 +121,25 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
         steps.insert(1, _BLOCKED_ON_CPU)
     evidence += cite(job.on("event-loop")[:1], "also seen in an unresolved hang of this kind")
     confidence = _confidence(hang, standoff)
+    if job.dumps and (unseen := ranks - set(job.dumps.files)):
+        doing += f" There is no dump of {wording.name_ranks(unseen)}, as when a rank is dead or frozen."
+    elif job.dumps and (unseen := job.ranks - set(job.dumps.files)):
+        doing += f" Nothing is known of {wording.name_ranks(unseen)}, with no dump that could be read."
     # The timeline holds only the sets that rank 0 is in.
     if len(ranks) > 1 and not hang.from_warnings and job.timeline and job.timeline.has_process_sets:
         confidence, doing = "low", f"{doing} The job uses process sets, so some of them may only be waiting in another."
-    others = wording.name_ranks(standoff.waiting) if job.world_size else "the other ranks"
-    tensor = wording.name_tensors(standoff.tensors)
+    direct = [wait for wait in standoff.waits if standoff.missing_from(wait) & ranks] or list(standoff.waits)
+    waiting = frozenset().union(*(wait.ready for wait in direct))
+    others = wording.name_ranks(waiting) if job.world_size else "the other ranks"
+    tensor = wording.name_tensors([wait.tensor.partition(" (")[0] if wait.call else wait.tensor for wait in direct])
+    if further := standoff.waiting - waiting:
+        doing = f" In other groups, {wording.name_ranks(further)} waited too.{doing}"
     return Claim(
         cause="straggler",
         kind=kind,
         summary=(
-            f"{wording.capitalized(job.describe(ranks))} never reached {tensor}, where {others} "
+            f"{wording.capitalized(job.describe(ranks))} "
+            f"{'held up' if standoff.lagging else 'never reached'} {tensor}, where {others} "
             f"waited{_for(hang)}.{doing}"
         ),
         evidence=evidence,
@@ -130,8 +158,10 @@ def _confidence(hang: Hang, standoff: Standoff) -> Confidence:
         hang.is_lasting
         and standoff.is_whole
         and not standoff.doubtful
+        and not standoff.lagging
         and len(standoff.absent) <= len(standoff.waiting)
     ):
         return "high"
-    is_doubtful = len(standoff.absent) > max(1, len(standoff.waiting)) or not (hang.from_warnings or standoff.is_whole)
+    is_cut = hang.source == "timeline" and not standoff.is_whole
+    is_doubtful = len(standoff.absent) > max(1, len(standoff.waiting)) or is_cut
     return "low" if is_doubtful else "medium"

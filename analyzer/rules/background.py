@@ -8,9 +8,17 @@ from stallscope.analyzer.claims import Claim, cite
 from stallscope.analyzer.diagnosis import Role
 from stallscope.analyzer.events import Event, printers
 from stallscope.analyzer.job import Job
+from stallscope.analyzer.torchrun import FIRST_FAILURE
 
 
 def find(job: Job) -> Iterator[Claim]:
+    for first in [event for event in job.on("exit") if event.message.id == FIRST_FAILURE and event.ranks][:1]:
+        if first.ranks <= job.victim_ranks - job.suspects:
+            summary = (
+                f"torchrun reports {wording.name_ranks(first.ranks)} as failed, which is only the first exit "
+                "on its node."
+            )
+            yield Claim(None, "first-exit", summary, cite([first]), ranks=first.ranks, role="consequence")
     groups: dict[tuple[str, Role], list[Event]] = defaultdict(list)
     for event in job.events:
         if role := _role(job, event):

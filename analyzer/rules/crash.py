@@ -46,6 +46,12 @@ def _from_exceptions(job: Job, fatal: list[Event]) -> Claim:
 def _is_own_crash(job: Job, ended: Exit) -> bool:
     if ended.signal not in CRASH_SIGNALS or job.is_aftermath(ended.event):
         return False
+    if (
+        ended.signal == SIGABRT
+        and job.is_pytorch
+        and not (ended.ranks and job.victim_ranks - ended.ranks and not job.hang)
+    ):
+        return False  # the watchdog aborts the ranks that waited
     printers = [None, *list(ended.ranks)[:64]]
     said = [e for printer in printers for e in job.events_by_printer.get(printer, []) if e.role in ERROR_ROLES]
     if not ended.ranks:

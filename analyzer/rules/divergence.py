@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stallscope.analyzer import advice, tensor_names, wording
+from stallscope.analyzer.calls.waits import WORLD
 from stallscope.analyzer.claims import Cited, Claim
 from stallscope.analyzer.job import Job
 from stallscope.analyzer.standoff import Side, Standoff
@@ -25,7 +26,7 @@ _CROWD_PER_CALLER = 7
 
 def find(job: Job) -> Iterator[Claim]:
     standoff = job.hang.standoff if job.hang else None
-    if standoff and standoff.sides:
+    if standoff and standoff.sides and job.hang and job.hang.source != "calls":
         yield _renamed(job, standoff) or _elastic(job, standoff) or _different_collectives(job, standoff)
     elif standoff and is_lone_call(standoff):
         yield _lone_call(job, standoff)
@@ -33,6 +34,8 @@ def find(job: Job) -> Iterator[Claim]:
 
 def is_lone_call(standoff: Standoff) -> bool:
     """A crowd is not absent all at once. Every rank has gradients, though, so two can well be late for those."""
+    if standoff.lagging or any(wait.call and wait.call.group != WORLD for wait in standoff.waits):
+        return False  # in a subgroup, one waiting rank is no rarity
     crowd = _CROWD if "gradient" in families(standoff.tensors) or not standoff.is_whole else 2
     if len(standoff.waiting) > 1:  # one fast host among a few slow ones is no rarity
         crowd = _CROWD_PER_CALLER * len(standoff.waiting)
@@ -153,9 +156,7 @@ def _lone_call(job: Job, standoff: Standoff) -> Claim:
     if any("sync_batch_norm" in name for name in standoff.tensors):
         steps = (SYNC_BATCH_NORM,)
     elif "gradient" in kinds:
-        steps = (
-            "It may have more batches than the others: give all ranks the same number of steps, or call hvd.join().",
-        )
+        steps = (advice.even_out_batches(job),)
     return Claim(
         cause="collective-mismatch",
         kind="lone-call",

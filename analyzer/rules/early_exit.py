@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from stallscope.analyzer import wording
+from stallscope.analyzer import torchrun, wording
 from stallscope.analyzer.claims import Cited, Claim, cite, last_progress
 from stallscope.analyzer.events import Event, printers
 from stallscope.analyzer.exits import SIGTERM, ranks_of
@@ -66,6 +66,7 @@ def _is_farewell(job: Job, event: Event, trouble: Place, has_complaints: bool) -
 
 def unannounced(job: Job) -> Iterator[Claim]:
     yield from _only_silent_rank(job)
+    yield from _not_among_the_failures(job)
     yield from _left_nccl(job)
 
 
@@ -94,6 +95,27 @@ def _only_silent_rank(job: Job) -> Iterator[Claim]:
         confidence="medium" if ranks else "low",
         ranks=ranks,
     )
+
+
+def _not_among_the_failures(job: Job) -> Iterator[Claim]:
+    """Its peers lost their connection, and its own torchrun neither stopped it nor lists it, so it exited with 0."""
+    entries = [ended.event for ended in job.exits if ended.event.message.id == torchrun.ENTRY and ended.ranks]
+    left = job.ranks - ranks_of(job.exits) - job.victim_ranks
+    complaints = [event for event in job.victims if event.topic == "peer-lost"]
+    is_whole = job.on("job-failed") and job.stopped_pids <= {entry.pid for entry in entries}
+    if len(left) != 1 or not is_whole or not complaints or job.hang or job.stop or job.on("timeout"):
+        return
+    # With one worker on each node, its table would be another torchrun's.
+    if any(entry.size for entry in entries):
+        yield Claim(
+            cause="early-exit",
+            kind="silent",
+            summary=(
+                f"{wording.capitalized(job.describe(left))} left with no error, while the other ranks still needed it."
+            ),
+            evidence=cite(complaints[:1], "a rank that was left behind") + last_progress(job.progress, left),
+            ranks=left,
+        )
 
 
 def _left_nccl(job: Job) -> Iterator[Claim]:

@@ -16,18 +16,22 @@ def find(job: Job) -> Iterator[Claim]:
 
 def _silent_while_others_time_out(job: Job) -> Iterator[Claim]:
     timeouts = [event for event in job.victims if event.topic == "timeout"]
-    if not printers(timeouts) or job.hang:
+    if not printers(timeouts) or job.hang or job.lines_are_merged:
         return
     silent = job.ranks - job.victim_ranks
     # A stopped process does not react to SIGTERM, so the launcher has to kill it.
     killed = [ended for ended in job.exits if ended.signal == SIGKILL and ended.ranks and ended.ranks <= silent]
     ranks = ranks_of(killed) or silent
     is_whole = job.world_size is not None or job.has_failed
-    if not ranks or not is_whole or (not killed and (len(ranks) > 1 or len(job.ranks) < 3)):
+    is_a_pair = len(job.ranks) < 3
+    if not ranks or not is_whole or (not killed and (len(ranks) > 1 or (is_a_pair and not job.stopped_pids))):
         return
+    if job.odd_stacks and job.odd_stacks.ranks:
+        return  # they say more
     yield Claim(
         cause="straggler",
         kind="frozen",
+        confidence="low" if is_a_pair and not killed else "medium",
         summary=f"{wording.capitalized(job.describe(ranks))} stopped answering, and the other ranks timed out waiting.",
         evidence=cite(timeouts) + tuple(Cited(ended.event.place, "the launcher cleaning up") for ended in killed[:1]),
         ranks=ranks,

@@ -9,6 +9,7 @@ from stallscope.analyzer import advice, attribution, wording
 from stallscope.analyzer.claims import Cited, Claim, cite, hosts_of
 from stallscope.analyzer.events import Event
 from stallscope.analyzer.job import Job
+from stallscope.analyzer.rules import majority
 from stallscope.analyzer.setup_oddities import gpu_oddities
 
 _SIBLINGS_THAT_SHOW_SHARING = 3
@@ -20,7 +21,8 @@ def faults(job: Job) -> Iterator[Claim]:
     for events in sorted(groups, key=lambda group: group[0].message.cause != "gpu-fault"):
         claim = _claim(job, events)
         is_sure = events[0].message.sure and len(groups) == 1
-        yield _shared_gpu(job, replace(claim, confidence="high" if is_sure else "medium"), events)
+        claim = majority.refined(job, replace(claim, confidence="high" if is_sure else "medium"), events)
+        yield _shared_gpu(job, claim, events)
     if job.timeline and job.timeline.mismatch and not groups and not job.finish:
         summary = "Horovod refused a collective because the ranks disagree about its shape, type, device or root."
         evidence = (Cited(job.timeline.mismatch, "the log of any rank has the details"),)
@@ -63,7 +65,7 @@ def _claim(job: Job, events: list[Event]) -> Claim:
     subject = wording.capitalized(job.describe(ranks)) if ranks else f"On {wording.some_of(hosts)}" if hosts else ""
     steps = [event.message.advice for event in events if event.message.advice]
     if message.cause == "network-config" and message.kind in ("interface", "unreachable", "nccl-init"):
-        steps.append(advice.NAME_INTERFACES)
+        steps.append(advice.NAME_TORCH_INTERFACES if job.is_pytorch else advice.NAME_INTERFACES)
     return Claim(
         cause=message.cause,
         kind=message.kind or "error",

@@ -6,6 +6,7 @@ import polars as pl
 
 from stallscope.analyzer import advice, wording
 from stallscope.analyzer.claims import Cited, Claim, cite
+from stallscope.analyzer.hang import Hang
 from stallscope.analyzer.job import Job
 from stallscope.analyzer.places import Place
 
@@ -16,6 +17,7 @@ _TIMELINE = (
 _ALL_OUTPUT = (
     "Give the whole output of every rank, with tags (`horovodrun --output-filename DIR`, or `mpirun --tag-output`)."
 )
+_ALL_TORCH_OUTPUT = "Give the whole output of every node, or each rank's own (`torchrun --log-dir DIR --tee 3`)."
 
 
 def find(job: Job) -> Iterator[Claim]:
@@ -45,6 +47,13 @@ def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, 
             "missing, and the hang is in the network or on a GPU."
         )
         return "transfer-hung", summary, (Cited(span.place, "never ends"),), (advice.NCCL_DEBUG,)
+    if job.hang and job.hang.source == "calls":
+        return _timed_out(job, job.hang)
+    all_output = _ALL_TORCH_OUTPUT if job.is_pytorch else _ALL_OUTPUT
+    tracing = advice.FLIGHT_RECORDER if job.is_pytorch else _TIMELINE
+    if job.dumps and not job.victims and not job.has_failed:
+        summary = "The Flight Recorder dumps show no rank behind the others, and no calls that differ."
+        return "nothing-found", summary, (), (all_output, advice.dump_stacks(job, frozenset()))
     if job.hang:
         summary = "Horovod reported a stall, but the warning's list of ranks is missing or garbled."
         return "no-rank-list", summary, (Cited(job.hang.start),), ("Give the whole log: the ranks follow the header.",)
@@ -58,7 +67,7 @@ def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, 
             summary,
             cite(job.victims),
             (
-                _ALL_OUTPUT,
+                all_output,
                 *own,
             ),
         )
@@ -69,7 +78,7 @@ def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, 
             f"The job failed{f' with exit code {job.exit_code}' * bool(job.exit_code)}, and the input holds no error "
             "that says why.",
             cite(ended),
-            (_ALL_OUTPUT,),
+            (all_output,),
         )
     stacks = advice.dump_stacks(job, frozenset())
     if job.timeline and job.timeline.open_spans:
@@ -78,7 +87,7 @@ def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, 
             "The timeline ends in the middle of a collective, as it does both when a job hangs and when a healthy "
             "one is cut off."
         )
-        return "just-stops", summary, (Cited(span.place, "still open"),), (_TIMELINE, stacks)
+        return "just-stops", summary, (Cited(span.place, "still open"),), (tracing, stacks)
     if latest := job.progress.latest:
         summary = (
             "The log stops with no error and no sign that the job finished. It may be running, hung, or cut short."
@@ -89,7 +98,7 @@ def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, 
             (Cited(latest.place, "the last progress"),),
             (
                 stacks,
-                _TIMELINE,
+                tracing,
             ),
         )
     summary = "The input shows neither a failure nor the end of a job."
@@ -98,17 +107,49 @@ def _what_is_missing(job: Job) -> tuple[str, str, tuple[Cited, ...], tuple[str, 
         summary,
         (),
         (
-            _ALL_OUTPUT,
+            all_output,
             advice.NCCL_DEBUG,
         ),
     )
+
+
+def _timed_out(job: Job, hang: Hang) -> tuple[str, str, tuple[Cited, ...], tuple[str, ...]]:
+    steps = (_ALL_TORCH_OUTPUT, *[advice.FLIGHT_RECORDER] * (not job.dumps), advice.NCCL_DEBUG)
+    evidence, standoff = (Cited(hang.start, "a rank that waited"),), hang.standoff
+    if standoff is None:
+        return (
+            "only-victims",
+            "A collective timed out in a subgroup, and the lines give no global rank.",
+            evidence,
+            steps,
+        )
+    waited = (
+        f"{wording.capitalized(wording.name_ranks(standoff.waiting))} waited in {wording.some_of(standoff.tensors)}."
+    )
+    if silent := job.ranks - standoff.waiting:
+        why = (
+            "Ray merged lines"
+            if job.lines_are_merged
+            else "their output may be missing, or they may have been stopped first"
+        )
+        return (
+            "only-victims",
+            f"{waited} No timeout came from {wording.name_ranks(silent)}, but {why}.",
+            evidence,
+            steps,
+        )
+    if len(standoff.waits) > 1:
+        return "transfer-hung", f"{waited} Such calls let ranks run ahead, so this shows no mismatch.", evidence, steps
+    if job.world_size is None:
+        return "only-victims", f"{waited} The input does not say whether the job has more ranks.", evidence, steps
+    return "transfer-hung", f"{waited} No rank is missing, so the hang is in the network or on a GPU.", evidence, steps
 
 
 def _ruled_out(job: Job) -> str:
     absent = []
     if job.progress.last_words and (job.progress.recent or job.has_failed or job.victims):
         seen = {
-            "a stall warning": job.warnings.all,
+            "a stall warning": job.warnings.all or job.is_pytorch,
             "an out-of-memory error": any(event.message.cause in ("gpu-oom", "host-oom") for event in job.events),
             "a rank's own exception": job.on("exception") and not job.victims,
         }

@@ -8,7 +8,10 @@ from stallscope.analyzer.events import printers
 from stallscope.analyzer.exits import ranks_of
 from stallscope.analyzer.job import Job
 
-_FIND_ITS_OUTPUT = "Find that rank's own output (`horovodrun --output-filename DIR`); the console may have lost it."
+_FIND_ITS_OUTPUT = (
+    "Find that rank's own output (`horovodrun --output-filename DIR`, `torchrun --log-dir DIR -r 3`); the "
+    "console may have lost it."
+)
 
 
 def find(job: Job) -> Iterator[Claim]:
@@ -16,6 +19,8 @@ def find(job: Job) -> Iterator[Claim]:
     complainers = printers(complaining)
     if complaining and not complainers:
         return  # without tags, any rank could be the one that complained
+    if job.is_pytorch and (not job.victims or job.hang):
+        return  # torchrun's "Root Cause" is only the first exit on one node
     quiet = [e for e in job.exits if e.signal is None and e.status != 0 and e.ranks and not e.ranks & complainers]
     ranks = ranks_of(ended for ended in quiet if not job.is_cleaned_up(ended))
     everyone = ranks_of(quiet) == job.ranks and len(job.ranks) > 1

@@ -22,7 +22,7 @@ def one_rank_killed(job: Job) -> Iterator[Claim]:
     if any(event.topic == "timeout" and event.place.is_before(first.event.place) for event in job.victims):
         return
     # A signal to the whole job reaches its ranks in any order.
-    is_singled_out = job.on("cleanup") or first.event.message.id == "launchers.mpirun-signal"
+    is_singled_out = job.on("cleanup", "stopping-worker") or first.event.message.id == "launchers.mpirun-signal"
     if (first.signal != SIGKILL and not is_singled_out) or first.ranks & job.victim_ranks:
         return
     same = [ended for ended in job.exits if ended.signal == first.signal and not job.is_cleaned_up(ended)] or [first]
@@ -43,7 +43,8 @@ def one_rank_killed(job: Job) -> Iterator[Claim]:
 
 
 def from_outside(job: Job) -> Iterator[Claim]:
-    if job.stuck_transfer or (job.hang and job.hang.from_warnings and job.hang.standoff is None):
+    hang = job.hang
+    if job.stuck_transfer or (hang and (hang.source == "calls" or (hang.from_warnings and hang.standoff is None))):
         return  # it was already hung
     if stop := job.stop:
         silence = job.progress.latest.place.seconds_until(stop.place) if job.progress.latest else None

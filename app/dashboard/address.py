@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from stallscope.analyzer.diagnosis import Evidence
+from stallscope.app import phrases
 
 PAGES = {"verdict": "Verdict", "ranks": "Ranks", "negotiation": "Negotiation", "gpus": "GPUs", "logs": "Logs"}
 RUN_PAGE = rf"runs/(?P<run>[^/]+)/(?P<page>{'|'.join(PAGES)})"
@@ -56,4 +57,6 @@ class Address:
     def to_evidence(self, evidence: Evidence) -> str:
         if evidence.line:
             return self.to("logs", file=evidence.file, line=evidence.line)
-        return self.to("negotiation", file=evidence.file, at=None if evidence.time is None else f"{evidence.time:.6f}")
+        if phrases.is_in_a_dump(evidence):
+            return self.to("ranks")
+        return self.to("negotiation", file=evidence.file, at=f"{evidence.time:.6f}" if evidence.time else None)

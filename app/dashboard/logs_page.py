@@ -45,7 +45,7 @@ def _filters(run: OpenRun, address: Address) -> Element:
 
 
 def _log_files(run: OpenRun) -> list[str]:
-    return [each.file for each in run.examination.diagnosis.inputs if set(each.kinds) - {"timeline"}]
+    return [each.file for each in run.examination.diagnosis.inputs if set(each.kinds) - {"timeline", "flight-recorder"}]
 
 
 def _one_of(label: str, names: list[str], address: Address) -> Element:

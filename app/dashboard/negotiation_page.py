@@ -16,7 +16,7 @@ _STEPS_AROUND_EVIDENCE = 2
 def page(run: OpenRun, scene: Scene, address: Address) -> Content:
     timelines = scene.details.timelines
     if not timelines:
-        return negotiation.without_timeline()
+        return negotiation.without_timeline(scene.details.is_pytorch)
     number = _chosen(run, address)
     names = {each.name: each.name for each in timelines}
     figures = negotiation.figures(scene, number)

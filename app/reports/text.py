@@ -16,6 +16,7 @@ from stallscope.app.reports.contents import Contents
 from stallscope.app.terminal import hanging, plain
 
 _FOLDERS = re.compile(r"(?<![\w/])(?:/[\w.+-]+){3,}/")
+_LOGGER = re.compile(r"^\[[IWEF][0-9]{3,4} [^\]]*\] ")
 _MOST_FINDINGS = 8
 _HEADLINE = {"healthy": "bold green", "inconclusive": "bold yellow"}
 
@@ -72,8 +73,8 @@ def _whole(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
 
 
 def _fitted(quote: str, width: int) -> str:
-    """Build paths go first: they would push the message off the line."""
-    return shortened(quote if len(quote) <= width else _FOLDERS.sub("…/", quote), width)
+    """Build paths and logger prefixes go first: they would push the message off the line."""
+    return shortened(quote if len(quote) <= width else _LOGGER.sub("…", _FOLDERS.sub("…/", quote)), width)
 
 
 def _other_findings(diagnosis: Diagnosis) -> Iterator[RenderableType]:

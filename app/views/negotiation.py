@@ -13,7 +13,13 @@ from stallscope.app.views.elements import Chart, Content, Element, card, el, lin
 _MOST_TENSORS = 8
 
 
-def without_timeline() -> Element:
+def without_timeline(is_pytorch: bool) -> Element:
+    if is_pytorch:
+        why = (
+            "Only Horovod negotiates, and this job uses PyTorch's own collectives. The Ranks page shows who "
+            "waits in them."
+        )
+        return sources.nothing_to_show("Negotiation", why)
     why = "The input has no timeline. One shows slow ranks, and hangs that print no warning."
     return sources.nothing_to_show("Negotiation", why, sources.TIMELINE)
 

@@ -14,11 +14,21 @@ _MOST_MARKS = 24
 def page(scene: Scene) -> Content:
     waiting = scene.details.waiting
     if waiting:
-        return [_history(scene), el(".halves", _waits_on(scene, waiting), _tensors(scene, waiting)), _marks(scene)]
-    lacking = [source for source in (sources.OUTPUT, sources.TIMELINE) if not source.among(scene.diagnosis.inputs)]
-    why = "The input shows no stall." + " If the job did hang, this can show who was waited for:" * bool(lacking)
+        return [
+            _history(scene),
+            el(".halves", _waits_on(scene, waiting), _tensors(scene, waiting)),
+            _stacks(scene),
+            _marks(scene),
+        ]
+    telling = (sources.OUTPUT, sources.trace(scene.details.is_pytorch))
+    lacking = [source for source in telling if not source.among(scene.diagnosis.inputs)]
+    why = (
+        "No line or trace lists the ranks in a collective."
+        + " If the job did hang, this can show who was waited for:" * bool(lacking)
+    )
     return [
         _history(scene),
+        _stacks(scene),
         _marks(scene),
         sources.nothing_to_show("Who waits on whom", why, *lacking),
     ]
@@ -49,7 +59,20 @@ def _tensors(scene: Scene, waiting: Waiting) -> Element:
         for t in waiting.tensors
     )
     more = f"and {waiting.tensors_left_out:,} more" if waiting.tensors_left_out else None
-    return card("Stalled tensors", table(["Tensor", "Ready ranks", "Missing ranks"], rows, ".tensors"), note=more)
+    what = "Collective" if scene.details.is_pytorch else "Tensor"
+    return card(f"Stalled {what.lower()}s", table([what, "Ready ranks", "Missing ranks"], rows, ".tensors"), note=more)
+
+
+def _stacks(scene: Scene) -> Element | None:
+    rows = [
+        (
+            charts.label_of(scene, group.ranks) if group.ranks else counted(group.count, "process"),
+            group.doing,
+            [el("span.mono", f"{group.where} "), cited(scene, group.evidence)],
+        )
+        for group in scene.details.stacks
+    ]
+    return card("Stacks", table(["Who", "What", "Where"], rows), note="the rarest first") if rows else None
 
 
 def _marks(scene: Scene) -> Element | None:

@@ -21,7 +21,7 @@ class Source:
 
 OUTPUT = Source(
     "Job output",
-    frozenset({"horovod", "launcher", "python", "text"}),
+    frozenset({"horovod", "launcher", "python", "pytorch", "text"}),
     "Save the job's stderr with a rank tag on each line: horovodrun adds them, and so do `mpirun --tag-output` and "
     "`srun --label`.",
 )
@@ -29,6 +29,11 @@ TIMELINE = Source(
     "Horovod timeline",
     frozenset({"timeline"}),
     "Rerun with `HOROVOD_TIMELINE=timeline.json HOROVOD_TIMELINE_MARK_CYCLES=1`.",
+)
+FLIGHT_RECORDER = Source(
+    "Flight Recorder",
+    frozenset({"flight-recorder"}),
+    "Rerun with `TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1`, and add every rank's dump.",
 )
 NCCL = Source("NCCL log", frozenset({"nccl"}), "Rerun with `NCCL_DEBUG=INFO`.")
 GPUS = Source(
@@ -38,8 +43,8 @@ GPUS = Source(
 )
 KERNEL = Source("Kernel log", frozenset({"kernel"}), "On each host: `dmesg -T > dmesg-$(hostname).txt`")
 PROCESSES = Source(
-    "Process states",
-    frozenset({"collect"}),
+    "Processes and stacks",
+    frozenset({"collect", "stacks"}),
     "On each host, while the job hangs: `stallscope collect`. It also saves nvidia-smi and the kernel's lines.",
 )
 
@@ -49,11 +54,18 @@ def nothing_to_show(title: str, why: str, *sources: Source) -> Element:
     return card(title, el(".empty", el("p", why), ways))
 
 
-def inventory(inputs: tuple[Input, ...]) -> Element:
+def trace(is_pytorch: bool) -> Source:
+    return FLIGHT_RECORDER if is_pytorch else TIMELINE
+
+
+def inventory(inputs: tuple[Input, ...], is_pytorch: bool) -> Element:
     problems = [(each.file, problem) for each in inputs for problem in each.problems]
     return card(
         "Sources",
-        el("ul.sources", (_status(source, inputs) for source in (OUTPUT, NCCL, TIMELINE, GPUS, KERNEL, PROCESSES))),
+        el(
+            "ul.sources",
+            (_status(source, inputs) for source in (OUTPUT, NCCL, trace(is_pytorch), GPUS, KERNEL, PROCESSES)),
+        ),
         el(
             "ul.problems",
             (

@@ -24,7 +24,7 @@ def page(scene: Scene) -> Content:
         card("Evidence", evidence) if verdict.evidence else None,
         _findings(scene),
     ]
-    side = [_story(scene), sources.inventory(scene.diagnosis.inputs)]
+    side = [_story(scene), sources.inventory(scene.diagnosis.inputs, scene.details.is_pytorch)]
     return [_headline(scene), el(".columns", el(".stack", main), el(".stack", side)) if any(main) else side]
 
 
@@ -66,8 +66,9 @@ def _story(scene: Scene) -> Element | None:
 
 
 def _moment(scene: Scene, moment: Moment, with_day: bool) -> Element:
+    in_timeline = any(timeline.file == moment.file for timeline in scene.diagnosis.timelines)
     where = link(
-        scene.links.to_evidence(Evidence(moment.file, moment.line, "", "")),
+        scene.links.to_evidence(Evidence(moment.file, moment.line, "", "", 0 if in_timeline else None)),
         shortened(moment.file, 48) + (f":{moment.line}" if moment.line else ""),
         look=".where",
     )

@@ -18,6 +18,8 @@ def read_blocks(stream: IO[bytes], size: int, on_damage: Callable[[str], None]) 
     raw = _raw_blocks(cast(io.BufferedIOBase, stream), size, on_damage)
     head = next(raw, b"")
     blocks: Iterator[bytes] = chain([head.removeprefix(codecs.BOM_UTF8)], raw)
+    if head.startswith(b"\x80"):  # a pickle, whose bytes must stay as they are
+        return head, blocks
     if encoding := _wide_encoding(head):
         blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
     head = next(blocks, b"")

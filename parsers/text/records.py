@@ -29,9 +29,17 @@ def without_escapes(lines: pl.DataFrame, piece: Piece) -> pl.DataFrame:
     return lines
 
 
+def _from_docker_json(line: pl.Expr) -> pl.Expr:
+    text = line.str.json_path_match("$.log").str.strip_chars_end("\r\n").str.replace_all(patterns.ESCAPES, "")
+    time = (line.str.extract(r'"time": ?"([^"]+)"') + " ").fill_null("")
+    return pl.coalesce(time + text, line)
+
+
 def to_records(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
     """`line`, `last_line`, `prefix`, `rank` and `text` of each record, in order."""
     lines = lines.with_columns(last_line="line")
+    if style.docker_json:
+        lines = lines.with_columns(text=_from_docker_json(pl.col("text")))
     if style.wrap:
         lines = lines.with_columns(width=pl.col("text").str.len_chars())
     if style.indent:

@@ -26,6 +26,7 @@ class Style:
     srun_labels: bool = False
     host_labels: bool = False
     step_columns: bool = False
+    docker_json: bool = False
     highest_mpich_rank: int | None = None  # None where lines have no `[3] ` tags
     indent: int = 0
     lost_breaks: bool = False  # a tag in mid-line stands where a line began
@@ -34,6 +35,8 @@ class Style:
 
 def detect_style(name: str, head: bytes) -> Style:
     folder = _RANK_FOLDER.search(name)
+    if re.match(rb'\{"log": ?".*"stream": ?"std', head):
+        return Style(docker_json=True)
     lines = pl.Series("text", head.decode("utf-8", "replace").split("\n")).str.strip_suffix("\r")
     if b"\x1b" in head:
         lines = lines.str.replace_all(patterns.ESCAPES, "")

@@ -11,12 +11,13 @@ _ALWAYS = [
     rf"\s*{patterns.STREAM_TAG}",
     patterns.MPICH_TAG,
     r"\[(?:rank)?[0-9]+\]: ?",
+    r"\[rank [0-9]+\]:? ",
     r"\[default[0-9]+\]:",
     # RFC 3339, alone or as CRI and GitLab follow it.
     r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.,]+(?:Z|[+-][0-9]{2}:?[0-9]{2}):? (?:std(?:out|err) [FP] |[0-9a-f]{2}[OE][ +])?",
     r"\[[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]+Z\] ",  # Jenkins
     r"[0-9]{2}:[0-9]{2}:[0-9]{2}  ",
-    r"\((?:[A-Za-z_]+ )?pid=[0-9]+(?:, ip=[0-9.]+)?\) ",
+    r"\((?:[A-Za-z_][A-Za-z0-9_.]* )?pid=[0-9]+(?:, ip=[0-9.]+)?\) ",
     r"\[pod/[^\] ]+\] ",
 ]
 _ONLY_A_NUMBER = r"^[^\[]*\[[0-9]+\] $"
@@ -42,7 +43,7 @@ def with_rank(records: pl.DataFrame, style: Style) -> pl.DataFrame:
     """Add the global `rank` that the prefix gives. Each distinct prefix is parsed once."""
     prefix = pl.col("prefix")
     readings = [
-        prefix.str.extract(r"\[rank([0-9]+)\]:"),
+        prefix.str.extract(r"\[rank ?([0-9]+)\]"),
         prefix.str.extract(r"mpirank:([0-9]+)"),
         prefix.str.extract(r"[\[,]([0-9]+)\](?:\[[^\]]+\])?[<&:]"),
         prefix.str.extract(r"\[([0-9]+)\] "),
@@ -64,5 +65,6 @@ def prefix_host() -> pl.Expr:
         prefix.str.extract(rf"\]\[({patterns.HOST}):[0-9]+\]<std"),
         prefix.str.extract(rf"mpirank:[0-9]+,({patterns.HOST})"),
         prefix.str.extract(r"ip=([0-9.]+)\)"),
+        prefix.str.extract(r"\[pod/([^/\] ]+)"),
         prefix.str.extract(rf"^[> ]*({patterns.HOST_LABEL})").str.strip_chars_end(": "),
     )

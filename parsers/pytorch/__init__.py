@@ -1,0 +1,1 @@
+"""What PyTorch's distributed layer and its launcher write."""

@@ -1,0 +1,72 @@
+"""Under torchrun an outer tag numbers a node, and `[default2]:` or a log folder gives only the local rank."""
+
+import re
+from collections.abc import Mapping
+
+import polars as pl
+
+_LOG_FOLDER = re.compile(r"(?:^|/)attempt_([0-9]{1,6})/([0-9]{1,4})/(?:std(?:out|err)\.log|error\.json)")
+_LAUNCHER = (
+    r"failed \(exitcode: |closing signal SIG|ChildFailedError|Setting OMP_NUM_THREADS environment|"
+    r"exits with return code|dist_world_size="
+)
+LITERALS = ("Setting OMP_NUM_THREADS environment",)
+_TABLE_ENTRY = r"rank +: (?P<global>[0-9]{1,7}) \(local_rank: (?P<local>[0-9]{1,4})\)"
+
+
+def log_folder(name: str) -> tuple[int, int] | None:
+    """The attempt and the local rank."""
+    return (int(found[1]), int(found[2])) if (found := _LOG_FOLDER.search(name)) else None
+
+
+def with_global_ranks(records: pl.DataFrame, names: Mapping[int, str]) -> pl.DataFrame:
+    """`records` are all that are kept of the input, with `file`, `prefix`, `rank` and `text`."""
+    prefix, text, rank = pl.col("prefix"), pl.col("text"), pl.col("rank")
+    in_folder = {file: found[1] for file, name in names.items() if (found := log_folder(name))}
+    glued = text.str.extract(r"^\[rank([0-9]{1,7})\]:").cast(pl.Int32)  # split off the end of another's line
+    marked = records.with_columns(
+        rank=pl.coalesce(glued, rank),
+        text=text.str.replace(r"^\[rank[0-9]+\]:", ""),
+        inner=pl.coalesce(glued, prefix.str.extract(r"\[rank ?([0-9]{1,7})\]").cast(pl.Int32)),
+        outer=prefix.str.extract(r"(?:,|(?:^|[ >\[]))([0-9]{1,7})(?:\]<std|\] |: )").cast(pl.Int32),
+        local=pl.coalesce(
+            prefix.str.extract(r"\[default([0-9]{1,4})\]").cast(pl.Int32),
+            pl.col("file").replace_strict(in_folder, default=None, return_dtype=pl.Int32),
+        ),
+        said=text.str.extract(r"\[Rank ([0-9]+)\] Watchdog caught"),
+    )
+    inner, outer = pl.col("inner"), pl.col("outer")
+    has_launcher = (outer.is_not_null() & text.str.contains(_LAUNCHER)).any() & ~(inner == outer).all(ignore_nulls=True)
+    has_launcher |= (outer.is_not_null() & text.str.contains(_LAUNCHER)).any() & inner.is_null().all()
+    speaks_for_many = outer.is_not_null() & (pl.col("said").drop_nulls().n_unique().over("file", "outer") > 1)
+    tags_nodes = marked.select(has_launcher | (inner != outer).any() | speaks_for_many.any()).item()
+    if tags_nodes:
+        marked = marked.with_columns(rank=pl.when(outer.is_null()).then(rank).otherwise(inner))
+    if marked["local"].is_not_null().any():
+        marked = _from_local(marked, list(in_folder))
+    return marked.select(records.columns)
+
+
+def _from_local(marked: pl.DataFrame, folder_files: list[int]) -> pl.DataFrame:
+    """By a line of the same writer that has both numbers, or by a failure table that gives one answer."""
+    writer, local = ["file", "outer", "local"], pl.col("local")
+    entries = marked.select("file", "outer", pl.col("text").str.extract_groups(_TABLE_ENTRY).struct.unnest())
+    bases = entries.drop_nulls("global").select(
+        "file", "outer", base=pl.col("global").cast(pl.Int32) - local.cast(pl.Int32)
+    )
+    own = bases.unique().filter(pl.len().over("file", "outer") == 1)
+    marked = marked.join(own, on=["file", "outer"], how="left", nulls_equal=True, maintain_order="left")
+    # Each node has folders of the same numbers, so a table elsewhere fits them only if there is one set.
+    folders = marked.filter(pl.col("file").is_in(folder_files))
+    is_one_node = (
+        bases["base"].n_unique() == 1
+        and folders.select(pl.col("inner") - local).to_series().drop_nulls().n_unique() <= 1
+    )
+    base = pl.col("base")
+    if is_one_node and folders["file"].n_unique() <= 3 * folders["local"].n_unique():
+        base = pl.coalesce(base, pl.when(pl.col("file").is_in(folder_files)).then(bases["base"][0]))
+    seen = pl.col("inner").drop_nulls()
+    learned = pl.when(seen.n_unique() == 1).then(seen.first()).over(writer)
+    is_shared = (seen.n_unique() > 1).over(writer)  # several nodes wrote into one file
+    found = pl.when(local.is_not_null() & ~is_shared).then(pl.coalesce(learned, base + local))
+    return marked.with_columns(rank=pl.coalesce("rank", found))

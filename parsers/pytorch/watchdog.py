@@ -1,0 +1,53 @@
+"""The collectives that ProcessGroupNCCL's watchdog says a rank was in, or had finished."""
+
+import polars as pl
+
+from stallscope.parsers import schema
+
+LITERALS = ("Watchdog caught collective", "timed out in blocking wait", "ast enqueued NCCL work", "last enqueued work")
+_NUMBER = "[0-9]{1,15}"
+_PREFIX = (
+    r"\[(?:PG (?:ID )?(?P<local_id>[0-9]+) (?:PG GUID (?P<guid>[^( ]+)(?:\([^)]*\))? )?)?Rank "
+    r"(?P<group_rank>[0-9]{1,7})\]"
+)
+_WORK = (
+    rf"WorkNCCL\((?:SeqNum=(?P<sequence>{_NUMBER}), )?OpType=(?P<op>\w+)"
+    rf"(?:, TensorShape=(?P<shape>\[[^A-Z]*\])|, NumelIn=(?P<numel>{_NUMBER}))?"
+)
+_PRINTER = ["file", "rank", "host", "group_rank"]
+
+
+def parse_calls(records: pl.DataFrame) -> pl.DataFrame:
+    """`pending` for a call that timed out; `idle` or `busy` for where a rank stood when it was told to dump."""
+    text = pl.col("text")
+    lines = records.filter(text.str.contains_any(list(LITERALS)))
+    if lines.is_empty():
+        return schema.empty("calls")
+    lines = lines.with_columns(
+        text.str.extract_groups(_PREFIX).struct.unnest(),
+        text.str.extract_groups(_WORK).struct.unnest(),
+        failed=text.str.extract(rf"at (?:NCCL )?work(?: sequence id)?: ({_NUMBER})"),
+        enqueued=text.str.extract(rf"ast enqueued (?:NCCL )?work: (-?{_NUMBER})\b").cast(pl.Int64),
+        completed=text.str.extract(rf"ast completed (?:NCCL )?work: (-?{_NUMBER})\b").cast(pl.Int64),
+        ran=text.str.extract("ran for ([0-9]+)"),  # it tells two processes with one number apart
+        waited=text.str.extract(rf"Timeout\(ms\)=({_NUMBER})").cast(pl.Int64) / 1000,
+    )
+    # An id counts one process's groups, and only the first is the same group for all.
+    local = pl.when(pl.col("local_id") == "0").then("local_id").otherwise(pl.lit("?") + pl.col("local_id"))
+    lines = lines.with_columns(group=pl.coalesce("guid", local))
+    # The timeout line does not name its group. The same process's next lines do.
+    key = [*_PRINTER, "sequence"]
+    timed_out = (
+        lines.with_columns(sequence=pl.coalesce("sequence", "failed"))
+        .filter(pl.col("op").is_not_null() | pl.col("failed").is_not_null())
+        .with_columns(pl.col("group", "op", "shape", "numel", "waited", "ran").backward_fill().forward_fill().over(key))
+        .with_columns(sizes=pl.coalesce("numel", "shape"), state=pl.lit("pending"))
+        .unique([*key, "group", "op", "ran"], keep="first", maintain_order=True)
+    )
+    told = lines.filter(
+        text.str.contains("dump signal|global timeout") & pl.col("enqueued").is_not_null()
+    ).with_columns(
+        sequence=pl.min_horizontal("enqueued", pl.col("completed").clip(0) + 1).clip(0),
+        state=pl.when(pl.col("enqueued") == pl.col("completed")).then(pl.lit("idle")).otherwise(pl.lit("busy")),
+    )
+    return pl.concat(schema.conform("calls", rows.with_columns(backend=pl.lit("nccl"))) for rows in (timed_out, told))

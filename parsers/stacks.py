@@ -1,0 +1,26 @@
+"""Python stacks, from py-spy and faulthandler. Both print the innermost frame first."""
+
+import polars as pl
+
+from stallscope.parsers import schema
+
+_PROCESS = r"Process ([0-9]{1,10}): "
+_THREAD = r"(?:Current t|T)hread (?:0x[0-9A-Fa-f]+|[0-9]+) [(\[]|Stack \(most recent call first\)"
+_PY_SPY = r" {4}(?P<function>[^ ].*) \((?P<source>[^()]+\.py):(?P<source_line>[0-9]{1,8})\)$"
+_FAULTHANDLER = r'  File "(?P<source>[^"]+)", line (?P<source_line>[0-9]{1,8}) in (?P<function>.+)$'
+SHAPES = (r"Process [0-9]+: ", _THREAD, r" {4}[^ ].*\.py:[0-9]+\)$", r'  File "[^"]+", line [0-9]+ in ')
+
+
+def parse_frames(records: pl.DataFrame) -> pl.DataFrame:
+    text, writer = pl.col("text"), ["file", "rank"]
+    is_thread = text.str.contains(f"^(?:{_THREAD})")
+    if not records.select(is_thread.any()).item():
+        return schema.empty("stacks")
+    one, other = (text.str.extract_groups(f"^{pattern}").struct for pattern in (_PY_SPY, _FAULTHANDLER))
+    frames = records.with_columns(
+        *(pl.coalesce(one[name], other[name]).alias(name) for name in ("function", "source", "source_line")),
+        thread=pl.when(is_thread).then("line").forward_fill().over(writer),
+        pid=text.str.extract(f"^{_PROCESS}").forward_fill().over(writer),
+        host=pl.coalesce("host", text.str.extract(r"^Host: (\S+)$").forward_fill().over(writer)),
+    )
+    return schema.conform("stacks", frames.drop_nulls(["function", "thread"]))
