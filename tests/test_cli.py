@@ -13,6 +13,7 @@ import simulate
 from command import COMMAND, ROOT, SAMPLES, run
 
 from stallscope.analyzer.causes import all_causes
+from stallscope.app.dashboard.samples import all_samples
 
 EXPECTED = {
     "two-host-oom": ("gpu-oom", [5]),
@@ -23,10 +24,14 @@ EXPECTED = {
     "crashed-rank": ("rank-crash", [2]),
     "name-mismatch": ("name-mismatch", [2]),
     "healthy": ("healthy", []),
+    "torchrun-stuck": ("straggler", [2]),
+    "torchrun-crash": ("rank-crash", [2]),
+    "torchrun-mismatch": ("collective-mismatch", [2]),
+    "watchdog-timeout": ("straggler", [5]),
 }
 
 
-@pytest.mark.parametrize("sample", EXPECTED)
+@pytest.mark.parametrize("sample", all_samples())
 def test_samples_give_their_cause_in_the_published_form(sample):
     done = run("diagnose", SAMPLES / sample, "--format", "json")
     report = json.loads(done.stdout)

@@ -5,10 +5,14 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from command import SAMPLES
 from simulate import two_host_oom
 
-from stallscope.analyzer import InputError, diagnose, store
+from stallscope.analyzer import InputError, diagnose, load, store
+from stallscope.analyzer.ingest import read_into
+from stallscope.analyzer.store import RunWriter
 from stallscope.parsers.schema import SCHEMAS
+from stallscope.parsers.sources import Location
 
 
 @pytest.fixture
@@ -74,6 +78,20 @@ def test_a_damaged_run_gets_a_clear_error(kept, damaged):
     (kept / damaged).write_bytes(b"{")
     with pytest.raises(InputError, match="damaged"):
         diagnose([kept])
+
+
+def test_format_2_still_opens():
+    verdict = diagnose([Path(__file__).parent / "kept_runs" / "format-2"]).verdict
+    assert (verdict.cause, verdict.culprit_ranks) == ("collective-mismatch", (2,))
+
+
+def test_files_can_be_added_to_a_run_of_format_1(tmp_path):
+    kept = shutil.copytree(Path(__file__).parent / "kept_runs" / "format-1", tmp_path / "old")
+    with RunWriter(tmp_path, extending=kept) as writer:
+        read_into(writer, [Location("trace_0", SAMPLES / "torchrun-mismatch/trace_rank_0")], True, None)
+        writer.keep()
+    with load(kept) as run:
+        assert (run.diagnosis.verdict.cause, run.polars("dumps").height) == ("gpu-oom", 1)
 
 
 def test_format_1_still_opens():
