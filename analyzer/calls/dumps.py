@@ -49,18 +49,24 @@ class Dumps:
         lagging = _lagging(oldest, issued)
         lagging = lagging if 4 * len(lagging) <= max(4, len(pending)) else frozenset()  # else a transfer broke midway
         waits = [wait for name in oldest for wait in self._waits_of_group(name, oldest[name], issued, lagging, ranks)]
-        waits += [
+        to_peers = [
             self._wait_for_a_peer(own[0])
             for rank, own in pending.items()
             if rank not in lagging and not is_collective(own[0].call)
         ]
+        waits += to_peers
         standoff = Standoff(ranks, tuple(waits), is_whole, lagging=lagging)
         # A rank with no dump may be dead, or only waiting. It is the suspect if no rank that has one is.
         unseen = standoff.absent - set(self.files)
         if standoff.absent - unseen or 4 * len(unseen) > max(4, len(self.files)) or unseen & self._damaged:
             standoff = replace(standoff, ranks=ranks - unseen)
         nearest = sorted(
-            waits, key=lambda wait: (not standoff.missing_from(wait) & standoff.absent, wait.place.time or datetime.max)
+            waits,
+            key=lambda wait: (
+                not standoff.missing_from(wait) & standoff.absent,
+                wait in to_peers,
+                wait.place.time or datetime.max,
+            ),
         )
         return replace(standoff, waits=tuple(nearest))
 

@@ -146,6 +146,7 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
         confidence=confidence,
         ranks=ranks,
         otherwise="consequence",
+        action="collect" if kind == "gpu-stalled" else None,
         advice=(*steps, *advice.end_hangs_sooner(job)),
         usual_advice=False,
         is_hang=True,

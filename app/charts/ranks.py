@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import plotly.graph_objects as go
 
-from stallscope.analyzer.details.model import Group, History, MarkKind, State, Waiting
+from stallscope.analyzer.details.model import Group, History, MarkKind, Period, State, Waiting
 from stallscope.analyzer.wording import counted, duration, name_ranks, name_tensors, shortened
 from stallscope.app.charts import style
 from stallscope.app.charts.style import literal
@@ -47,16 +47,19 @@ def absences(scene: Scene) -> go.Figure | None:
         xaxis={"title_text": _axis_title(scene), "type": "date" if history.axis == "clock" else "linear"},
     )
     scale = 1000 if history.axis == "clock" else 1
+    ends = [end for row in history.rows for period in row.periods for end in (period.begin, period.end)]
+    ends += [mark.at for row in history.rows for mark in row.marks if mark.at is not None]
+    margin = (max(ends) - min(ends)) * 0.03 or 1
     for state, (name, colour, hatching) in _STATES.items():
         own = [(n, p) for n, row in enumerate(history.rows) for p in row.periods if p.state == state]
-        lengths = ["" if history.axis == "lines" else f" for {duration(p.end - p.begin)}" for _, p in own]
+        lengths = [_length(history, period) for _, period in own]
         if own:
             figure.add_bar(
                 name=name,
                 orientation="h",
                 y=[number for number, _ in own],
                 base=[_position(history, period.begin) for _, period in own],
-                x=[(period.end - period.begin) * scale for _, period in own],
+                x=[(period.end - period.begin or margin * (state != "running")) * scale for _, period in own],
                 width=0.3 if state == "running" else 0.62,
                 marker=style.hatched(colour, hatching) | {"line": {"width": 1, "color": colour}},
                 hovertext=[f"{labels[n]}: {name}{length}" for (n, _), length in zip(own, lengths, strict=True)],
@@ -64,10 +67,13 @@ def absences(scene: Scene) -> go.Figure | None:
                 customdata=[_choosing(scene, history.rows[number].ranks) for number, _ in own],
             )
     _add_marks(figure, scene)
-    ends = [end for row in history.rows for period in row.periods for end in (period.begin, period.end)]
-    ends += [mark.at for row in history.rows for mark in row.marks if mark.at is not None]
-    margin = (max(ends) - min(ends)) * 0.03 or 1
     return figure.update_xaxes(range=[_position(history, min(ends) - margin), _position(history, max(ends) + margin)])
+
+
+def _length(history: History, period: Period) -> str:
+    if history.axis == "lines":
+        return ""
+    return f" for {duration(period.end - period.begin)}" if period.end > period.begin else " from here on"
 
 
 def _add_marks(figure: go.Figure, scene: Scene) -> None:
@@ -113,9 +119,9 @@ def _axis_title(scene: Scene) -> str:
 
 def waits_on(scene: Scene, waiting: Waiting) -> go.Figure:
     spots = _spots(waiting)
-    levels = len({round(y, 2) for _, y in spots})
+    levels, is_chain = len({round(y, 2) for _, y in spots}), len({x for x, _ in spots}) == 1 < len(spots)
     figure = style.new_figure(
-        max(190, min(440, 110 * levels)),
+        max(190, min(440, (85 if is_chain else 110) * levels)),
         showlegend=False,
         xaxis=style.HIDDEN_AXIS | {"range": [-1.7, 1.7]},
         yaxis=style.HIDDEN_AXIS | {"range": [-1.9, 1.7]},
@@ -146,7 +152,7 @@ def waits_on(scene: Scene, waiting: Waiting) -> go.Figure:
             "color": [style.AMBER if g.waits_in and scene.culprits.isdisjoint(g.ranks) else style.RED for g in groups],
         },
         text=[f"<b>{label_of(scene, group.ranks)}</b><br>{_state(group)}" for group in groups],
-        textposition=["top center" if y > 0.1 else "bottom center" for _, y in spots],
+        textposition=["middle right" if is_chain else "top center" if y > 0.1 else "bottom center" for _, y in spots],
         hovertext=["<br>".join([name_ranks(group.ranks), *map(literal, group.waits_in)]) for group in groups],
         hoverinfo="text",
         customdata=[_choosing(scene, group.ranks) for group in groups],
@@ -156,7 +162,11 @@ def waits_on(scene: Scene, waiting: Waiting) -> go.Figure:
 
 
 def _state(group: Group) -> str:
-    return f"in {literal(shortened(name_tensors(group.waits_in), 44))}" if group.waits_in else "waits on no one"
+    return (
+        f"in {literal(shortened(name_tensors([name.partition(' (')[0] for name in group.waits_in]), 44))}"
+        if group.waits_in
+        else "waits on no one"
+    )
 
 
 def _spots(waiting: Waiting) -> list[tuple[float, float]]:
@@ -170,6 +180,8 @@ def _spots(waiting: Waiting) -> list[tuple[float, float]]:
     for _ in range(count):
         for edge in waiting.edges:
             depths[edge.waiter] = max(depths[edge.waiter], depths[edge.awaited] + 1)
+    if len(set(depths)) == count > 2:  # a chain goes downwards, which leaves room for its labels
+        return [(-1.1, 2.8 * depth / max(depths) - 1.5) for depth in depths]
     return [
         (1 - 2 * depth / max(depths) if any(depths) else 0, 0.8 - 1.6 * (depths[:n].count(depth) + 0.5) / among)
         for n, depth in enumerate(depths)
