@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from stallscope.parsers import activity, nccl, schema, smi, stacks, stall_warnings, stamps, tracebacks
+from stallscope.parsers import activity, batches, nccl, schema, smi, stacks, stall_warnings, stamps, tracebacks
 from stallscope.parsers.messages import MessagePattern, parse_events
 from stallscope.parsers.pieces import Piece
 from stallscope.parsers.pytorch import ranks, watchdog
@@ -40,32 +40,32 @@ _SHAPES = "^(?:{})".format("|".join([*stall_warnings.SHAPES, *smi.SHAPES, *stack
 def sieve_piece(piece: Piece, style: Style, sieve: str, keep_lines: bool) -> SievedPiece:
     raw, invalid_line = records.read_lines(piece)
     lines = records.without_escapes(raw, piece)
-    end = piece.first_line + piece.data.count(b"\n") + (not piece.data.endswith(b"\n"))
+    end = piece.first_line + piece.line_breaks + (not piece.data.endswith(b"\n"))
     is_own = pl.col("line").is_between(piece.first_line, end, closed="left")
-    file = pl.lit(piece.file, pl.UInt32).alias("file")
-    own = tracebacks.with_raised_at(records.to_records(lines, style)).filter(is_own).with_columns(file)
+    own = tracebacks.with_raised_at(batches.with_file(records.to_records(lines, style), piece)).filter(is_own)
 
     text = pl.col("text")
+    tables, rest = {}, own
+    calls = own.with_row_index().filter(text.str.contains(nccl.COLLECTIVE, literal=True))
+    if not calls.is_empty():
+        tables["collectives"], nothing_else = nccl.parse_collectives(batches.numbered_by_file(calls, piece))
+        rest = own.filter(pl.repeat(True, own.height, eager=True).scatter(nothing_else, False))
     matters = text.str.contains(sieve) | text.str.contains(_SHAPES) | pl.col("raised_at").is_not_null()
-    notable = own.filter(matters)
+    notable = rest.filter(matters)
     if not notable.is_empty():
         notable = tracebacks.after_splitting(glue.split_glued(notable.with_row_index("record")))
-    marks = activity.marks(own).with_columns(text.str.head(_LONGEST_MARK))
+    marks = activity.marks(own, rest).with_columns(text.str.head(_LONGEST_MARK))
 
-    tables = {}
-    calls = own.filter(text.str.contains(nccl.COLLECTIVE, literal=True))
-    if not calls.is_empty():
-        tables["collectives"] = nccl.parse_collectives(calls)
     if invalid_line is not None:
         tables["problems"] = schema.problem(piece.file, "bytes that are not UTF-8 were replaced", invalid_line)
     if keep_lines:
         ranks = own.select("line", "rank").unique("line", keep="first")
         kept = raw.filter(is_own).join(ranks, on="line", how="left", maintain_order="left")
-        tables["lines"] = schema.conform("lines", kept.with_columns(file))
+        tables["lines"] = schema.conform("lines", batches.numbered_by_file(batches.with_file(kept, piece), piece))
     return SievedPiece(
         tables,
-        _detached(quotes.with_quotes(notable, lines).select(_NOTABLE)),
-        _detached(quotes.with_quotes(marks, lines).select(*_NOTABLE, "mark")),
+        _detached(batches.numbered_by_file(quotes.with_quotes(notable, lines), piece).select(_NOTABLE)),
+        _detached(batches.numbered_by_file(quotes.with_quotes(marks, lines), piece).select(*_NOTABLE, "mark")),
     )
 
 

@@ -26,13 +26,16 @@ _LINK = (
 _RING = r"INFO (?:Ring|Channel) (?P<channel>[0-9]+)(?:/[0-9]+)? :(?P<order>(?: +[0-9]+)+)$"
 _INTERFACES = r"INFO (?P<network>Bootstrap|NET(?:/IB|/Socket)?) ?: Using (?P<list>.*)"
 _INTERFACE = r"[A-Za-z][A-Za-z0-9_.-]*:[0-9A-Za-z.:%]+(?:<[0-9]+>|/IB|/RoCE)"
-_COLLECTIVE = (
-    r"INFO (?:(?P<op>[A-Za-z]+): )?opCount (?P<op_count>[0-9a-f]+) sendbuff [^ ]+ recvbuff [^ ]+ "
-    r"count (?P<count>[0-9]+) "
-    r"(?:size [0-9]+ )?datatype (?P<datatype>[0-9]+) op [0-9]+ root [0-9]+ comm (?P<comm>[^ ]+) "
-    r"\[nranks=(?P<size>[0-9]+)\]"
+# A COLL line, before and after `opCount N `.
+_CALLER = (
+    r"(?:(?:(?P<host>[A-Za-z0-9][A-Za-z0-9_.-]*):(?P<pid>[0-9]+):[0-9]+ )?\[(?P<device>[0-9]+)\] )?"
+    r"NCCL (?P<level>INFO) (?:(?P<op>[A-Za-z]+): )?$"
 )
-_PROCESS = r"(?:(?P<host>[A-Za-z0-9][A-Za-z0-9_.-]*):(?P<pid>[0-9]+):[0-9]+ )?\[(?P<device>[0-9]+)\] NCCL "
+_ARGUMENTS = (
+    r"^sendbuff [^ ]+ recvbuff [^ ]+ count (?P<count>[0-9]+) (?:size [0-9]+ )?datatype (?P<datatype>[0-9]+) "
+    r"op [0-9]+ root [0-9]+ comm (?P<comm>[^ ]+) \[nranks=(?P<size>[0-9]+)\]"
+)
+_ENDS_THE_LINE = r"\[nranks=[0-9]+\] stream (?:0x[0-9a-f]+|\(nil\))$"
 
 
 def parse_setup(records: pl.DataFrame) -> Tables:
@@ -78,16 +81,29 @@ def parse_setup(records: pl.DataFrame) -> Tables:
     }
 
 
-def parse_collectives(records: pl.DataFrame) -> pl.DataFrame:
-    """COLL lines. They come by the million, so they stay in polars and keep no text."""
-    halves = pl.col("text").str.split_exact(" NCCL ", 1).struct
-    calls = records.select("file", "line", "rank", who=halves[0], what=halves[1])
-    who = calls.select(pl.col("who").unique()).with_columns(
-        (pl.col("who") + " NCCL ").str.extract_groups(_PROCESS).struct.unnest()
+def parse_collectives(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """COLL lines, and the `index` of those that hold nothing else.
+
+    They come by the million and differ mostly in their opCount, so each distinct half is parsed once.
+    """
+    halves, caller, arguments = pl.col("halves").struct, pl.col("caller"), pl.col("arguments")
+    calls = (
+        records.select("index", "file", "line", "rank", halves=pl.col("text").str.splitn(COLLECTIVE, 2))
+        .with_columns(caller=halves[0], halves=halves[1].str.splitn(" ", 2))
+        .with_columns(op_count=halves[0].str.to_integer(base=16, strict=False), arguments=halves[1])
+        .drop("halves")
     )
-    calls = calls.with_columns(pl.col("what").str.extract_groups(_COLLECTIVE).struct.unnest()).drop_nulls("count")
-    calls = calls.join(who, on="who", maintain_order="left")
-    return schema.conform("collectives", calls.with_columns(pl.col("op_count").str.to_integer(base=16, strict=False)))
+    callers = calls.select(caller.unique()).with_columns(
+        caller.str.extract_groups(_CALLER).struct.unnest(), starts_it=caller.str.contains(f"^{_CALLER}")
+    )
+    known = calls.select(arguments.unique()).with_columns(
+        arguments.str.extract_groups(_ARGUMENTS).struct.unnest(),
+        ends_it=arguments.str.contains(_ENDS_THE_LINE) & (arguments.str.count_matches("[", literal=True) == 1),
+    )
+    numbers = pl.col("^(?:pid|device|count|datatype|size)$").cast(pl.Int64, strict=False)
+    calls = calls.join(callers.drop_nulls("level").with_columns(numbers), on="caller", maintain_order="left")
+    calls = calls.join(known.drop_nulls("count").with_columns(numbers), on="arguments", maintain_order="left")
+    return schema.conform("collectives", calls), calls["index"].filter(calls["starts_it"] & calls["ends_it"])
 
 
 def _fields(records: pl.DataFrame, pattern: str, required: str) -> pl.DataFrame:

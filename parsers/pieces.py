@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import polars as pl
+
 PIECE_BYTES = 8 << 20
 MARGIN_BYTES = 64 << 10
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*(?=\{)")
@@ -16,17 +18,19 @@ class Piece:
     file: int
     first_line: int
     data: bytes
+    line_breaks: int
     before: bytes = b""
     after: bytes = b""
     is_last: bool = True
+    files: pl.DataFrame | None = None  # if it is a batch of whole files
 
 
 def log_pieces(file: int, blocks: Iterator[bytes], size: int) -> Iterator[Piece]:
     line, before = 1, b""
     for data, rest in _cut(blocks, size, _after_last_line):
         after = rest[: rest.rfind(b"\n", 0, MARGIN_BYTES) + 1] if len(rest) > MARGIN_BYTES else rest
-        yield Piece(file, line, data, before, after, not rest)
-        line += data.count(b"\n")
+        yield Piece(file, line, data, breaks := _line_breaks(data), before, after, not rest)
+        line += breaks
         tail = before + data[-MARGIN_BYTES - 1 :]
         before = tail[tail.find(b"\n", len(tail) - MARGIN_BYTES - 1) + 1 :] if len(tail) > MARGIN_BYTES else tail
 
@@ -34,8 +38,13 @@ def log_pieces(file: int, blocks: Iterator[bytes], size: int) -> Iterator[Piece]
 def timeline_pieces(file: int, blocks: Iterator[bytes], size: int) -> Iterator[Piece]:
     line = 1
     for data, rest in _cut(blocks, size, _after_last_object):
-        yield Piece(file, line, data, is_last=not rest)
-        line += data.count(b"\n")
+        yield Piece(file, line, data, breaks := _line_breaks(data), is_last=not rest)
+        line += breaks
+
+
+def _line_breaks(data: bytes) -> int:
+    """`bytes.count` looks at every byte, where `replace` finds them with memchr."""
+    return len(data) - len(data.replace(b"\n", b""))
 
 
 def _after_last_line(buffer: bytes, limit: int) -> int:

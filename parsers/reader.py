@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import polars as pl
 
 from stallscope.parsers import activity, irrelevant, log, pieces, schema
+from stallscope.parsers.batches import Batch, can_be_batched
 from stallscope.parsers.log import SievedPiece
 from stallscope.parsers.messages import MessagePattern
 from stallscope.parsers.pieces import Piece
@@ -41,13 +43,21 @@ class _Parsed:
     paired: PairedPiece | None = None
 
 
+@dataclass(frozen=True)
+class _SmallLog:
+    file: int
+    data: bytes
+    style: Style
+
+
 _Task = Callable[[], _Parsed]
 
 
 def read_tables(sources: Iterable[Source], options: ReadOptions, first_file: int = 0) -> Iterator[Tables]:
     """Rows for any of the tables, a batch at a time."""
     sieve = log.sieve_pattern(options.messages)
-    tasks = (task for file, source in enumerate(sources, first_file) for task in _tasks(file, source, sieve, options))
+    work = (each for file, source in enumerate(sources, first_file) for each in _work(file, source, sieve, options))
+    tasks = _batched(work, sieve, options)
     logs = _Notable()
     names: dict[int, str] = {}
     timelines: dict[int, list[PairedPiece]] = defaultdict(list)
@@ -70,7 +80,9 @@ def read_tables(sources: Iterable[Source], options: ReadOptions, first_file: int
                 paired = spans.pair_piece(file, events.parse_events(data), options.keep_raw)
                 yield paired.tables
                 timelines[file].append(paired)
-        yield log.parse_notable(notable, activity.merge(pl.concat(logs.marks)), options.messages, names)
+        yield log.parse_notable(
+            notable, activity.merge(pl.concat(chain(*logs.marks.values()))), options.messages, names
+        )
     yield from map(spans.finish, timelines.values())
 
 
@@ -86,7 +98,37 @@ def _in_order(tasks: Iterator[_Task]) -> Iterator[_Parsed]:
         yield from (future.result() for future in running)
 
 
-def _tasks(file: int, source: Source, sieve: str, options: ReadOptions) -> Iterator[_Task]:
+def _batched(work: Iterator[_Task | _SmallLog | Tables], sieve: str, options: ReadOptions) -> Iterator[_Task]:
+    """Tables stay in file order: a batch ends before anything that follows its files."""
+    batch: Batch | None = None
+    waiting: dict[str, list[pl.DataFrame]] = defaultdict(list)
+
+    def flush() -> Iterator[_Task]:
+        if batch:
+            yield partial(_parse_log, batch.piece(), batch.style, sieve, options.keep_raw)
+        if waiting:
+            yield partial(_Parsed, 0, {name: pl.concat(frames, rechunk=True) for name, frames in waiting.items()})
+            waiting.clear()
+
+    for each in work:
+        if isinstance(each, dict):
+            for name, frame in each.items():
+                waiting[name].append(frame)
+            if batch is None:
+                yield from flush()
+            continue
+        if batch and not (isinstance(each, _SmallLog) and batch.fits(each.style) and batch.size < options.piece_bytes):
+            yield from flush()
+            batch = None
+        if isinstance(each, _SmallLog):
+            batch = batch or Batch(replace(each.style, rank=None))
+            batch.add(each.file, each.data, each.style.rank)
+        else:
+            yield each
+    yield from flush()
+
+
+def _work(file: int, source: Source, sieve: str, options: ReadOptions) -> Iterator[_Task | _SmallLog | Tables]:
     problems = [source.error] if source.error else []
     readable, dump = False, Tables()
     if source.stream:
@@ -109,14 +151,22 @@ def _tasks(file: int, source: Source, sieve: str, options: ReadOptions) -> Itera
         elif head.strip() and decoding.is_text(head):
             readable, style = True, detect_style(source.name, head)
             for piece in pieces.log_pieces(file, blocks, options.piece_bytes):
-                yield partial(_parse_log, piece, style, sieve, options.keep_raw)
+                if (
+                    len(piece.data) == len(head)
+                    and piece.first_line == 1
+                    and piece.is_last
+                    and can_be_batched(head, style)
+                ):
+                    yield _SmallLog(file, head, style)
+                else:
+                    yield partial(_parse_log, piece, style, sieve, options.keep_raw)
         elif head.strip():
             problems.append("not a text file")
     tables = {
         "files": schema.from_rows("files", [{"file": file, "name": source.name, "readable": readable}]),
         "problems": schema.from_rows("problems", ({"file": file, "problem": problem} for problem in problems)),
     }
-    yield partial(_Parsed, file, tables | dump)
+    yield tables | dump
 
 
 def _parse_log(piece: Piece, style: Style, sieve: str, keep_raw: bool) -> _Parsed:
@@ -134,23 +184,25 @@ class _Notable:
 
     def __init__(self) -> None:
         self.records: list[pl.DataFrame] = []
-        self.marks: list[pl.DataFrame] = []
+        self.marks: dict[int, list[pl.DataFrame]] = defaultdict(list)
         self._files_with_header: set[int] = set()
 
     def add(self, file: int, piece: SievedPiece) -> Tables:
-        self.marks.append(piece.marks)
-        if len(self.marks) > _MERGE_EVERY:
-            self.marks = [activity.merge(pl.concat(self.marks))]
+        own = self.marks[file]
+        own.append(piece.marks)
+        if len(own) > _MERGE_EVERY:
+            own[:] = [activity.merge(pl.concat(own))]
         if file in self._files_with_header or piece.notable.is_empty():
             self.records.append(piece.notable)
             return {}
         # Rows of figures mean something only below an nvidia-smi header, and other programs print millions.
         text = pl.col("text")
-        below_header = text.str.contains(f"^(?:{columns.HEADER})").cum_max()
+        below_header = text.str.contains(f"^(?:{columns.HEADER})").cum_max().over("file")
         marked = piece.notable.with_columns(below=below_header, row=text.str.contains(f"^(?:{columns.ROW})"))
         if marked["below"].any():
             self._files_with_header.add(file)
         is_orphan = marked["row"] & ~marked["below"]
         self.records.append(piece.notable.filter(~is_orphan))
         orphans = piece.notable.filter(is_orphan).filter(text.str.contains(columns.HEADERLESS_ROW))
-        return {} if orphans.is_empty() else {"problems": schema.problem(file, columns.NO_HEADER, orphans["line"][0])}
+        firsts = orphans.unique("file", keep="first", maintain_order=True)
+        return {"problems": schema.conform("problems", firsts.with_columns(problem=pl.lit(columns.NO_HEADER)))}

@@ -7,6 +7,7 @@ from stallscope.parsers.text import patterns, wrappers
 _NUMERIC_TIME = rf"({patterns.DATE})[ T]([0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}})(?:[.,]( *[0-9]+))?"
 _ZONE = r"T[0-9:]{8}(?:[.,][0-9]+)?(Z|[+-][0-9]{2}:?[0-9]{2})"
 _STAMP_REACH = 64
+_LONGEST_JUNK = 100
 _NCCL = rf"^(?:\[[^\]]*\] )? ?(?P<host>{patterns.HOST}):(?P<pid>[0-9]+):[0-9]+ \[(?P<device>[0-9]+)\] "
 _OPEN_MPI = rf"^\[(?P<host>{patterns.HOST}):(?P<pid>[0-9]+)(?::[0-9]+)?(?::[0-9]+)?\] "
 _SYSLOG_HOST = rf"(?:^|[0-9]{{2}}:[0-9]{{2}}[0-9:.+Z-]* )({patterns.HOST}) kernel:"
@@ -75,9 +76,13 @@ def with_process(records: pl.DataFrame) -> pl.DataFrame:
 def mend_glued_hosts(records: pl.DataFrame) -> pl.DataFrame:
     """A line glued onto a cut one gains junk before its host (`via P2node7:12:13`): take the pid's usual host."""
     seen = records.filter(pl.col("device").is_not_null()).group_by("pid", "host").len()
+    endings = seen.with_columns(cut=pl.int_ranges(1, pl.col("host").str.len_chars().clip(1, _LONGEST_JUNK))).explode(
+        "cut"
+    )
     mended = (
-        seen.join(seen, on="pid")
-        .filter(pl.col("host").str.ends_with(pl.col("host_right")) & (pl.col("len_right") > pl.col("len")))
+        endings.with_columns(host_right=pl.col("host").str.slice("cut"))
+        .join(seen.rename({"host": "host_right"}), on=["pid", "host_right"])
+        .filter(pl.col("len_right") > pl.col("len"))
         .sort("len_right", "host_right")
         .unique(["pid", "host"], keep="last")
         .select("pid", "host", usual="host_right")

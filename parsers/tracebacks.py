@@ -24,7 +24,7 @@ def with_raised_at(records: pl.DataFrame) -> pl.DataFrame:
         ),
         stream=pl.col("prefix").str.contains("<stdout>", literal=True),
     )
-    writer = ["rank", "stream"]
+    writer = ["file", "rank", "stream"]
     after_frame = pl.col("is_frame").shift(1).forward_fill().cast(pl.Int8).rolling_max(_LINES_PER_FRAME, min_samples=1)
     in_traceback = (after_frame == 1).over(writer)
     ends_it = in_traceback & text.shift(1).str.starts_with("  ").over(writer) & text.str.contains(_ANY_NAME)

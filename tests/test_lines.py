@@ -4,6 +4,7 @@ import re
 import textwrap
 
 import pytest
+from command import SAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
@@ -134,3 +135,20 @@ def test_a_log_longer_than_the_margins_keeps_every_line_number(read):
     lines = [f"line {number} {'x' * (number % 90)}" for number in range(1, 12_001)]
     table = read("\n".join(lines), keep_raw=True, piece_bytes=70_000).table("lines")
     assert table.select("line", "text").rows() == list(enumerate(lines, 1))
+
+
+def test_tables_do_not_depend_on_which_files_are_parsed_together(read, monkeypatch):
+    files = {path.relative_to(SAMPLES).as_posix(): path.read_bytes() for path in SAMPLES.glob("*/**/*.[lto][oxu][gt]")}
+    files |= {
+        "a/rank.3/stderr": 'Traceback (most recent call last):\n  File "train.py", line 3, in f\n    x()',
+        "a/rank.4/stderr": "KeyError: 'x'\n\nMissing ranks:\n1: [allreduce.a, allred\n",
+        "a/rank.5/stderr": "uce.b]\nstep 1\r\nstep 2\r\n\n",
+        "a/torn-1": "[1,0]<stderr>:CUDA out of[1,1]<stderr>:step 1\n",
+        "a/torn-2": "[1,0]<stderr>: memory\n",
+    }
+    together = read(files, keep_raw=True)
+    monkeypatch.setattr("stallscope.parsers.reader.can_be_batched", lambda head, style: False)
+    apart = read(files, keep_raw=True)
+    assert together.table("events").height > 50
+    for name in SCHEMAS:
+        assert together.table(name).equals(apart.table(name)), name

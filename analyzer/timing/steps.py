@@ -1,6 +1,7 @@
 """Find the training steps. A timeline does not mark them, but most tensors are reduced once in each."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -24,7 +25,7 @@ class Steps:
     def end(self) -> int:
         return int(self.ends[-1])
 
-    @property
+    @cached_property
     def lengths(self) -> pl.Series:
         return self.ends.diff().slice(self.warm_up)
 

@@ -9,10 +9,10 @@ _SHORT_STRINGS = b"|".join(rb"\x%02x\x00\x00\x00.{%d}" % (length, length) for le
 _TINY_STRINGS = b"|".join(rb"\x%02x.{%d}" % (length, length) for length in range(256))
 # The opcodes for containers, numbers, short strings and the memo. The memo's index is bounded, since the unpickler
 # allocates a table of that size.
-_PLAIN_OPCODES = re.compile(
+_PLAIN_OPCODES = (
+    rb"(?s)"
     rb"(?:[hqK\x80].|[(\]})Naestu\x85-\x89\x94]|[rj]..[\x00-\x7f]\x00|M..|J.{4}|[G\x95].{8}|X(?:%b)|[\x8a\x8c](?:%b))*+"
-    % (_SHORT_STRINGS, _TINY_STRINGS),
-    re.DOTALL,
+    % (_SHORT_STRINGS, _TINY_STRINGS)
 )
 _ASKS_FOR_CODE = b"ci\x93\x82\x83\x84RboPQ\x81\x92"
 
@@ -32,8 +32,8 @@ def loads(data: bytes) -> object:
 
 
 def _check_opcodes(data: bytes) -> None:
-    at = 0
-    while (plain := _PLAIN_OPCODES.match(data, at)) and (at := plain.end()) < len(data):
+    at, opcodes = 0, re.compile(_PLAIN_OPCODES)  # not on import: compiling takes 50 ms
+    while (plain := opcodes.match(data, at)) and (at := plain.end()) < len(data):
         if data[at] == ord("."):
             return
         if data[at] in _ASKS_FOR_CODE:

@@ -11,11 +11,14 @@ from stallscope.parsers.text.style import Style
 _REWRITE = r"[\r\x08]+"
 _NOT_TAGS = r"NCCL (?:INFO|WARN)|\] (?:INFO|WARN) |(?:Node|Epoch)\[|\[[0-9]+\] [-+*=<>] "
 _WRITER = r"(?:\[[^\] ]+\])*(?:<|&lt;)std[a-z]+|\[[0-9,]+\][ :]"
+_MAY_BE_TORN = r">:|;:|\]:|\r|\x08"  # how every tag ends, as literals, which are quick to search for
 _CUT = "\n"  # cannot occur inside a line
 
 
 def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
     text = pl.col("text")
+    if style.highest_mpich_rank is None and not records["text"].str.contains(_MAY_BE_TORN).any():
+        return records
     is_torn = text.str.contains(rf"{patterns.TAG_END}|[\r\x08]")
     if style.highest_mpich_rank is not None:
         is_torn |= _has_mpich_tag(style.highest_mpich_rank)
