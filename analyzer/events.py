@@ -44,7 +44,8 @@ def load_events(rows: pl.DataFrame) -> list[Event]:
     wording = pl.col("text").str.head(80).str.replace_all("[0-9]+", "")
     key = ["file", "message", "rank", "host", "pid", "ranks", "bus_id", "code", "size", "wording"]
     rows = rows.filter(pl.col("message").is_in(list(known))).with_columns(wording=wording)
-    rows = rows.with_columns(nth=pl.int_range(pl.len()).over(key), total=pl.len().over(key))
+    repeats = pl.col("repeats").sum().over(key)
+    rows = rows.with_columns(nth=pl.int_range(pl.len()).over(key), total=pl.len().over(key), repeats=repeats)
     nth, total = pl.col("nth"), pl.col("total")
     rows = rows.filter((nth < _KEPT_AT_EACH_END) | (nth >= total - _KEPT_AT_EACH_END))
     events = [
@@ -60,7 +61,7 @@ def load_events(rows: pl.DataFrame) -> list[Event]:
             code=row["code"],
             size=row["size"],
             detail=row["detail"],
-            count=1 + (max(0, row["total"] - 2 * _KEPT_AT_EACH_END) if row["nth"] == 0 else 0),
+            count=1 + (max(0, row["total"] - 2 * _KEPT_AT_EACH_END) + row["repeats"] if row["nth"] == 0 else 0),
         )
         for row in rows.iter_rows(named=True)
     ]

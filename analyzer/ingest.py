@@ -15,6 +15,7 @@ from stallscope.analyzer.store import Run, RunWriter, find_kept_run, is_run_fold
 from stallscope.parsers.errors import InputError
 from stallscope.parsers.reader import ReadOptions, read_tables
 from stallscope.parsers.sources import Location, Source, find_files, open_sources
+from stallscope.parsers.workers import Workers, threads
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 OnProgress = Callable[[int, int], None]
@@ -45,6 +46,7 @@ def loaded(
     store: str | PathLike[str] | None = None,
     exit_code: int | None = None,
     keep_raw: bool = False,
+    scheduler: str | None = None,
     on_progress: OnProgress | None = None,
     on_kept: Callable[[Path], None] | None = None,
 ) -> Iterator[Run]:
@@ -58,9 +60,11 @@ def loaded(
         yield run
         return
     locations = find_files(typed, skip_folder=is_run_folder)
-    with RunWriter(None if store is None else Path(store)) as writer:
+    # A cluster's workers cannot see this host's temporary folder.
+    scratch = Path.cwd() if scheduler and store is None else None
+    with RunWriter(None if store is None else Path(store), scratch=scratch) as writer:
         writer.exit_code = exit_code
-        read_into(writer, locations, keep_raw or store is not None, on_progress)
+        read_into(writer, locations, keep_raw or store is not None, on_progress, scheduler)
         yield writer.run
         if store is not None:
             folder = writer.keep()
@@ -77,16 +81,31 @@ def kept_run_among(paths: Sequence[str]) -> Path | None:
     return kept[0] if kept else None
 
 
-def read_into(writer: RunWriter, locations: Sequence[Location], keep_raw: bool, on_progress: OnProgress | None) -> None:
+def read_into(
+    writer: RunWriter,
+    locations: Sequence[Location],
+    keep_raw: bool,
+    on_progress: OnProgress | None,
+    scheduler: str | None = None,
+) -> None:
     """Raises InputError if none of them can be read."""
     earlier = writer.run.table("files")["name"].to_list()
     sources = _named_apart(_sources(locations, on_progress), set(earlier))
-    for tables in read_tables(sources, ReadOptions(catalogue.patterns(), keep_raw), first_file=len(earlier)):
-        writer.add(tables)
+    with _cluster(scheduler, writer) if scheduler else threads() as workers:
+        for rows in read_tables(sources, ReadOptions(catalogue.patterns(), keep_raw), workers, len(earlier)):
+            writer.add(rows)
     if not writer.run.table("files")["readable"].slice(len(earlier)).any():
         added = inputs(writer.run)[len(earlier) :]
         reasons = (f"{each.file}: {each.problems[0].text if each.problems else 'empty'}" for each in added)
         raise InputError(f"nothing readable in the input ({wording.some_of(reasons) or 'an empty archive'})")
+
+
+@contextmanager
+def _cluster(scheduler: str, writer: RunWriter) -> Iterator[Workers]:
+    from stallscope.parsers.dask_workers import connected
+
+    with writer.inbox() as folder, connected(scheduler, folder) as workers:
+        yield workers
 
 
 def _sources(locations: Sequence[Location], on_progress: OnProgress | None) -> Iterator[Source]:

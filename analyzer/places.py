@@ -1,6 +1,5 @@
 """A place in the input, and what can be said about the order of two."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -39,4 +38,4 @@ class Place:
 
 def short_host(host: str | None) -> str | None:
     """NCCL cuts a host name at its first dot, and launchers do not."""
-    return host if host is None or re.fullmatch(r"[0-9.]+", host) else host.partition(".")[0]
+    return host if host is None or not host.strip("0123456789.") else host.partition(".")[0]

@@ -24,19 +24,41 @@ class Mark:
 
 class Progress:
     def __init__(self, rows: pl.DataFrame) -> None:
-        by_kind: dict[str, list[Mark]] = defaultdict(list)
-        for row in rows.iter_rows(named=True):
-            place = Place.of(row)
-            by_kind[row["mark"]].append(Mark(place, row["rank"], row["text"]))
-        self.first, self.recent, self.last_words = by_kind["first"], by_kind["progress"], by_kind["last"]
-        self._last_lines = {(mark.place.file, mark.rank): mark.place.line or 0 for mark in self.last_words}
-        self._recent_by_rank: dict[int | None, list[Mark]] = defaultdict(list)
+        self._rows = rows
+
+    def _marks(self, kind: str) -> list[Mark]:
+        rows = self._rows.filter(mark=kind).select(
+            "rank", "text", "file", "line", "quote", "time", pl.col("utc").fill_null(False)
+        )
+        return [Mark(Place(*row[2:]), row[0], row[1]) for row in rows.rows()]
+
+    @cached_property
+    def first(self) -> list[Mark]:
+        return self._marks("first")
+
+    @cached_property
+    def recent(self) -> list[Mark]:
+        return self._marks("progress")
+
+    @cached_property
+    def last_words(self) -> list[Mark]:
+        return self._marks("last")
+
+    @cached_property
+    def _last_lines(self) -> dict[tuple[int, int | None], int]:
+        rows = self._rows.filter(mark="last").select("file", "rank", "line").rows()
+        return {(file, rank): line for file, rank, line in rows}
+
+    @cached_property
+    def _recent_by_rank(self) -> dict[int | None, list[Mark]]:
+        by_rank = defaultdict(list)
         for mark in self.recent:
-            self._recent_by_rank[mark.rank].append(mark)
+            by_rank[mark.rank].append(mark)
+        return by_rank
 
     @cached_property
     def ranks(self) -> frozenset[int]:
-        return frozenset(mark.rank for mark in (*self.last_words, *self.recent) if mark.rank is not None)
+        return frozenset(self._rows["rank"].drop_nulls().unique().to_list())
 
     @cached_property
     def latest(self) -> Mark | None:

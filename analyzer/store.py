@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
@@ -18,10 +17,11 @@ import polars as pl
 
 from stallscope.parsers import schema
 from stallscope.parsers.errors import InputError
+from stallscope.parsers.parts import Part, write
 from stallscope.parsers.schema import SCHEMAS, Tables
 from stallscope.parsers.sources import describe_error
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ADDED_IN_FORMAT_2 = ("calls", "dumps", "groups", "stacks")
 MANIFEST = "stallscope-run.json"
 _UNFINISHED = ".stallscope-unfinished-"
@@ -37,13 +37,13 @@ class Run:
 
     def pieces(self, table: str) -> list[pl.LazyFrame]:
         """The table's rows in order, in pieces that each fit into memory."""
-        on_disk = [pl.scan_parquet(part, glob=False) for part in self._parts.get(table, ())]
+        on_disk = [_scan(table, [part]) for part in self._parts.get(table, ())]
         return on_disk + ([pl.concat(self._frames[table]).lazy()] if self._frames.get(table) else [])
 
     def scan(self, table: str) -> pl.LazyFrame:
         """For tables that can be larger than memory."""
         parts = self._parts.get(table)
-        on_disk = pl.scan_parquet(list(parts), glob=False) if parts else schema.empty(table).lazy()
+        on_disk = _scan(table, parts) if parts else schema.empty(table).lazy()
         return pl.concat([on_disk, *(frame.lazy() for frame in self._frames.get(table, ()))])
 
     def table(self, table: str) -> pl.DataFrame:
@@ -53,6 +53,11 @@ class Run:
 
     def has(self, table: str) -> bool:
         return bool(self._parts.get(table) or self._frames.get(table))
+
+
+def _scan(table: str, parts: Sequence[Path]) -> pl.LazyFrame:
+    """A column that a later format added is null."""
+    return pl.scan_parquet(list(parts), glob=False, schema=SCHEMAS[table], missing_columns="insert")
 
 
 class RunWriter:
@@ -82,8 +87,11 @@ class RunWriter:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def add(self, tables: Tables) -> None:
-        for name, frame in tables.items():
+    def add(self, rows: Tables | Part) -> None:
+        if isinstance(rows, Part):
+            self._adopt(rows)
+            return
+        for name, frame in rows.items():
             if frame.is_empty():
                 continue
             self._frames[name].append(frame)
@@ -93,6 +101,15 @@ class RunWriter:
             if self._buffered[name] > _SPILL_BYTES:
                 self._spill(name)
 
+    @contextmanager
+    def inbox(self) -> Iterator[Path]:
+        """A folder for the parts that others write."""
+        folder = self._working_folder().absolute() / "inbox"
+        with self._writing():
+            folder.mkdir()
+        yield folder
+        shutil.rmtree(folder, ignore_errors=True)
+
     @property
     def run(self) -> Run:
         return Run(
@@ -101,6 +118,8 @@ class RunWriter:
 
     def keep(self) -> Path:
         """One rename makes the new rows count, so that they are there whole or not at all."""
+        from importlib.metadata import version  # slow to import
+
         assert self._store is not None
         for name in SCHEMAS:
             if self._frames[name] or not self._parts[name]:
@@ -138,12 +157,22 @@ class RunWriter:
         return self._folder
 
     def _spill(self, name: str) -> None:
-        path = _part_path(self._working_folder(), name, len(self._parts[name]))
         with self._writing():
-            path.parent.mkdir(exist_ok=True)
-            pl.concat(self._frames.pop(name, []) or [schema.empty(name)]).write_parquet(path, compression="lz4")
-        self._parts[name].append(path)
+            write(pl.concat(self._frames.pop(name, []) or [schema.empty(name)]), self._new_part(name))
         self._buffered[name] = 0
+
+    def _adopt(self, part: Part) -> None:
+        if self._frames.get(part.table):
+            self._spill(part.table)
+        with self._writing():
+            part.path.rename(self._new_part(part.table))
+        self._rows[part.table] += part.rows
+
+    def _new_part(self, name: str) -> Path:
+        path = _part_path(self._working_folder(), name, len(self._parts[name]))
+        path.parent.mkdir(exist_ok=True)
+        self._parts[name].append(path)
+        return path
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -167,13 +196,13 @@ def find_kept_run(folder: Path) -> Path | None:
     try:
         if (folder / MANIFEST).is_file():
             return folder
-        entries = [entry for entry in sorted(folder.iterdir()) if not entry.name.startswith(".")]
+        entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
     except OSError:
         return None
     if not entries or not all(map(is_run_folder, entries)):
         return None
     if len(entries) > 1:
-        raise InputError(f"{folder}: this store holds {len(entries)} runs; give one of them, such as {entries[-1]}")
+        raise InputError(f"{folder}: this store holds {len(entries)} runs; give one of them, such as {max(entries)}")
     return entries[0]
 
 
@@ -182,7 +211,7 @@ def open_run(folder: Path) -> Run:
     rows, parts = manifest.rows, manifest.parts
     with _reading(folder):
         for name in (name for name in SCHEMAS if parts[name] or rows[name]):
-            if pl.scan_parquet(parts[name], glob=False).select(pl.len()).collect().item() != rows[name]:
+            if _scan(name, parts[name]).select(pl.len()).collect().item() != rows[name]:
                 raise ValueError(f"table {name} does not have the rows that the manifest lists")
     return Run({}, {name: paths for name, paths in parts.items() if rows[name]}, manifest.exit_code)
 

@@ -103,6 +103,12 @@ def newest(run: Run) -> TimelineEnd | None:
     return read_end(run, run.table("timelines").sort("epoch_us", "file")["file"][-1]) if run.has("timelines") else None
 
 
+def _ticks_of(spans: pl.DataFrame, ticks: pl.LazyFrame) -> pl.LazyFrame:
+    """The range lets most of the store be skipped."""
+    in_range = pl.col("begin").is_between(spans["begin"].min() or 0, spans["begin"].max() or 0)
+    return ticks.filter(in_range).join(spans.lazy(), on=["tensor", "begin"], how="semi")
+
+
 def read_end(run: Run, file: int) -> TimelineEnd:
     own = pl.col("file") == file
     totals = run.table("timelines").filter(own).row(0, named=True)
@@ -114,15 +120,12 @@ def read_end(run: Run, file: int) -> TimelineEnd:
     # A begin whose end was dropped is not open if its tensor was negotiated again.
     still_open = spans.filter(end.is_null()).collect().join(first_use, on="tensor", how="left")
     still_open = still_open.filter(begin >= pl.col("last").fill_null(0)).sort("begin", "tensor")
-    ready = (
-        ticks.join(still_open.lazy(), on=["tensor", "begin"], how="semi")
-        .group_by("tensor", "begin")
-        .agg("rank", pl.col("ts").max())
-    )
+    ready = _ticks_of(still_open, ticks).group_by("tensor", "begin").agg("rank", pl.col("ts").max())
     ticked = {(tensor, at): (frozenset(ranks), last) for tensor, at, ranks, last in ready.collect().iter_rows()}
     closed = spans.filter(is_negotiation & end.is_not_null()).join(first_use.lazy(), on="tensor")
     usual = closed.filter(begin > pl.col("first")).select((end - begin).max()).collect().item()
-    firsts = ticks.join(closed.filter(begin == pl.col("first")), on=["tensor", "begin"], how="semi")
+    openings = closed.filter(begin == pl.col("first")).collect()
+    firsts = _ticks_of(openings, ticks)
     sizes = firsts.group_by("tensor").agg(pl.col("rank").n_unique()).select(pl.col("rank").unique()).collect()["rank"]
 
     def place(tensor: int, span: str, at: int) -> Place:

@@ -1,5 +1,7 @@
 """The `stallscope` command."""
 
+import gc
+import os
 import sys
 import traceback
 from typing import Annotated
@@ -35,6 +37,8 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports and large jobs make many objects, and few cycles
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's would start with it, and never be used
     try:
         app()
     except (SystemExit, KeyboardInterrupt):
@@ -43,3 +47,5 @@ def main() -> None:
         traceback.print_exc()
         console.tell("this is a fault in stallscope, not in your input; please report it with the lines above")
         sys.exit(console.OWN_FAULT)
+    finally:
+        gc.freeze()  # spares a last collection at exit

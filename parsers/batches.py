@@ -1,48 +1,51 @@
 """Small logs of one style are parsed as one piece. Each query has a fixed cost, and jobs leave thousands of files."""
 
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import polars as pl
 
-from stallscope.parsers.pieces import Piece
-from stallscope.parsers.text import patterns
-from stallscope.parsers.text.decoding import HEAD_BYTES
-from stallscope.parsers.text.style import Style
-
-_TWO_WRITERS = rf"[>;\]]:[^\n]*(?:{patterns.TAG_END})"
+from stallscope.parsers.pieces import Piece, is_utf8
+from stallscope.parsers.text.style import Style, detect_styles
 
 
-def can_be_batched(head: bytes, style: Style) -> bool:
+@dataclass(frozen=True)
+class SmallLog:
+    file: int
+    name: str
+    data: bytes
+
+
+def pieces(logs: Sequence[SmallLog]) -> Iterator[tuple[Piece, Style]]:
+    alike: dict[Style, list[tuple[SmallLog, int | None]]] = defaultdict(list)
+    for log, style in zip(logs, detect_styles([(log.name, log.data) for log in logs]), strict=True):
+        if can_be_batched(log.data, style):
+            alike[replace(style, rank=None)].append((log, style.rank))
+        else:
+            yield Piece.whole(log.file, log.data), style
+    for style, members in alike.items():
+        yield _joined(members), style
+
+
+def can_be_batched(data: bytes, style: Style) -> bool:
     """Not if one of its lines could be joined to a line of the next file, or it has bytes to complain of."""
-    if len(head) >= HEAD_BYTES or style.wrap or style.lost_breaks or style.highest_mpich_rank is not None:
+    if style.wrap or style.is_torn or style.highest_mpich_rank is not None:
         return False
-    text = head.decode("utf-8", "ignore")
-    return len(text.encode()) == len(head) and not pl.Series([text]).str.contains(_TWO_WRITERS).item()
+    return is_utf8(data)
 
 
-@dataclass
-class Batch:
+def _joined(members: Sequence[tuple[SmallLog, int | None]]) -> Piece:
     """A blank line stands after each file."""
-
-    style: Style
-    size: int = 0
-    _texts: list[bytes] = field(default_factory=list)
-    _files: list[tuple[int, int, int, int | None]] = field(default_factory=list)
-    _lines: int = 0
-
-    def fits(self, style: Style) -> bool:
-        return replace(style, rank=None) == self.style
-
-    def add(self, file: int, data: bytes, rank: int | None) -> None:
-        self._texts.append(data + (b"\n" if data.endswith(b"\n") else b"\n\n"))
-        count = self._texts[-1].count(b"\n")
-        self._files.append((file, self._lines, count - 1, rank))
-        self._lines, self.size = self._lines + count, self.size + len(data)
-
-    def piece(self) -> Piece:
-        columns = {"file": pl.UInt32, "before": pl.UInt32, "length": pl.UInt32, "rank": pl.Int32}
-        files = pl.DataFrame(self._files, schema=columns, orient="row")
-        return Piece(self._files[0][0], 1, b"".join(self._texts), self._lines, files=files)
+    texts = [log.data + (b"\n" if log.data.endswith(b"\n") else b"\n\n") for log, _ in members]
+    counts = [text.count(b"\n") for text in texts]
+    rows = [
+        (log.file, before, count - 1, rank)
+        for (log, rank), before, count in zip(members, accumulate(counts, initial=0), counts, strict=False)
+    ]
+    columns = {"file": pl.UInt32, "before": pl.UInt32, "length": pl.UInt32, "rank": pl.Int32}
+    return Piece.whole(rows[0][0], b"".join(texts), pl.DataFrame(rows, schema=columns, orient="row"))
 
 
 def with_file(lines: pl.DataFrame, piece: Piece) -> pl.DataFrame:

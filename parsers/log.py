@@ -1,84 +1,164 @@
 """A log in two stages: each piece is sieved on its own, then the few records that matter become tables."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from stallscope.parsers import activity, batches, nccl, schema, smi, stacks, stall_warnings, stamps, tracebacks
+from stallscope.parsers import (
+    activity,
+    batches,
+    floods,
+    nccl,
+    schema,
+    smi,
+    stacks,
+    stall_warnings,
+    stamps,
+    tracebacks,
+)
 from stallscope.parsers.messages import MessagePattern, parse_events
-from stallscope.parsers.pieces import Piece
+from stallscope.parsers.pieces import Piece, line_breaks
 from stallscope.parsers.pytorch import ranks, watchdog
+from stallscope.parsers.repeats import TO_TEMPLATE, detached
 from stallscope.parsers.schema import Tables
-from stallscope.parsers.text import glue, quotes, records
+from stallscope.parsers.text import glue, patterns, quotes, records
 from stallscope.parsers.text.style import Style
 
 TIMELINE_EVENT = '"ph":'
-_NOTABLE = ["file", "line", "rank", "prefix", "text", "quote", "raised_at"]
+SHAPES = "^(?:{})".format("|".join([*stall_warnings.SHAPES, *smi.SHAPES, *stacks.SHAPES]))
+_RECORD = {"file": pl.UInt32, "line": pl.UInt32, "rank": pl.Int32} | dict.fromkeys(
+    ["prefix", "text", "quote"], pl.String
+)
+_NOTABLE = {**_RECORD, "raised_at": pl.String, "repeats": pl.UInt32}
+_MARK = {**_RECORD, "mark": pl.String}
 _LONGEST_MARK = 400
+SMALLEST_BULK_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
 class SievedPiece:
-    tables: Tables
     notable: pl.DataFrame
     marks: pl.DataFrame
 
 
-def sieve_pattern(messages: Sequence[MessagePattern]) -> str:
+def _any_of(literals: Iterable[str]) -> str:
     """One regular expression of literals, which is the fastest search that polars has."""
-    literals = {literal for message in messages for literal in message.literals}
-    literals |= {*stall_warnings.LITERALS, *stall_warnings.ROW_LITERALS, *nccl.LITERALS, *smi.LITERALS, TIMELINE_EVENT}
-    literals |= {*watchdog.LITERALS, *ranks.LITERALS}
-    return "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", literal) for literal in sorted(literals))
+    return "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", literal) for literal in sorted(set(literals)))
 
 
-_SHAPES = "^(?:{})".format("|".join([*stall_warnings.SHAPES, *smi.SHAPES, *stacks.SHAPES]))
+_PARTS_OF_A_WHOLE = (*stall_warnings.LITERALS, *stall_warnings.ROW_LITERALS, *smi.LITERALS, TIMELINE_EVENT)
 
 
-def sieve_piece(piece: Piece, style: Style, sieve: str, keep_lines: bool) -> SievedPiece:
-    raw, invalid_line = records.read_lines(piece)
-    lines = records.without_escapes(raw, piece)
-    end = piece.first_line + piece.line_breaks + (not piece.data.endswith(b"\n"))
-    is_own = pl.col("line").is_between(piece.first_line, end, closed="left")
-    own = tracebacks.with_raised_at(batches.with_file(records.to_records(lines, style), piece)).filter(is_own)
+def sieve_pattern(messages: Sequence[MessagePattern]) -> str:
+    known = (literal for message in messages for literal in message.literals)
+    return _any_of([*known, *_PARTS_OF_A_WHOLE, *nccl.LITERALS, *watchdog.LITERALS, *ranks.LITERALS])
 
-    text = pl.col("text")
-    tables, rest = {}, own
-    calls = own.with_row_index().filter(text.str.contains(nccl.COLLECTIVE, literal=True))
-    if not calls.is_empty():
-        tables["collectives"], nothing_else = nccl.parse_collectives(batches.numbered_by_file(calls, piece))
-        rest = own.filter(pl.repeat(True, own.height, eager=True).scatter(nothing_else, False))
-    matters = text.str.contains(sieve) | text.str.contains(_SHAPES) | pl.col("raised_at").is_not_null()
-    notable = rest.filter(matters)
-    if not notable.is_empty():
-        notable = tracebacks.after_splitting(glue.split_glued(notable.with_row_index("record")))
-    marks = activity.marks(own, rest).with_columns(text.str.head(_LONGEST_MARK))
 
+def without_floods(notable: pl.DataFrame) -> pl.DataFrame:
+    """Rows of warnings, tables and stacks get their meaning from their neighbours, so all are kept."""
+    return floods.thinned(notable, f"{_any_of(_PARTS_OF_A_WHOLE)}|{SHAPES}|{patterns.STALL_ROW}")
+
+
+def sieve_piece(piece: Piece, style: Style, sieve: str, keep_lines: bool) -> tuple[Tables, SievedPiece]:
+    of_routine, others = _of_routine(piece, style, sieve)
+    invalid_line = None
+    if others is None or keep_lines:
+        raw, invalid_line = records.read_lines(piece)
+        others = raw if others is None else others
+    found = [of_routine] if of_routine else []
+    if not (of_routine and others.is_empty()):
+        lines = records.without_escapes(others, piece)
+        own = tracebacks.with_raised_at(batches.with_file(records.to_records(lines, style), piece))
+        found.append(_of_records(own.filter(_is_own(piece)), lines, sieve))
+
+    def joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+        return frames[0] if len(frames) == 1 else pl.concat(frames).sort("line", maintain_order=True)
+
+    marks = joined([each.marks for each in found])
+    marks = activity.merge(marks) if len(found) > 1 else marks
+    tables = {"collectives": batches.numbered_by_file(joined([each.collectives for each in found]), piece)}
     if invalid_line is not None:
         tables["problems"] = schema.problem(piece.file, "bytes that are not UTF-8 were replaced", invalid_line)
     if keep_lines:
-        ranks = own.select("line", "rank").unique("line", keep="first")
-        kept = raw.filter(is_own).join(ranks, on="line", how="left", maintain_order="left")
+        printed = pl.concat(each.printed.select("line", "rank") for each in found)
+        kept = _with_ranks(raw, printed).slice(piece.lines_before, raw.height - piece.lines_before - piece.lines_after)
         tables["lines"] = schema.conform("lines", batches.numbered_by_file(batches.with_file(kept, piece), piece))
-    return SievedPiece(
-        tables,
-        _detached(batches.numbered_by_file(quotes.with_quotes(notable, lines), piece).select(_NOTABLE)),
-        _detached(batches.numbered_by_file(quotes.with_quotes(marks, lines), piece).select(*_NOTABLE, "mark")),
+    return tables, SievedPiece(*(batches.numbered_by_file(rows, piece) for rows in (found[-1].notable, marks)))
+
+
+def _is_own(piece: Piece) -> pl.Expr:
+    breaks = line_breaks(lambda start, length: piece.with_margins[start : start + length], piece.own)
+    end = piece.first_line + breaks + (not piece.with_margins.endswith(b"\n", 0, piece.own.stop))
+    return pl.col("line").is_between(piece.first_line, end, closed="left")
+
+
+@dataclass(frozen=True)
+class _Found:
+    notable: pl.DataFrame
+    marks: pl.DataFrame
+    collectives: pl.DataFrame
+    printed: pl.DataFrame  # `line` and `rank`
+
+
+def _of_records(own: pl.DataFrame, lines: pl.DataFrame, sieve: str) -> _Found:
+    text = pl.col("text")
+    collectives, rest = schema.empty("collectives"), own
+    calls = own.with_row_index().filter(text.str.contains(nccl.COLLECTIVE, literal=True))
+    if not calls.is_empty():
+        collectives, nothing_else = nccl.parse_collectives(calls)
+        rest = own.filter(pl.repeat(True, own.height, eager=True).scatter(nothing_else, False))
+    notable = rest.filter(text.str.contains(sieve) | text.str.contains(SHAPES) | pl.col("raised_at").is_not_null())
+    notable = without_floods(notable.with_columns(repeats=pl.lit(0, pl.UInt32)))
+    if not notable.is_empty():
+        notable = tracebacks.after_splitting(glue.split_glued(notable.with_row_index("record")))
+    progress = rest.filter(text.str.contains(activity.PROGRESS)).filter(activity.IS_PROGRESS)
+    marks = activity.marks(progress, own.filter(text != "")).with_columns(text.str.head(_LONGEST_MARK))
+    return _Found(
+        detached(quotes.with_quotes(notable, lines).select(*_NOTABLE)),
+        detached(quotes.with_quotes(marks, lines).select(*_MARK)),
+        collectives,
+        own.select("line", "rank").filter(pl.col("line").is_first_distinct()),
     )
 
 
-def _detached(frame: pl.DataFrame) -> pl.DataFrame:
-    """Copy the strings: as views they would keep the whole piece in memory."""
-    return frame.with_columns(pl.col(pl.String) + "")
+def _of_routine(piece: Piece, style: Style, sieve: str) -> tuple[_Found | None, pl.DataFrame | None]:
+    """What the routine lines say, and the other lines; or nothing, if they cannot be told apart."""
+    if len(piece.own) < SMALLEST_BULK_BYTES:
+        return None, None
+    from stallscope.parsers.bulk import routine
+
+    if (split := routine.split(piece, style, f"{sieve.translate(TO_TEMPLATE)}|{SHAPES}")) is None:
+        return None, None
+    text = pl.col("text").str.head(_LONGEST_MARK)
+    marks = split.marks.with_columns(text, quote=text).select(*_MARK)
+    return _Found(pl.DataFrame(schema=_NOTABLE), marks, split.collectives, split.printed), split.others
 
 
-def parse_notable(
-    notable: pl.DataFrame, marks: pl.DataFrame, messages: Sequence[MessagePattern], names: Mapping[int, str]
-) -> Tables:
-    kept = stamps.with_time(ranks.with_global_ranks(pl.concat([notable, marks], how="diagonal"), names))
-    notable, marks = kept.head(notable.height).drop("mark"), kept.slice(notable.height)
+def _with_ranks(lines: pl.DataFrame, printers: pl.DataFrame) -> pl.DataFrame:
+    unknown = pl.repeat(None, lines.height, dtype=pl.Int32, eager=True)
+    return lines.with_columns(rank=unknown.scatter(printers["line"] - lines["line"][0], printers["rank"]))
+
+
+def in_file_order(pieces: Sequence[tuple[Tables, SievedPiece]]) -> tuple[Tables, SievedPiece]:
+    """Pieces that each hold whole files, as one."""
+    if len(pieces) == 1:
+        return pieces[0]
+
+    def joined(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        return pl.concat(frames).sort("file", maintain_order=True)
+
+    names = {name for tables, _ in pieces for name in tables}
+    return (
+        {name: joined(tables[name] for tables, _ in pieces if name in tables) for name in sorted(names)},
+        SievedPiece(joined(each.notable for _, each in pieces), joined(each.marks for _, each in pieces)),
+    )
+
+
+def parse_notable(found: SievedPiece, messages: Sequence[MessagePattern], names: Mapping[int, str]) -> Tables:
+    kept = stamps.with_time(ranks.with_global_ranks(pl.concat([found.notable, found.marks], how="diagonal"), names))
+    notable, marks = kept.head(found.notable.height).drop("mark"), kept.slice(found.notable.height)
     tables = {"activity": schema.conform("activity", marks.sort("file", "line", "mark", "rank", "text"))}
     if notable.is_empty():
         return tables

@@ -3,6 +3,7 @@
 import polars as pl
 
 from stallscope.parsers import pci, schema
+from stallscope.parsers.repeats import once_each
 from stallscope.parsers.schema import Tables
 
 LITERALS = (" nranks ", " nRanks ", "INFO Ring ", "INFO Channel ", ": Using ")
@@ -35,7 +36,7 @@ _ARGUMENTS = (
     r"^sendbuff [^ ]+ recvbuff [^ ]+ count (?P<count>[0-9]+) (?:size [0-9]+ )?datatype (?P<datatype>[0-9]+) "
     r"op [0-9]+ root [0-9]+ comm (?P<comm>[^ ]+) \[nranks=(?P<size>[0-9]+)\]"
 )
-_ENDS_THE_LINE = r"\[nranks=[0-9]+\] stream (?:0x[0-9a-f]+|\(nil\))$"
+_NOTHING_ELSE = r"^[a-z0-9() ]+\[nranks=[0-9]+\] stream (?:0x[0-9a-f]+|\(nil\))$"
 
 
 def parse_setup(records: pl.DataFrame) -> Tables:
@@ -81,28 +82,30 @@ def parse_setup(records: pl.DataFrame) -> Tables:
     }
 
 
-def parse_collectives(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
-    """COLL lines, and the `index` of those that hold nothing else.
+def parse_callers(callers: pl.DataFrame) -> pl.DataFrame:
+    text = pl.col("text")
+    fields = callers.select(
+        text.str.extract_groups(_CALLER).struct.unnest(), starts_it=text.str.contains(f"^{_CALLER}")
+    )
+    return fields.cast({"pid": pl.Int64, "device": pl.Int32}, strict=False)
 
-    They come by the million and differ mostly in their opCount, so each distinct half is parsed once.
-    """
-    halves, caller, arguments = pl.col("halves").struct, pl.col("caller"), pl.col("arguments")
-    calls = (
-        records.select("index", "file", "line", "rank", halves=pl.col("text").str.splitn(COLLECTIVE, 2))
-        .with_columns(caller=halves[0], halves=halves[1].str.splitn(" ", 2))
-        .with_columns(op_count=halves[0].str.to_integer(base=16, strict=False), arguments=halves[1])
-        .drop("halves")
+
+def parse_arguments(arguments: pl.DataFrame) -> pl.DataFrame:
+    text = pl.col("text")
+    fields = arguments.select(
+        text.str.extract_groups(_ARGUMENTS).struct.unnest(),
+        ends_it=text.str.contains(_NOTHING_ELSE) & text.str.contains(_ARGUMENTS),
     )
-    callers = calls.select(caller.unique()).with_columns(
-        caller.str.extract_groups(_CALLER).struct.unnest(), starts_it=caller.str.contains(f"^{_CALLER}")
-    )
-    known = calls.select(arguments.unique()).with_columns(
-        arguments.str.extract_groups(_ARGUMENTS).struct.unnest(),
-        ends_it=arguments.str.contains(_ENDS_THE_LINE) & (arguments.str.count_matches("[", literal=True) == 1),
-    )
-    numbers = pl.col("^(?:pid|device|count|datatype|size)$").cast(pl.Int64, strict=False)
-    calls = calls.join(callers.drop_nulls("level").with_columns(numbers), on="caller", maintain_order="left")
-    calls = calls.join(known.drop_nulls("count").with_columns(numbers), on="arguments", maintain_order="left")
+    return fields.cast({"count": pl.Int64, "datatype": pl.Int32, "size": pl.Int32}, strict=False)
+
+
+def parse_collectives(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """COLL lines, and the `index` of those that hold nothing else. They differ mostly in their opCount."""
+    caller, rest = records["text"].str.splitn(COLLECTIVE, 2).struct.unnest()
+    number, arguments = rest.str.splitn(" ", 2).struct.unnest()
+    calls = records.select("index", "file", "line", "rank", op_count=number.str.to_integer(base=16, strict=False))
+    calls = calls.hstack([*once_each(caller, parse_callers), *once_each(arguments, parse_arguments)])
+    calls = calls.drop_nulls(["level", "count"])
     return schema.conform("collectives", calls), calls["index"].filter(calls["starts_it"] & calls["ends_it"])
 
 

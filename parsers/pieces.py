@@ -3,12 +3,19 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
 
 import polars as pl
 
-PIECE_BYTES = 8 << 20
+PIECE_BYTES = 16 << 20
 MARGIN_BYTES = 64 << 10
-_BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*(?=\{)")
+LONGEST_LINE_BYTES = 16 << 20
+LINE_END = re.compile(rb"\n")
+OBJECT_END = re.compile(rb"\}\s*,\s*(?=\{)")
+_CHARACTER_START = re.compile(rb"\r|[\x00-\x7f]\Z|(?=[\xc0-\xff][\x80-\xbf]*\Z)")
+
+Read = Callable[[int, int], bytes]  # by offset and length
 
 
 @dataclass(frozen=True)
@@ -17,54 +24,109 @@ class Piece:
 
     file: int
     first_line: int
-    data: bytes
-    line_breaks: int
-    before: bytes = b""
-    after: bytes = b""
+    with_margins: bytes
+    own: range
     is_last: bool = True
     files: pl.DataFrame | None = None  # if it is a batch of whole files
 
+    @classmethod
+    def whole(cls, file: int, data: bytes, files: pl.DataFrame | None = None) -> "Piece":
+        return cls(file, 1, data, range(len(data)), files=files)
 
-def log_pieces(file: int, blocks: Iterator[bytes], size: int) -> Iterator[Piece]:
-    line, before = 1, b""
-    for data, rest in _cut(blocks, size, _after_last_line):
-        after = rest[: rest.rfind(b"\n", 0, MARGIN_BYTES) + 1] if len(rest) > MARGIN_BYTES else rest
-        yield Piece(file, line, data, breaks := _line_breaks(data), before, after, not rest)
-        line += breaks
-        tail = before + data[-MARGIN_BYTES - 1 :]
-        before = tail[tail.find(b"\n", len(tail) - MARGIN_BYTES - 1) + 1 :] if len(tail) > MARGIN_BYTES else tail
+    @property
+    def data(self) -> bytes:
+        return self.with_margins[self.own.start : self.own.stop]
 
+    @property
+    def lines_before(self) -> int:
+        return self.with_margins.count(b"\n", 0, self.own.start)
 
-def timeline_pieces(file: int, blocks: Iterator[bytes], size: int) -> Iterator[Piece]:
-    line = 1
-    for data, rest in _cut(blocks, size, _after_last_object):
-        yield Piece(file, line, data, breaks := _line_breaks(data), is_last=not rest)
-        line += breaks
+    @property
+    def lines_after(self) -> int:
+        after = self.with_margins[self.own.stop :]
+        return after.count(b"\n") + (after[-1:] not in (b"", b"\n"))
 
+    @property
+    def ends_in_mid_line(self) -> bool:
+        return not self.is_last and not self.with_margins.endswith(b"\n", 0, self.own.stop)
 
-def _line_breaks(data: bytes) -> int:
-    """`bytes.count` looks at every byte, where `replace` finds them with memchr."""
-    return len(data) - len(data.replace(b"\n", b""))
-
-
-def _after_last_line(buffer: bytes, limit: int) -> int:
-    return buffer.rfind(b"\n", 0, limit) + 1 or buffer.find(b"\n", limit) + 1
-
-
-def _after_last_object(buffer: bytes, limit: int) -> int:
-    near = _BETWEEN_OBJECTS.search(buffer, max(0, limit - 4096 if limit > 8192 else limit))
-    return near.end() if near else _after_last_line(buffer, limit)
+    @property
+    def is_utf8(self) -> bool:
+        return is_utf8(self.with_margins)
 
 
-def _cut(blocks: Iterator[bytes], size: int, boundary: Callable[[bytes, int], int]) -> Iterator[tuple[bytes, bytes]]:
-    """Pieces of about `size` bytes, each with what is buffered behind it: a margin at least, or the file's end."""
-    buffer = b""
-    for block in blocks:
-        buffer += block
-        while len(buffer) > size + MARGIN_BYTES and 0 < (end := boundary(buffer, size)) < len(buffer) - MARGIN_BYTES:
-            data, buffer = buffer[:end], buffer[end:]
-            yield data, buffer
-    while buffer:
-        end = (boundary(buffer, size) if len(buffer) > size else 0) or len(buffer)
-        data, buffer = buffer[:end], buffer[end:]
-        yield data, buffer
+def is_utf8(data: bytes) -> bool:
+    return data.isascii() or len(data.decode("utf-8", "ignore").encode()) == len(data)
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """A file that needs no decoding, so that any worker can read any part of it."""
+
+    path: Path
+    size: int  # a log may still be growing
+
+    def __call__(self, offset: int, length: int) -> bytes:
+        with self.path.open("rb") as stream:
+            stream.seek(offset)
+            return stream.read(max(0, min(length, self.size - offset)))
+
+
+class Streamed:
+    """Blocks that come only once. They are kept until they are released."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._buffer, self._start = blocks, bytearray(), 0
+
+    def __call__(self, offset: int, length: int) -> bytes:
+        offset -= self._start
+        while len(self._buffer) < offset + length and (block := next(self._blocks, None)) is not None:
+            self._buffer += block
+        return bytes(memoryview(self._buffer)[offset : offset + length])
+
+    def release(self, extent: range) -> None:
+        done = max(0, extent.stop - MARGIN_BYTES - 1 - self._start)
+        del self._buffer[:done]
+        self._start += done
+
+
+def extents(read: Read, size: int, boundary: re.Pattern[bytes]) -> Iterator[range]:
+    """Each ends at the first boundary after `size` bytes."""
+    start = 0
+    while read(start, 1):
+        stop = _next_boundary(read, start + size, boundary)
+        yield range(start, stop)
+        start = stop
+
+
+def _next_boundary(read: Read, start: int, boundary: re.Pattern[bytes]) -> int:
+    for at in count(start, MARGIN_BYTES):
+        window = read(at, MARGIN_BYTES)
+        found = boundary.search(window) or LINE_END.search(window)
+        if not found and at - start >= LONGEST_LINE_BYTES:
+            found = _CHARACTER_START.search(window)
+        if found or len(window) < MARGIN_BYTES or at - start > 2 * LONGEST_LINE_BYTES:
+            break
+    return at + (found.end() if found else len(window))
+
+
+def load(read: Read, extent: range, file: int, first_line: int, has_margins: bool) -> Piece:
+    lead = min(extent.start, MARGIN_BYTES + 1)
+    before, after = read(extent.start - lead, lead), read(extent.stop, MARGIN_BYTES + 1)
+    is_last = not after
+    if len(before) > MARGIN_BYTES:
+        before = before.partition(b"\n")[2]
+    if len(after) > MARGIN_BYTES:
+        after = after[: after.rfind(b"\n") + 1]
+    # Nothing stands beside a cut in mid-line.
+    lead = len(before) if has_margins and before.endswith(b"\n") else 0
+    trail = len(after) if has_margins and read(extent.stop - 1, 1) == b"\n" else 0
+    data = read(extent.start - lead, lead + len(extent) + trail)
+    return Piece(file, first_line, data, range(lead, min(len(data), lead + len(extent))), is_last)
+
+
+def line_breaks(read: Read, extent: range) -> int:
+    """`bytes.count` looks at every byte, where `replace` finds them with memchr. Small parts stay in the cache."""
+    starts = extent[:: 8 * MARGIN_BYTES]
+    parts = (read(start, min(starts.step, extent.stop - start)) for start in starts)
+    return sum(len(part) - len(part.replace(b"\n", b"")) for part in parts)

@@ -1,31 +1,30 @@
-"""Read files into tables: cut them into pieces, parse the pieces on threads, and merge the results in order."""
+"""Read files into tables: cut them into pieces, have workers parse the pieces, and merge the results in order."""
 
-import os
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+import re
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import accumulate
 
 import polars as pl
 
-from stallscope.parsers import activity, irrelevant, log, pieces, schema
-from stallscope.parsers.batches import Batch, can_be_batched
-from stallscope.parsers.log import SievedPiece
+from stallscope.parsers import irrelevant, log, pieces, schema
+from stallscope.parsers.batches import SmallLog
 from stallscope.parsers.messages import MessagePattern
+from stallscope.parsers.notable import Notable
+from stallscope.parsers.parts import Part
 from stallscope.parsers.pieces import Piece
 from stallscope.parsers.pytorch import flight_recorder
 from stallscope.parsers.schema import Tables
-from stallscope.parsers.smi import columns
 from stallscope.parsers.sources import Source
+from stallscope.parsers.tasks import Parsed, Parser
 from stallscope.parsers.text import decoding
-from stallscope.parsers.text.style import Style, detect_style
-from stallscope.parsers.timeline import events, spans
-from stallscope.parsers.timeline.spans import PairedPiece
+from stallscope.parsers.text.style import detect_styles
+from stallscope.parsers.timeline import PairedPiece, is_timeline
+from stallscope.parsers.workers import Workers
 
-_MAX_THREADS = 8
-_MERGE_EVERY = 16
+_Work = Callable[[], Parsed] | Parsed
 
 
 @dataclass(frozen=True)
@@ -35,174 +34,129 @@ class ReadOptions:
     piece_bytes: int = pieces.PIECE_BYTES
 
 
-@dataclass(frozen=True)
-class _Parsed:
-    file: int
-    tables: Tables | None = None
-    sieved: SievedPiece | None = None
-    paired: PairedPiece | None = None
-
-
-@dataclass(frozen=True)
-class _SmallLog:
-    file: int
-    data: bytes
-    style: Style
-
-
-_Task = Callable[[], _Parsed]
-
-
-def read_tables(sources: Iterable[Source], options: ReadOptions, first_file: int = 0) -> Iterator[Tables]:
+def read_tables(
+    sources: Iterable[Source], options: ReadOptions, workers: Workers, first_file: int = 0
+) -> Iterator[Tables | Part]:
     """Rows for any of the tables, a batch at a time."""
-    sieve = log.sieve_pattern(options.messages)
-    work = (each for file, source in enumerate(sources, first_file) for each in _work(file, source, sieve, options))
-    tasks = _batched(work, sieve, options)
-    logs = _Notable()
-    names: dict[int, str] = {}
+    plan, notable = _Plan(options, workers), Notable()
     timelines: dict[int, list[PairedPiece]] = defaultdict(list)
-    for parsed in _in_order(tasks):
-        if parsed.tables:
-            names |= dict(parsed.tables["files"].select("file", "name").iter_rows())
-            yield parsed.tables
+    for parsed in workers.in_order(plan.work(sources, first_file)):
+        yield from parsed.parts
+        yield parsed.tables
         if parsed.sieved:
-            yield parsed.sieved.tables
-            yield logs.add(parsed.file, parsed.sieved)
+            yield notable.add(parsed.sieved)
         if parsed.paired:
-            yield parsed.paired.tables
-            timelines[parsed.file].append(replace(parsed.paired, tables={}))
-    if logs.records:
-        notable = pl.concat(logs.records)
-        is_event = pl.col("text").str.contains(log.TIMELINE_EVENT, literal=True)
-        for pasted in notable.filter(is_event).partition_by("file", maintain_order=True):
-            file, data = pasted["file"][0], pasted["text"].str.join("\n").item().encode()
-            if file not in timelines and events.is_timeline(data[data.find(b"{") :]):
-                paired = spans.pair_piece(file, events.parse_events(data), options.keep_raw)
-                yield paired.tables
-                timelines[file].append(paired)
-        yield log.parse_notable(
-            notable, activity.merge(pl.concat(chain(*logs.marks.values()))), options.messages, names
-        )
-    yield from map(spans.finish, timelines.values())
+            timelines[parsed.paired.file].append(parsed.paired)
+    yield plan.files()
+    pasted = {}
+    if found := notable.all():
+        pasted = {file: data for file, data in _pasted_timelines(found.notable) if file not in timelines}
+        yield log.parse_notable(found, options.messages, plan.names)
+    if timelines or pasted:
+        from stallscope.parsers.timeline import events, spans  # they load numpy
+
+        for file, data in pasted.items():
+            tables, paired = spans.pair_piece(file, events.parse_events(data), options.keep_raw)
+            yield tables
+            timelines[file].append(paired)
+        yield from map(spans.finish, timelines.values())
 
 
-def _in_order(tasks: Iterator[_Task]) -> Iterator[_Parsed]:
-    """Only a few pieces are in memory at once."""
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[_Parsed]] = deque()
-        for task in tasks:
-            running.append(pool.submit(task))
-            if len(running) > threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+def _pasted_timelines(notable: pl.DataFrame) -> Iterator[tuple[int, bytes]]:
+    is_event = pl.col("text").str.contains(log.TIMELINE_EVENT, literal=True)
+    for pasted in notable.filter(is_event).partition_by("file", maintain_order=True):
+        data = pasted["text"].str.join("\n").item().encode()
+        if is_timeline(data[data.find(b"{") :]):
+            yield pasted["file"][0], data
 
 
-def _batched(work: Iterator[_Task | _SmallLog | Tables], sieve: str, options: ReadOptions) -> Iterator[_Task]:
-    """Tables stay in file order: a batch ends before anything that follows its files."""
-    batch: Batch | None = None
-    waiting: dict[str, list[pl.DataFrame]] = defaultdict(list)
+class _Plan:
+    """Tells each file's kind, and turns it into tasks."""
 
-    def flush() -> Iterator[_Task]:
+    def __init__(self, options: ReadOptions, workers: Workers) -> None:
+        self._parser = Parser(log.sieve_pattern(options.messages), options.keep_raw, workers.shared_folder)
+        self._size, self._workers = options.piece_bytes, workers
+        self.names: dict[int, str] = {}
+        self._readable: set[int] = set()
+        self._problems: list[tuple[int, str]] = []
+
+    def files(self) -> Tables:
+        files = ({"file": file, "name": name, "readable": file in self._readable} for file, name in self.names.items())
+        problems = ({"file": file, "problem": problem} for file, problem in self._problems)
+        return {"files": schema.from_rows("files", files), "problems": schema.from_rows("problems", problems)}
+
+    def work(self, sources: Iterable[Source], first_file: int) -> Iterator[_Work]:
+        """Tables stay in file order: a batch of small logs ends before anything that follows its files."""
+        batch: list[SmallLog] = []
+        size = 0
+        for file, source in enumerate(sources, first_file):
+            for each in self._of_file(file, source):
+                if batch and (not isinstance(each, SmallLog) or size >= self._size):
+                    yield partial(self._parser.small_logs, batch)
+                    batch, size = [], 0
+                if isinstance(each, SmallLog):
+                    batch.append(each)
+                    size += len(each.data)
+                else:
+                    yield each
         if batch:
-            yield partial(_parse_log, batch.piece(), batch.style, sieve, options.keep_raw)
-        if waiting:
-            yield partial(_Parsed, 0, {name: pl.concat(frames, rechunk=True) for name, frames in waiting.items()})
-            waiting.clear()
+            yield partial(self._parser.small_logs, batch)
 
-    for each in work:
-        if isinstance(each, dict):
-            for name, frame in each.items():
-                waiting[name].append(frame)
-            if batch is None:
-                yield from flush()
-            continue
-        if batch and not (isinstance(each, _SmallLog) and batch.fits(each.style) and batch.size < options.piece_bytes):
-            yield from flush()
-            batch = None
-        if isinstance(each, _SmallLog):
-            batch = batch or Batch(replace(each.style, rank=None))
-            batch.add(each.file, each.data, each.style.rank)
-        else:
-            yield each
-    yield from flush()
+    def _of_file(self, file: int, source: Source) -> Iterator[_Work | SmallLog]:
+        def complain(problem: str) -> None:
+            self._problems.append((file, problem))
 
+        self.names[file] = source.name
+        if source.error:
+            complain(source.error)
+        if source.stream and (yield from self._of_content(file, source, complain)):
+            self._readable.add(file)
 
-def _work(file: int, source: Source, sieve: str, options: ReadOptions) -> Iterator[_Task | _SmallLog | Tables]:
-    problems = [source.error] if source.error else []
-    readable, dump = False, Tables()
-    if source.stream:
-        head, blocks = decoding.read_blocks(source.stream, options.piece_bytes, problems.append)
+    def _of_content(
+        self, file: int, source: Source, complain: Callable[[str], None]
+    ) -> Generator[_Work | SmallLog, None, bool]:
+        """Returns whether any of it can be used."""
+        assert source.stream is not None
+        text = decoding.decode(source.stream, complain)
+        head = text.head
         if flight_recorder.is_dump(head):
             try:
-                readable, dump = True, flight_recorder.parse(file, source.name, blocks)
+                dump = flight_recorder.parse(file, source.name, text.blocks)
             except ValueError as error:
-                problems.append(f"a Flight Recorder dump that was not used: {error}")
-        elif flight_recorder.is_pickle(head):
-            problems.append("a pickle, but not a Flight Recorder dump; it was not loaded")
+                complain(f"a Flight Recorder dump that was not used: {error}")
+                return False
+            yield Parsed(dump)
         elif reason := irrelevant.why_skipped(head):
-            problems.append(reason)
-        elif events.is_timeline(head):
-            readable = True
-            for piece in pieces.timeline_pieces(file, blocks, options.piece_bytes):
-                yield partial(_parse_timeline, piece, sieve, options.keep_raw)
-        elif events.is_foreign_trace(head):
-            problems.append("a Chrome trace, but not a Horovod timeline")
-        elif head.strip() and decoding.is_text(head):
-            readable, style = True, detect_style(source.name, head)
-            for piece in pieces.log_pieces(file, blocks, options.piece_bytes):
-                if (
-                    len(piece.data) == len(head)
-                    and piece.first_line == 1
-                    and piece.is_last
-                    and can_be_batched(head, style)
-                ):
-                    yield _SmallLog(file, head, style)
-                else:
-                    yield partial(_parse_log, piece, style, sieve, options.keep_raw)
-        elif head.strip():
-            problems.append("not a text file")
-    tables = {
-        "files": schema.from_rows("files", [{"file": file, "name": source.name, "readable": readable}]),
-        "problems": schema.from_rows("problems", ({"file": file, "problem": problem} for problem in problems)),
-    }
-    yield tables | dump
+            complain(reason)
+            return False
+        elif is_timeline(head):
+            for piece in self._pieces(file, source, text, pieces.OBJECT_END):
+                yield partial(self._parser.piece, piece, None)
+        elif not head.strip():
+            return False
+        elif text.is_all_head and len(head) <= self._size:
+            yield SmallLog(file, source.name, head)
+        else:
+            (style,) = detect_styles([(source.name, head)])
+            for piece in self._pieces(file, source, text, pieces.LINE_END):
+                yield partial(self._parser.piece, piece, style)
+        return True
 
-
-def _parse_log(piece: Piece, style: Style, sieve: str, keep_raw: bool) -> _Parsed:
-    return _Parsed(piece.file, sieved=log.sieve_piece(piece, style, sieve, keep_raw))
-
-
-def _parse_timeline(piece: Piece, sieve: str, keep_raw: bool) -> _Parsed:
-    parsed = events.parse_events(piece.data)
-    sieved = log.sieve_piece(piece, Style(), sieve, keep_raw) if parsed.has_stray_text else None
-    return _Parsed(piece.file, sieved=sieved, paired=spans.pair_piece(piece.file, parsed, keep_raw))
-
-
-class _Notable:
-    """What the sieve let through, over all pieces."""
-
-    def __init__(self) -> None:
-        self.records: list[pl.DataFrame] = []
-        self.marks: dict[int, list[pl.DataFrame]] = defaultdict(list)
-        self._files_with_header: set[int] = set()
-
-    def add(self, file: int, piece: SievedPiece) -> Tables:
-        own = self.marks[file]
-        own.append(piece.marks)
-        if len(own) > _MERGE_EVERY:
-            own[:] = [activity.merge(pl.concat(own))]
-        if file in self._files_with_header or piece.notable.is_empty():
-            self.records.append(piece.notable)
-            return {}
-        # Rows of figures mean something only below an nvidia-smi header, and other programs print millions.
-        text = pl.col("text")
-        below_header = text.str.contains(f"^(?:{columns.HEADER})").cum_max().over("file")
-        marked = piece.notable.with_columns(below=below_header, row=text.str.contains(f"^(?:{columns.ROW})"))
-        if marked["below"].any():
-            self._files_with_header.add(file)
-        is_orphan = marked["row"] & ~marked["below"]
-        self.records.append(piece.notable.filter(~is_orphan))
-        orphans = piece.notable.filter(is_orphan).filter(text.str.contains(columns.HEADERLESS_ROW))
-        firsts = orphans.unique("file", keep="first", maintain_order=True)
-        return {"problems": schema.conform("problems", firsts.with_columns(problem=pl.lit(columns.NO_HEADER)))}
+    def _pieces(
+        self, file: int, source: Source, text: decoding.Decoded, boundary: re.Pattern[bytes]
+    ) -> Iterator[Piece | Callable[[], Piece]]:
+        has_margins = boundary is pieces.LINE_END
+        if source.path and text.is_verbatim and not text.is_all_head:
+            on_disk = pieces.OnDisk(source.path.absolute(), source.path.stat().st_size)
+            extents = list(pieces.extents(on_disk, self._size, boundary))
+            counting = (partial(pieces.line_breaks, on_disk, extent) for extent in extents[:-1])
+            breaks: Iterator[int] = self._workers.in_order(counting)
+            for extent, line in zip(extents, accumulate(breaks, initial=1), strict=True):
+                source.on_skipped(min(extent.stop, on_disk.size) - max(extent.start, len(text.head)))
+                yield partial(pieces.load, on_disk, extent, file, line, has_margins)
+            return
+        streamed, line = pieces.Streamed(text.blocks), 1
+        for extent in pieces.extents(streamed, self._size, boundary):
+            yield pieces.load(streamed, extent, file, line, has_margins)
+            line += pieces.line_breaks(streamed, extent)
+            streamed.release(extent)

@@ -1,6 +1,7 @@
 """Every table's columns, declared once. docs/store.md says what they mean."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 import polars as pl
 
@@ -35,6 +36,7 @@ SCHEMAS: dict[str, pl.Schema] = {
             "detail": pl.String,
             "text": pl.String,
             **_QUOTE,
+            "repeats": pl.UInt32,
         },
         "waits": {
             **_PRINTED,
@@ -180,7 +182,19 @@ def conform(table: str, frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def empty(table: str) -> pl.DataFrame:
+    return _empty(table).clone()
+
+
+@cache
+def _empty(table: str) -> pl.DataFrame:
     return pl.DataFrame(schema=SCHEMAS[table])
+
+
+def add(tables: Tables, more: Tables) -> Tables:
+    """Append in place."""
+    for name, frame in more.items():
+        tables[name] = pl.concat([tables[name], frame]) if name in tables else frame
+    return tables
 
 
 def from_rows(table: str, rows: Iterable[Mapping[str, object]]) -> pl.DataFrame:

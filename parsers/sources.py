@@ -27,6 +27,7 @@ READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, ta
 MAX_NESTING = 6
 _LARGEST_ZIP_IN_MEMORY = 32 << 20
 _MAGIC_BYTES = 512
+_ZIP = b"PK\x03\x04"
 _CHECKPOINT = "a PyTorch checkpoint, not a log"
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
     b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream),
@@ -57,6 +58,8 @@ class Source:
     name: str
     stream: IO[bytes] | None
     error: str | None = None
+    path: Path | None = None  # if the stream is that whole file, which can then be read in any order
+    on_skipped: Callable[[int], None] = lambda count: None  # for bytes that are read by the path
 
 
 def describe_error(error: Exception) -> str:
@@ -89,7 +92,7 @@ def _printable(name: str) -> str:
 
 def _walk(folder: Path, shown_as: Path, skip_folder: Callable[[Path], bool]) -> Iterator[Location]:
     try:
-        entries = sorted(folder.iterdir())
+        entries = sorted(folder.iterdir(), key=str)
     except OSError as error:
         yield Location(_printable(shown_as.as_posix()), folder, describe_error(error))
         return
@@ -116,9 +119,20 @@ def open_sources(location: Location, on_read: Callable[[int], None]) -> Iterator
             return
         with location.path.open("rb") as stream:
             seekable = stream if stream.seekable() else None
-            yield from _unpack(location.name, _Replayed(b"", stream, on_read).buffered(), seekable, 0)
+            if seekable and _is_plain(stream.peek(_MAGIC_BYTES)):
+                yield Source(location.name, _Replayed(b"", stream, on_read).buffered(), None, location.path, on_read)
+            else:
+                yield from _unpack(location.name, _Replayed(b"", stream, on_read).buffered(), seekable, 0)
     except READ_ERRORS as error:
         yield Source(location.name, None, describe_error(error))
+
+
+def _is_plain(magic: bytes) -> bool:
+    return not magic.startswith((*_DECOMPRESSORS, _ZIP)) and not _is_tar(magic)
+
+
+def _is_tar(magic: bytes) -> bool:
+    return magic[257:262] == b"ustar"
 
 
 def _unpack(name: str, stream: IO[bytes], seekable: IO[bytes] | None, depth: int) -> Iterator[Source]:
@@ -129,15 +143,15 @@ def _unpack(name: str, stream: IO[bytes], seekable: IO[bytes] | None, depth: int
         yield Source(name, None, f"archives are nested more than {MAX_NESTING} deep")
     elif decompress:
         yield from _unpack(name, cast(IO[bytes], decompress(stream)), None, depth + 1)
-    elif magic.startswith(b"PK\x03\x04") and b"/data.pkl" in magic:  # its first member
+    elif magic.startswith(_ZIP) and b"/data.pkl" in magic:  # its first member
         yield Source(name, None, _CHECKPOINT)
-    elif magic.startswith(b"PK\x03\x04") and seekable:
+    elif magic.startswith(_ZIP) and seekable:
         yield from _zip_members(name, seekable, depth)
-    elif magic.startswith(b"PK\x03\x04"):
+    elif magic.startswith(_ZIP):
         with tempfile.SpooledTemporaryFile(_LARGEST_ZIP_IN_MEMORY) as copy:  # a zip's index is at its end
             shutil.copyfileobj(stream, copy)
             yield from _zip_members(name, copy, depth)
-    elif magic[257:262] == b"ustar":
+    elif _is_tar(magic):
         yield from _tar_members(name, stream, seekable, depth)
     else:
         yield Source(name, stream)

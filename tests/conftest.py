@@ -12,6 +12,7 @@ from stallscope.analyzer import catalogue, diagnose
 from stallscope.analyzer.store import RunWriter
 from stallscope.parsers.reader import ReadOptions, read_tables
 from stallscope.parsers.sources import find_files, open_sources
+from stallscope.parsers.workers import threads
 
 
 @pytest.fixture(scope="session")
@@ -37,8 +38,9 @@ def read(write):
         locations = find_files([str(write(files))], skip_folder=lambda folder: False)
         sources = (source for location in locations for source in open_sources(location, lambda count: None))
         writer = RunWriter(None)
-        for tables in read_tables(sources, ReadOptions(catalogue.patterns(), **options)):
-            writer.add(tables)
+        with threads() as workers:
+            for tables in read_tables(sources, ReadOptions(catalogue.patterns(), **options), workers):
+                writer.add(tables)
         return writer.run
 
     return read_files

@@ -147,7 +147,7 @@ def test_tables_do_not_depend_on_which_files_are_parsed_together(read, monkeypat
         "a/torn-2": "[1,0]<stderr>: memory\n",
     }
     together = read(files, keep_raw=True)
-    monkeypatch.setattr("stallscope.parsers.reader.can_be_batched", lambda head, style: False)
+    monkeypatch.setattr("stallscope.parsers.batches.can_be_batched", lambda head, style: False)
     apart = read(files, keep_raw=True)
     assert together.table("events").height > 50
     for name in SCHEMAS:

@@ -1,5 +1,7 @@
 """Overlapping time intervals. Fused tensors each have a copy of one span, so sums would count it many times."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 
@@ -9,8 +11,18 @@ def numbered(intervals: pl.DataFrame) -> pl.DataFrame:
     return intervals.sort("begin").with_columns(group=starts_anew.cum_sum())
 
 
+def windows(intervals: pl.DataFrame, rows: int) -> Iterator[pl.DataFrame]:
+    """About that many at a time, in order, and cut only where none overlap."""
+    groups, start = numbered(intervals), 0
+    while (stop := start + rows) < groups.height:
+        stop = groups["group"].search_sorted(groups["group"][stop], side="right")
+        yield groups[start:stop].drop("group")
+        start = stop
+    yield groups[start:].drop("group")
+
+
 def covered(intervals: pl.DataFrame) -> int:
-    """The length of their union."""
+    """The length of their union. They are sorted by `begin`."""
     reached = pl.col("end").cum_max().shift(1)
     fresh = pl.col("end") - pl.max_horizontal("begin", reached)
-    return int(intervals.sort("begin").select(fresh.clip(lower_bound=0).sum()).item())
+    return int(intervals.select(fresh.clip(lower_bound=0).sum()).item())

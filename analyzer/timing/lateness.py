@@ -5,6 +5,7 @@ always last. A rank costs only the time by which it trails the next-latest rank 
 """
 
 from collections import Counter
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from statistics import median
 
@@ -20,33 +21,61 @@ CYCLES_THAT_COUNT = 1.5
 _EVICTION_US = 500_000
 _CONSTANT_SHARE = 0.6
 _FEWEST_FOR_A_PATTERN = 3
+_TICKS_AT_ONCE = 1_000_000
+_LAG_DIGITS = 3
 _NEGOTIATION = ["tensor", "begin"]
 
 
-def with_ticks(negotiations: pl.DataFrame, ticks: pl.LazyFrame) -> pl.DataFrame:
-    """Add how many `ranks` ticked, and when the `first` did. A cached tensor has neither."""
-    seen = ticks.group_by(_NEGOTIATION).agg(ranks=pl.len(), first=pl.col("ts").min()).collect(engine="streaming")
-    return negotiations.join(seen, on=_NEGOTIATION, how="left", maintain_order="left")
+@dataclass(frozen=True)
+class Arrivals:
+    late: pl.DataFrame  # `rank`, `cost`, `end` and `tensor`
+    lags_ms: dict[int, float]  # how far each rank's tick is behind the first, at the median
+    cached: pl.DataFrame  # the negotiations that have no ticks
 
 
-def waits(complete: pl.DataFrame, ticks: pl.LazyFrame, size: int, cycle_us: float) -> pl.DataFrame:
+def arrivals(negotiations: pl.DataFrame, ticks: pl.LazyFrame, size: int, cycle_us: float) -> Arrivals:
+    """A few rounds at a time, since all the ticks may not fit into memory."""
+    late, cached, lags = [], [], list[pl.DataFrame]()
+    for window in intervals.windows(negotiations, _TICKS_AT_ONCE // max(1, size)):
+        own = ticks.filter(pl.col("begin").is_between(window["begin"].min(), window["begin"].max()))
+        keyed = window.with_row_index("negotiation").unique(_NEGOTIATION, keep="first", maintain_order=True)
+        seen = own.join(keyed.lazy().select(*_NEGOTIATION, "negotiation"), on=_NEGOTIATION)
+        ticked = seen.select("negotiation", "rank", "ts").collect(engine="streaming")
+        counts = ticked.group_by("negotiation").agg(ranks=pl.len(), first=pl.col("ts").min())
+        keyed = keyed.join(counts, on="negotiation", how="left", maintain_order="left")
+        cached.append(keyed.filter(pl.col("ranks").is_null()).select(negotiations.columns))
+        # A process set's ticks are fewer, and numbered within the set.
+        rounds = intervals.numbered(keyed.filter(pl.col("ranks") == size))
+        ticked = ticked.join(rounds.select("negotiation", "begin", "first", "group"), on="negotiation")
+        late.append(_waits(rounds, ticked, size, cycle_us))
+        exact = ticked.group_by("rank", lag=pl.col("ts") - pl.col("first")).len()
+        rounded = exact.with_columns(pl.col("lag").round_sig_figs(_LAG_DIGITS))
+        lags = [pl.concat([*lags, rounded]).group_by("rank", "lag").sum()]
+    return Arrivals(pl.concat(late), _medians(lags[0]), pl.concat(cached))
+
+
+def _medians(histogram: pl.DataFrame) -> dict[int, float]:
+    lag, reached, total = pl.col("lag"), 2 * pl.col("len").cast(pl.Int64).cum_sum(), pl.col("len").sum()
+    middle = (lag.filter(reached >= total).first() + lag.filter(reached > total).first()) / 2
+    return dict(histogram.sort("lag").group_by("rank").agg((middle / 1000).round(3)).iter_rows())
+
+
+def _waits(rounds: pl.DataFrame, ticks: pl.DataFrame, size: int, cycle_us: float) -> pl.DataFrame:
     """`rank`, `cost`, `end` and `tensor` for each late rank in each round of overlapping negotiations."""
-    rounds = intervals.numbered(complete)
     was_evicted = (pl.col("first") - pl.col("begin") > _EVICTION_US) & (
         pl.col("ts") - pl.col("first") <= CYCLES_THAT_COUNT * cycle_us
     )
-    arrivals = (
-        ticks.join(rounds.lazy().select(*_NEGOTIATION, "first", "group"), on=_NEGOTIATION)
+    ordered = (
+        ticks.with_columns(ts=pl.when(was_evicted).then("begin").otherwise("ts"))
         .group_by("group", "rank")
-        .agg(ts=pl.when(was_evicted).then("begin").otherwise("ts").max())
-        .collect(engine="streaming")
+        .agg(pl.col("ts").max())
         .sort("group", "ts", "rank")
         .with_columns(place=pl.int_range(pl.len()).over("group"))
     )
     # The late group begins at the widest gap that leaves at most half of the ranks behind it.
     gap = pl.when(2 * pl.col("place") >= size).then(pl.col("ts").diff()).otherwise(0)
     late = (
-        arrivals.with_columns(gap=gap)
+        ordered.with_columns(gap=gap)
         .with_columns(cost=pl.col("gap").max().over("group"), split=pl.col("gap").arg_max().over("group"))
         .filter((pl.col("place") >= pl.col("split")) & (pl.col("cost") > CYCLES_THAT_COUNT * cycle_us))
     )
@@ -58,13 +87,6 @@ def per_step(late: pl.DataFrame, steps: Steps) -> pl.DataFrame:
     """Each rank's worst wait in each step. One delay holds up every tensor after it, so they are not added up."""
     numbered = late.with_columns(step=steps.number_of(pl.col("end"))).sort("cost", "end")
     return numbered.unique(["rank", "step"], keep="last").sort("rank", "step")
-
-
-def median_lags(complete: pl.DataFrame, ticks: pl.LazyFrame) -> dict[int, float]:
-    """How far each rank's tick is behind the first, in milliseconds."""
-    own = ticks.join(complete.lazy().select(*_NEGOTIATION, "first").unique(), on=_NEGOTIATION)
-    lags = own.group_by("rank").agg(((pl.col("ts") - pl.col("first")).median() / 1000).round(3))
-    return dict(lags.collect(engine="streaming").iter_rows())
 
 
 def describe(rank: int, own: pl.DataFrame, steps: Steps, lag_ms: float) -> Lateness:

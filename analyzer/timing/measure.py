@@ -1,7 +1,9 @@
 """Measure one timeline."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import polars as pl
 
@@ -16,6 +18,7 @@ from stallscope.analyzer.timing.steps import Steps, find_steps
 # Horovod's default until 0.21.0, and above the later one, so it errs towards blaming no one.
 _DEFAULT_CYCLE_US = 5000.0
 _FEWEST_CYCLE_MARKS = 10
+_NEGOTIATIONS_AT_ONCE = 150_000
 _OPERATIONS = ["ALLREDUCE", "ALLGATHER", "BROADCAST", "ADASUM", "ALLTOALL", "REDUCESCATTER"]
 
 
@@ -56,16 +59,14 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
     is_steady = (pl.col("end") > steps.begin) & (pl.col("end") <= steps.end)
     steady = negotiations.filter(is_steady)
     cycle_us, is_marked = _cycle(run, file)
-    ticked = lateness.with_ticks(steady, ticks)
-    # A process set's ticks are fewer, and numbered within the set.
-    complete, cached = ticked.filter(pl.col("ranks") == (size or 0)), ticked.filter(pl.col("ranks").is_null())
-    costs = lateness.per_step(lateness.waits(complete, ticks, size or 0, cycle_us), steps)
+    arrivals = lateness.arrivals(steady, ticks, size or 0, cycle_us)
+    costs = lateness.per_step(arrivals.late, steps)
     by_rank = {rank: rows for (rank,), rows in costs.partition_by("rank", as_dict=True).items()}
-    lags = lateness.median_lags(complete, ticks)
+    lags = arrivals.lags_ms
     ranks = [
         lateness.describe(rank, by_rank.get(rank, costs.clear()), steps, lag) for rank, lag in sorted(lags.items())
     ]
-    lengths = figures.phase_lengths(_phases(spans, steps))
+    lengths = _phase_lengths(spans, steps, steady.height)
     moved = figures.total_bytes(spans.filter(is_steady).group_by("dtype", "shape").len().collect(engine="streaming"))
     timing = Timing(
         steps=len(steps.lengths),
@@ -89,7 +90,7 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
         replace(timing, late_ranks=tuple(sorted(late.ranks))) if late else timing,
         late,
         {rank: _place(file, names, tensor, end) for rank, tensor, end in worst.iter_rows()},
-        _hidden(cached, steps, names, file),
+        _hidden(arrivals.cached, steps, names, file),
         costs,
     )
 
@@ -120,10 +121,15 @@ def _cycle(run: Run, file: int) -> tuple[float, bool]:
     return (median, True) if count >= _FEWEST_CYCLE_MARKS and median else (_DEFAULT_CYCLE_US, False)
 
 
-def _phases(spans: pl.LazyFrame, steps: Steps) -> pl.DataFrame:
-    """`phase`, `begin` and `end` of the spans, cut to the steady steps."""
+def _phase_lengths(spans: pl.LazyFrame, steps: Steps, negotiations: int) -> Counter[str]:
+    """Over the steady steps, a few at a time."""
     names = spans.select(pl.col("name").unique()).collect(engine="streaming")["name"].drop_nulls()
     phases = {name: phase for name in names if (phase := figures.phase_of(name))}
     labelled = pl.col("name").replace_strict(phases, default=None, return_dtype=pl.Enum(list(figures.PHASES)))
-    within = spans.select(pl.col("begin", "end").clip(steps.begin, steps.end), phase=labelled)
-    return within.filter(pl.col("phase").is_not_null() & (pl.col("end") > pl.col("begin"))).collect(engine="streaming")
+    stride = max(1, len(steps.lengths) * _NEGOTIATIONS_AT_ONCE // max(1, negotiations))
+    lengths = Counter(dict.fromkeys(figures.PHASES, 0))
+    for start, stop in pairwise([*steps.ends[steps.warm_up - 1 : -1 : stride], steps.end]):
+        within = spans.filter(pl.col("begin") < stop, pl.col("end") > start)
+        within = within.select(pl.col("begin", "end").clip(start, stop), phase=labelled).drop_nulls("phase")
+        lengths.update(figures.phase_lengths(within.collect(engine="streaming")))
+    return lengths

@@ -55,6 +55,7 @@ def diagnose(
         str | None, typer.Option(metavar="RUN", help="A good run to compare with: kept, or its logs.")
     ] = None,
     store: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the run in a new folder in DIR.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Parse on this Dask cluster.")] = None,
 ) -> None:
     """Name the cause, the rank at fault, the lines that prove it, and what to do next."""
     from stallscope.app import gating, phrases, reports
@@ -63,7 +64,7 @@ def diagnose(
     targets = _targets(outputs or ["-"], report_format)
     with console.refusing_bad_input():
         gate = gating.Gate(fail_on or [], min_confidence)
-        options = gathering.Options(store, exit_code, baseline, with_charts=Format.HTML in targets.values())
+        options = gathering.Options(store, exit_code, baseline, Format.HTML in targets.values(), scheduler)
         contents = gathering.gather(paths, each, options, console.tell)
     if redact:
         contents = redaction.redacted(contents)

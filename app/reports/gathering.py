@@ -29,12 +29,13 @@ class Options:
     exit_code: int | None
     baseline: str | None
     with_charts: bool
+    scheduler: str | None = None
 
 
 def gather(paths: Sequence[str], each: bool, options: Options, tell: Callable[[str], None]) -> Contents:
     good = None
     if options.baseline is not None:
-        with loaded([options.baseline], keep_raw=True) as run:
+        with loaded([options.baseline], keep_raw=True, scheduler=options.scheduler) as run:
             good = analysis.profile(run)
     if not each:
         return Contents((_read(paths, options, good, tell),))
@@ -66,6 +67,7 @@ def _read(paths: Sequence[str], options: Options, good: Profile | None, tell: Ca
             store=options.store,
             exit_code=options.exit_code,
             keep_raw=options.with_charts or good is not None,
+            scheduler=options.scheduler,
             on_progress=on_progress,
             on_kept=kept.append,
         ) as run,

@@ -25,7 +25,7 @@ _MONITOR_HEADER = r"# ?(?:Date +)?(?:Time +)?gpu +[a-z]"
 HEADER = f"{_CSV_HEADER}|{_MONITOR_HEADER}"
 _FIRST_CELL = (
     rf"[0-9]{{4}}/[0-9]{{2}}/[0-9]{{2}} [0-9:.]+|[0-9.]+(?: ?(?:%|MiB|W|MHz))?|{patterns.PCI}\.[0-7]|GPU-[0-9a-f-]+"
-    r"|(?:NVIDIA|Tesla|Quadro|GeForce|GRID|TITAN|A100)[^,;]*|\[[A-Za-z/ ]+\]|P[0-9]+"
+    r"|(?:NVIDIA|Tesla|Quadro|GeForce|GRID|TITAN|A[0-9]00)[^,;]*|\[[A-Za-z/ ]+\]|P[0-9]+"
     r"|0x[0-9A-F]+|N/A|(?:Not )?Active|Enabled|Disabled|Default"
 )
 _CSV_ROW = rf" ?(?:{_FIRST_CELL})[,;]"

@@ -4,51 +4,63 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import chain
 from typing import IO, cast
 
 from stallscope.parsers.sources import READ_ERRORS, describe_error
 
 HEAD_BYTES = 1 << 18
-_CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+_BLOCK_BYTES = 1 << 20
+_CONTROL = bytes([*range(0x07), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
 
 
-def read_blocks(stream: IO[bytes], size: int, on_damage: Callable[[str], None]) -> tuple[bytes, Iterator[bytes]]:
-    """The file's head, by which its kind is told, and all its blocks, the head included."""
-    raw = _raw_blocks(cast(io.BufferedIOBase, stream), size, on_damage)
-    head = next(raw, b"")
-    blocks: Iterator[bytes] = chain([head.removeprefix(codecs.BOM_UTF8)], raw)
-    if head.startswith(b"\x80"):  # a pickle, whose bytes must stay as they are
-        return head, blocks
-    if encoding := _wide_encoding(head):
+@dataclass(frozen=True)
+class Decoded:
+    head: bytes  # by which the file's kind is told
+    blocks: Iterator[bytes]  # all of them, the head included
+    is_verbatim: bool  # these are the file's own bytes
+    is_all_head: bool
+
+
+def decode(stream: IO[bytes], on_damage: Callable[[str], None]) -> Decoded:
+    raw = _raw_blocks(cast(io.BufferedIOBase, stream), on_damage)
+    first = next(raw, b"")
+    is_all_head = len(first) < HEAD_BYTES
+    blocks: Iterator[bytes] = chain([first.removeprefix(codecs.BOM_UTF8)], raw)
+    if first.startswith(b"\x80"):  # a pickle, whose bytes must stay as they are
+        return Decoded(first, blocks, True, is_all_head)
+    if encoding := _wide_encoding(first):
         blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
-    head = next(blocks, b"")
+    head = b"".join(blocks) if is_all_head else next(blocks, b"")
     blocks = chain([head], blocks)
-    if b"\n" not in head and b"\r" in head and len(head) < HEAD_BYTES:
-        return head.replace(b"\r", b"\n"), (block.replace(b"\r", b"\n") for block in blocks)
-    return head, blocks
+    if b"\n" not in head and b"\r" in head and is_all_head:
+        head = head.replace(b"\r", b"\n")
+        blocks = iter([head])
+    return Decoded(head, blocks, head == first, is_all_head)
 
 
 def is_text(head: bytes) -> bool:
-    # Network file systems leave runs of NULs in real logs, so only scattered ones count.
-    sample = re.sub(rb"\x00{16,}", b"", head[:16384])
-    return bool(sample) and len(_CONTROL.findall(sample)) + sample.count(b"\x00") <= len(sample) // 50
+    sample = head[:16384]
+    if b"\x00" in sample:  # network file systems leave runs of NULs in real logs, so only scattered ones count
+        sample = re.sub(rb"\x00{16,}", b"", sample)
+    return bool(sample) and len(sample) - len(sample.translate(None, _CONTROL)) <= len(sample) // 50
 
 
-def _raw_blocks(stream: io.BufferedIOBase, size: int, on_damage: Callable[[str], None]) -> Iterator[bytes]:
+def _raw_blocks(stream: io.BufferedIOBase, on_damage: Callable[[str], None]) -> Iterator[bytes]:
     wanted, at_end = HEAD_BYTES, False
     while not at_end:
         parts: list[bytes] = []
         while wanted > 0 and not at_end:
             try:
-                parts.append(stream.read1(min(wanted, 1 << 20)))
+                parts.append(stream.read1(wanted))
             except READ_ERRORS as error:
                 on_damage(f"could not be read to its end ({describe_error(error)}); what came before was used")
                 parts.append(b"")
             wanted, at_end = wanted - len(parts[-1]), not parts[-1]
         if block := b"".join(parts):
             yield block
-        wanted = size
+        wanted = _BLOCK_BYTES
 
 
 def _wide_encoding(head: bytes) -> str | None:

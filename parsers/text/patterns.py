@@ -13,6 +13,7 @@ _STREAM = r"(?:<|&lt;)std(?:out|err|diag)(?:>|&gt;)"
 # A web page takes `<stderr>` for markup, so text that was copied from one has only `[1,3]:`.
 STREAM_TAG = rf"(?:{_TAG_TIME}(?:{_JOB_AND_RANK}(?:{_STREAM})?|{_STREAM})|{_JOB_AND_RANK}{_STREAM}|\[[0-9]+,[0-9]+\]):"
 TAG_END = rf"{_STREAM}:|\[[0-9]+,[0-9]+\]:|:[0-9]{{2}} [0-9]{{4}}\[[0-9]+\]:"  # quicker to search for than a whole tag
+TAGGED = rf"^(?:[0-9TZ:.-]+ (?:std(?:out|err) [FP] )?|[> ]*){STREAM_TAG}"
 MPICH_TAG = r"\[[0-9]+\] "
 SRUN_LABEL = r"(?:P[0-9] )? *[0-9]{1,6}:(?: |$)"
 HOST_LABEL = r"(?:[A-Za-z][A-Za-z0-9_.-]*[0-9][A-Za-z0-9_.-]*|[0-9]{1,3}(?:\.[0-9]{1,3}){3}):(?: |$)"

@@ -14,19 +14,23 @@ _GOOD_LENGTH = 30
 
 
 def with_quotes(records: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
-    """Add `quote`, and move `line` to where the quote stands. `lines` has every line of the piece, in order."""
+    """Add `quote`, and move `line` to where the quote stands. `lines` has the records' lines, in order."""
     if records.is_empty():
         return records.with_columns(quote="text")
-    first: int = lines["line"][0]
-    texts = lines["text"]
+    texts, rows = lines["text"], lines["line"].search_sorted(records["line"])
     records = records.with_columns(quote="text")
-    in_own_line = pl.lit(texts.gather(records["line"] - first)).str.contains(pl.col("text"), literal=True)
-    pending = records.with_row_index().filter(~in_own_line).select("index", "line", "last_line", "text")
+    in_own_line = pl.lit(texts.gather(rows)).str.contains(pl.col("text"), literal=True)
+    pending = (
+        records.with_row_index()
+        .with_columns(row=rows)
+        .filter(~in_own_line)
+        .select("index", "row", "line", "last_line", "text")
+    )
     if pending.is_empty():
         return records
     found = [
-        _best_part(text, line, texts[line - first : min(last, line + _LONGEST_SEARCH_LINES) - first + 1].to_list())
-        for _, line, last, text in pending.iter_rows()
+        _best_part(text, line, texts.slice(row, min(last - line, _LONGEST_SEARCH_LINES) + 1).to_list())
+        for _, row, line, last, text in pending.iter_rows()
     ]
     return records.with_columns(
         records["line"].clone().scatter(pending["index"], [line for line, _ in found]),

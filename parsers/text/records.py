@@ -10,7 +10,7 @@ from stallscope.parsers.text.style import Style
 def read_lines(piece: Piece) -> tuple[pl.DataFrame, int | None]:
     """`line` and `text` of the piece and its margins, and the first own line that is not valid UTF-8."""
     # The leading newline keeps polars from taking text that starts like zlib (`x^`) for compressed data.
-    data = b"".join([b"\n", piece.before, piece.data, piece.after])
+    data = b"\n" + piece.with_margins
     invalid_line = None
     try:
         lines = pl.read_lines(data, name="text")
@@ -20,11 +20,12 @@ def read_lines(piece: Piece) -> tuple[pl.DataFrame, int | None]:
             piece.data.decode()
         except UnicodeDecodeError as error:
             invalid_line = piece.first_line + piece.data.count(b"\n", 0, error.start)
-    return lines.slice(1).with_row_index("line", piece.first_line - piece.before.count(b"\n")), invalid_line
+    first = piece.first_line - piece.lines_before
+    return lines.slice(1).with_row_index("line", first), invalid_line
 
 
 def without_escapes(lines: pl.DataFrame, piece: Piece) -> pl.DataFrame:
-    if any(mark in part for mark in (b"\x1b", b"\x00", b"\xef") for part in (piece.before, piece.data, piece.after)):
+    if any(mark in piece.with_margins for mark in (b"\x1b", b"\x00", b"\xef")):
         return lines.with_columns(pl.col("text").str.replace_all(patterns.ESCAPES, ""))
     return lines
 

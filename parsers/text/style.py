@@ -1,10 +1,13 @@
 """What only a whole file can tell about its lines: ambiguous labels, indentation, and how it was wrapped."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
+from stallscope.parsers.repeats import TO_TEMPLATE, once_each
 from stallscope.parsers.text import patterns
 
 _RANK_FOLDER = re.compile(r"(?:^|/)rank\.([0-9]{1,7})/std(?:out|err)")
@@ -12,6 +15,9 @@ _NARROWEST_TERMINAL = 60
 _WIDEST_REFLOW = 200
 _LINES_IN_A_SNIPPET = 12
 _CODE_BLOCK_INDENT = 4
+_OUTERMOST = (
+    rf"^(?:{patterns.QUOTE_MARKS}| {{{_CODE_BLOCK_INDENT}}}|(?:{patterns.STEP_COLUMNS})?(?:{patterns.CI_TIME}))"
+)
 
 
 @dataclass(frozen=True)
@@ -29,85 +35,118 @@ class Style:
     docker_json: bool = False
     highest_mpich_rank: int | None = None  # None where lines have no `[3] ` tags
     indent: int = 0
+    is_torn: bool = False  # some line has two tags
     lost_breaks: bool = False  # a tag in mid-line stands where a line began
     wrap: Wrap | None = None
 
 
-def detect_style(name: str, head: bytes) -> Style:
-    folder = _RANK_FOLDER.search(name)
+def detect_styles(heads: Sequence[tuple[str, bytes]]) -> list[Style]:
+    """By the names and first bytes of files. Many are judged in one go, since each query has a fixed cost."""
+    texts = pl.Series("text", [head.translate(TO_TEMPLATE).decode("utf-8", "replace") for _, head in heads])
+    split = texts.str.split("\n").to_frame().with_row_index("file").explode("text")
+    lines = once_each(split["text"], _traits).with_columns(split["file"])
+    is_filled = pl.col("length") > 0
+    found = lines.group_by("file", maintain_order=True).agg(
+        pl.col("steps", "srun", "host", "mpich", "indented").filter(is_filled).mean().fill_null(0),
+        pl.col("bare_stall", "is_torn").any(),
+        pl.col("tags", "spaced_tags").sum(),
+        lines=is_filled.sum(),
+        all_lines=pl.len(),
+        width=pl.col("length").max(),
+        # An editor leaves a word that is too long on a line of its own.
+        text_width=pl.col("length").filter("has_words").max().fill_null(0),
+    )
+    found = found.join(_breaks(lines, found), on="file", how="left", maintain_order="left").fill_null(0)
+    return [_style(name, head, row) for (name, head), row in zip(heads, found.iter_rows(named=True), strict=True)]
+
+
+def _without_escapes(line: pl.Expr) -> pl.Expr:
+    return line.str.strip_suffix("\r").str.replace_all(patterns.ESCAPES, "")
+
+
+def _traits(lines: pl.DataFrame) -> pl.DataFrame:
+    whole, text = pl.col("whole"), pl.col("text")
+    lines = lines.with_columns(whole=_without_escapes(text)).with_columns(text=whole.str.replace(_OUTERMOST, ""))
+    return lines.select(
+        steps=whole.str.contains(f"^{patterns.STEP_COLUMNS}(?:{patterns.CI_TIME})"),
+        # `3: [tensor]` in a stall warning looks like an srun label.
+        srun=text.str.contains(f"^{patterns.SRUN_LABEL}") & ~text.str.contains(r"^ *[0-9]+: \[[A-Za-z_]"),
+        bare_stall=text.str.contains(f"^{patterns.STALL_TITLE}"),
+        host=text.str.contains(f"^{patterns.HOST_LABEL}"),
+        mpich=text.str.contains(f"^{patterns.MPICH_TAG}"),
+        indented=whole.str.starts_with(" " * _CODE_BLOCK_INDENT),
+        is_torn=whole.str.count_matches(patterns.TAG_END) > whole.str.contains(patterns.TAGGED),
+        tags=whole.str.count_matches("<std", literal=True),
+        spaced_tags=whole.str.count_matches(f" {patterns.STREAM_TAG}"),
+        length=whole.str.len_chars(),
+        has_words=whole.str.contains("[^ ] "),
+        first_word=whole.str.extract("^[^ ]*", 0).str.len_chars(),
+        opening=whole.str.head(8).str.replace_all(" ", "0", literal=True).hash(),
+        starts_afresh=whole.str.contains(f"{patterns.RECORD_START}|^[> ]*{patterns.STREAM_TAG}"),
+        is_table_row=whole.str.contains(patterns.TABLE_ROW),
+        is_lower_case=whole.str.contains("^[^A-Z ]"),
+    )
+
+
+def _breaks(lines: pl.DataFrame, widths: pl.DataFrame) -> pl.DataFrame:
+    """Count the full lines that run on into something unlike themselves, as opposed to rows of equal length."""
+
+    def following(name: str) -> pl.Expr:
+        return pl.col(name).shift(-1)
+
+    length = pl.col("length")
+    lines = lines.with_columns(widths.select("width", "text_width")[lines["file"]])
+    runs_on = (
+        (following("file") == pl.col("file"))
+        & (length + 1 + following("first_word") > pl.col("text_width"))
+        & (following("opening") != pl.col("opening"))
+        & (following("length") > 0)
+        & ~following("starts_afresh")
+        & ~pl.col("is_table_row")
+    )
+    return (
+        lines.select(
+            "file",
+            full=runs_on & (length + 1 >= pl.col("width")),
+            broken=runs_on & (following("first_word") > 0),
+            in_mid_sentence=runs_on & following("is_lower_case"),
+        )
+        .group_by("file")
+        .sum()
+    )
+
+
+def _style(name: str, head: bytes, found: Mapping[str, Any]) -> Style:
     if re.match(rb'\{"log": ?".*"stream": ?"std', head):
         return Style(docker_json=True)
-    lines = pl.Series("text", head.decode("utf-8", "replace").split("\n")).str.strip_suffix("\r")
-    if b"\x1b" in head:
-        lines = lines.str.replace_all(patterns.ESCAPES, "")
-    whole = pl.col("text")
-    by_ci = f"(?:{patterns.STEP_COLUMNS})?(?:{patterns.CI_TIME})"
-    text = whole.str.replace(f"^(?:{patterns.QUOTE_MARKS}| {{{_CODE_BLOCK_INDENT}}}|{by_ci})", "")
-    # `3: [tensor]` in a stall warning looks like an srun label.
-    labelled = text.str.contains(f"^{patterns.SRUN_LABEL}") & ~text.str.contains(r"^ *[0-9]+: \[[A-Za-z_]")
-    found = (
-        lines.to_frame()
-        .filter(whole != "")
-        .select(
-            steps=whole.str.contains(f"^{patterns.STEP_COLUMNS}(?:{patterns.CI_TIME})").mean(),
-            srun=labelled.mean(),
-            bare_stall=text.str.contains(f"^{patterns.STALL_TITLE}").any(),
-            host=text.str.contains(f"^{patterns.HOST_LABEL}").mean(),
-            mpich=text.str.contains(f"^{patterns.MPICH_TAG}").mean(),
-            highest=text.str.extract(r"^\[([0-9]+)\] ").cast(pl.Int32, strict=False).max(),
-            indented=whole.str.starts_with(" " * _CODE_BLOCK_INDENT).all(),
-            tags=whole.str.count_matches("<std", literal=True).sum(),
-            lines=pl.len(),
-            width=whole.str.len_chars().max(),
-            # An editor leaves a word that is too long on a line of its own.
-            text_width=whole.filter(whole.str.contains("[^ ] ")).str.len_chars().max(),
-        )
-        .row(0, named=True)
-    )
+    folder = _RANK_FOLDER.search(name)
     return Style(
         rank=int(folder[1]) if folder else None,
-        srun_labels=(found["srun"] or 0) >= 0.2 and not found["bare_stall"],
-        host_labels=(found["host"] or 0) >= 0.4,
-        step_columns=(found["steps"] or 0) >= 0.5,
-        highest_mpich_rank=found["highest"] if (found["mpich"] or 0) >= 0.4 else None,
-        indent=_CODE_BLOCK_INDENT if found["indented"] else 0,
-        lost_breaks=found["tags"] > 2 * found["lines"] and _tags_follow_spaces(lines, found["tags"]),
-        wrap=_detect_wrap(lines, found["width"] or 0, found["text_width"] or 0),
+        srun_labels=found["srun"] >= 0.2 and not found["bare_stall"],
+        host_labels=found["host"] >= 0.4,
+        step_columns=found["steps"] >= 0.5,
+        highest_mpich_rank=_highest_mpich_rank(head) if found["mpich"] >= 0.4 else None,
+        indent=_CODE_BLOCK_INDENT if found["indented"] == 1 else 0,
+        is_torn=found["is_torn"],
+        lost_breaks=found["tags"] > 2 * found["lines"] and found["spaced_tags"] + found["lines"] >= 0.6 * found["tags"],
+        wrap=_wrap(found),
     )
 
 
-def _tags_follow_spaces(lines: pl.Series, tags: int) -> bool:
-    return lines.str.count_matches(f"(?:^| ){patterns.STREAM_TAG}").sum() >= 0.6 * tags
+def _highest_mpich_rank(head: bytes) -> int | None:
+    lines = pl.Series("text", head.decode("utf-8", "replace").split("\n")).to_frame()
+    rank = _without_escapes(pl.col("text")).str.replace(_OUTERMOST, "").str.extract(r"^\[([0-9]+)\] ")
+    highest: int | None = lines.select(rank.cast(pl.Int32, strict=False).max()).item()
+    return highest
 
 
-def _detect_wrap(lines: pl.Series, width: int, text_width: int) -> Wrap | None:
-    """Full lines that run on into something unlike themselves, as opposed to rows of equal length."""
-    if width < _NARROWEST_TERMINAL:
+def _wrap(found: Mapping[str, int]) -> Wrap | None:
+    if found["width"] < _NARROWEST_TERMINAL:
         return None
-    text, following = pl.col("text"), pl.col("following")
-    length = text.str.len_chars()
-    opening = text.str.head(8).str.replace_all("[0-9 ]", "0")
-    next_word = following.str.extract("^[^ ]*", 0).str.len_chars()
-    long_lines = (
-        lines.to_frame()
-        .with_columns(following=text.shift(-1))
-        .filter(length + 1 + next_word > text_width, opening != opening.shift(-1), following != "")
-    )
-    if long_lines.is_empty():
-        return None
-    starts_afresh = following.str.contains(f"{patterns.RECORD_START}|^[> ]*{patterns.STREAM_TAG}")
-    full, broken, in_mid_sentence = (
-        long_lines.filter(~starts_afresh & ~text.str.contains(patterns.TABLE_ROW))
-        .select(
-            full=(length >= width - 1).sum(),
-            broken=(~following.str.starts_with(" ")).sum(),
-            in_mid_sentence=following.str.contains("^[^A-Z ]").sum(),
-        )
-        .row(0)
-    )
     # In a few lines, one break in mid-sentence is all the evidence that there can be.
-    enough = 1 if len(lines) <= _LINES_IN_A_SNIPPET and in_mid_sentence else max(2, len(lines) // 100)
-    if full >= enough and 3 * full >= 2 * broken:
-        return Wrap(width, at_spaces=False)
-    is_reflowed = in_mid_sentence >= enough and _NARROWEST_TERMINAL <= text_width <= _WIDEST_REFLOW
-    return Wrap(text_width, at_spaces=True) if is_reflowed else None
+    is_snippet = found["all_lines"] <= _LINES_IN_A_SNIPPET and found["in_mid_sentence"]
+    enough = 1 if is_snippet else max(2, found["all_lines"] // 100)
+    if found["full"] >= enough and 3 * found["full"] >= 2 * found["broken"]:
+        return Wrap(found["width"], at_spaces=False)
+    is_reflowed = found["in_mid_sentence"] >= enough and _NARROWEST_TERMINAL <= found["text_width"] <= _WIDEST_REFLOW
+    return Wrap(found["text_width"], at_spaces=True) if is_reflowed else None

@@ -19,10 +19,7 @@ def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
     text = pl.col("text")
     if style.highest_mpich_rank is None and not records["text"].str.contains(_MAY_BE_TORN).any():
         return records
-    is_torn = text.str.contains(rf"{patterns.TAG_END}|[\r\x08]")
-    if style.highest_mpich_rank is not None:
-        is_torn |= _has_mpich_tag(style.highest_mpich_rank)
-    torn = records.select(is_torn).to_series()
+    torn = records.select(has_tag(style) | text.str.contains(_REWRITE)).to_series()
     if not torn.any():
         return records
 
@@ -56,6 +53,12 @@ def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
     )
     whole = records.filter(~torn).with_columns(ended=True)
     return _join_by_writer(pl.concat([whole, fragments.select(whole.columns)]).sort("order", maintain_order=True))
+
+
+def has_tag(style: Style) -> pl.Expr:
+    """In the `text`, after its prefix."""
+    found = pl.col("text").str.contains(patterns.TAG_END)
+    return found if style.highest_mpich_rank is None else found | _has_mpich_tag(style.highest_mpich_rank)
 
 
 def _has_mpich_tag(highest_rank: int) -> pl.Expr:

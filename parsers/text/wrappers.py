@@ -41,6 +41,8 @@ def peel(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
 
 def with_rank(records: pl.DataFrame, style: Style) -> pl.DataFrame:
     """Add the global `rank` that the prefix gives. Each distinct prefix is parsed once."""
+    if records.is_empty():
+        return records.with_columns(rank=pl.lit(None, pl.Int32))
     prefix = pl.col("prefix")
     readings = [
         prefix.str.extract(r"\[rank ?([0-9]+)\]"),
@@ -55,8 +57,11 @@ def with_rank(records: pl.DataFrame, style: Style) -> pl.DataFrame:
     records = records.with_columns(rank=prefix.replace_strict(ranks["prefix"], ranks["rank"], return_dtype=pl.Int32))
     if style.srun_labels or not ranks["prefix"].str.contains(_ONLY_A_NUMBER).any():
         return records
-    is_device = prefix.str.contains(_ONLY_A_NUMBER) & pl.col("text").str.contains(_NCCL_AFTER_DEVICE)
-    return records.with_columns(rank=pl.when(is_device).then(pl.lit(style.rank, pl.Int32)).otherwise("rank"))
+    return records.with_columns(rank=pl.when(starts_with_device()).then(pl.lit(style.rank, pl.Int32)).otherwise("rank"))
+
+
+def starts_with_device() -> pl.Expr:
+    return pl.col("prefix").str.contains(_ONLY_A_NUMBER) & pl.col("text").str.contains(_NCCL_AFTER_DEVICE)
 
 
 def prefix_host() -> pl.Expr:

@@ -28,14 +28,14 @@ def join_wrapped(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
     is_bare = pl.col("prefix").str.contains(r"^[> ]*$") & (text != "") & ~text.str.contains(patterns.RECORD_START)
     if style.wrap:
         lines = _join(lines, pl.when(is_bare & ~text.shift(1).str.contains(patterns.TABLE_ROW)).then(_glue(style.wrap)))
-    lines = lines.with_columns(bare=is_bare).with_columns(message=(~pl.col("bare") | _starts_message()).cum_sum())
+    lines = lines.with_columns(bare=is_bare).with_columns(message=(~pl.col("bare") | starts_message()).cum_sum())
     glues = []
     for start, end, glue_text in _UNFINISHED:
         position = pl.int_range(pl.len())
         length = position.filter((position > 0) & text.str.contains(end)).first()
         inside = text.first().str.contains(start) & (position > 0) & (position <= length)
         glues.append(pl.when((inside & (length <= _LONGEST_MESSAGE_LINES)).over("message")).then(pl.lit(glue_text)))
-    broken = lines.filter(pl.col("message").is_in(lines.filter(_starts_message())["message"].implode()))
+    broken = lines.filter(pl.col("message").is_in(lines.filter(starts_message())["message"].implode()))
     lines = lines.join(broken.select("line", glue=pl.coalesce(glues)), on="line", how="left", maintain_order="left")
     return _join(lines, pl.col("glue"))
 
@@ -50,7 +50,7 @@ def _glue(wrap: Wrap) -> pl.Expr:
     return pl.when(previous == wrap.width).then(pl.lit("")).when(previous == wrap.width - 1).then(pl.lit(" "))
 
 
-def _starts_message() -> pl.Expr:
+def starts_message() -> pl.Expr:
     return pl.col("text").str.contains(_ANY_UNFINISHED)
 
 

@@ -3,26 +3,20 @@
 A piece pairs what it can. Its leftovers, put behind those of the pieces before it, pair in the same way.
 """
 
-from dataclasses import dataclass
-
+import numpy as np
 import polars as pl
 
 from stallscope.parsers import schema
+from stallscope.parsers.repeats import detached
 from stallscope.parsers.schema import Tables
+from stallscope.parsers.timeline import PairedPiece
 from stallscope.parsers.timeline.events import TimelineEvents
 
 
-@dataclass(frozen=True)
-class PairedPiece:
-    tables: Tables
-    leftovers: pl.DataFrame
-    summary: pl.DataFrame
-
-
-def pair_piece(file: int, parsed: TimelineEvents, keep_events: bool) -> PairedPiece:
+def pair_piece(file: int, parsed: TimelineEvents, keep_events: bool) -> tuple[Tables, PairedPiece]:
     phase = pl.col("phase")
     events = parsed.events.with_columns(file=pl.lit(file, pl.UInt32))
-    tables, leftovers = pair(events.filter(phase.is_in(["B", "E", "X"])))
+    tables, leftovers = pair(events)
     tables["tensors"] = schema.conform("tensors", events.filter(phase == "M"))
     tables["cycles"] = schema.conform("cycles", events.filter(phase == "i"))
     if keep_events:
@@ -37,37 +31,42 @@ def pair_piece(file: int, parsed: TimelineEvents, keep_events: bool) -> PairedPi
         last_ts=pl.col("ts").max(),
         epoch_us=pl.lit(parsed.epoch_us),
     )
-    return PairedPiece(tables, leftovers, schema.conform("timelines", summary))
+    return tables, PairedPiece(file, detached(leftovers), schema.conform("timelines", summary))
 
 
 def pair(events: pl.DataFrame) -> tuple[Tables, pl.DataFrame]:
     """Closed spans and their ticks, and the events that need another piece to be understood."""
-    phase, tensor = pl.col("phase"), pl.col("tensor")
-    events = events.sort("tensor", maintain_order=True).with_row_index("order")
-    is_edge = phase != "X"
-    edges = events.filter(is_edge)
+    tensor, ts, phase = events["tensor"].fill_null(0).to_numpy(), events["ts"], events["phase"]
+    is_begin, is_end, is_tick = ((phase == letter).to_numpy() for letter in "BEX")
+    order = _stable_order(tensor)
+    order = order[(is_begin | is_end | is_tick)[order]]
+    is_edge = ~is_tick[order]
+    edges = order[is_edge]
     # Begins and ends of one tensor alternate at each depth, wherever the count starts.
-    depth = pl.when(phase == "B").then(1).otherwise(-1).cum_sum() + (phase == "E").cast(pl.Int32)
-    edges = edges.with_columns(depth=depth).sort("tensor", "depth", maintain_order=True)
-    closes = (phase == "B") & (phase.shift(-1) == "E") & (tensor == tensor.shift(-1)) & (pl.col("depth").diff(-1) == 0)
-    edges = edges.with_columns(closes=closes.fill_null(False))
-    spans = edges.with_columns(pl.col("dtype", "shape").shift(-1), begin="ts", end=pl.col("ts").shift(-1)).filter(
-        "closes"
-    )
-    unpaired = edges.filter(~pl.col("closes") & ~pl.col("closes").shift(1, fill_value=False))
+    depth = np.cumsum(np.where(is_begin[edges], 1, -1)) + is_end[edges]
+    by_depth = _stable_order(depth)
+    one, other = edges[by_depth[:-1]], edges[by_depth[1:]]
+    closes = is_begin[one] & is_end[other] & (tensor[one] == tensor[other]) & (np.diff(depth[by_depth]) == 0)
+    begins, ends = one[closes], other[closes]
+    spans = events.select("file", "tensor", "name", begin="ts")[begins]
+    spans = spans.hstack(events.select("dtype", "shape", end="ts")[ends])
 
-    def of_last_edge(column: str) -> pl.Expr:
-        return pl.when(is_edge).then(column).forward_fill()
+    ticks, last_edge = order[~is_edge], np.append(-1, edges)[np.cumsum(is_edge)[~is_edge]]
+    has_edge = (last_edge >= 0) & (tensor[last_edge] == tensor[ticks])
+    is_placed = has_edge & is_begin[last_edge]
+    placed = events.select("file", "tensor", "ts", rank="name")[ticks[is_placed]]
+    placed = placed.with_columns(begin=ts[last_edge[is_placed]])
 
-    ticks = events.with_columns(
-        begin=of_last_edge("ts"), owner=of_last_edge("tensor"), edge=of_last_edge("phase")
-    ).filter(~is_edge)
-    same_tensor = (pl.col("owner") == tensor).fill_null(False)
-    placed = ticks.filter(same_tensor & (pl.col("edge") == "B")).with_columns(rank="name")
-    columns = events.columns
-    leftovers = pl.concat([unpaired.select(columns), ticks.filter(~same_tensor).select(columns)]).sort("order")
+    is_left = is_begin | is_end
+    is_left[begins], is_left[ends], is_left[ticks[~has_edge]] = False, False, True
     tables = {"spans": schema.conform("spans", spans), "ticks": schema.conform("ticks", placed).drop_nulls("rank")}
-    return tables, leftovers.drop("order")
+    return tables, events.filter(pl.Series(is_left))
+
+
+def _stable_order(values: np.ndarray) -> np.ndarray:
+    """numpy has a radix sort for 16 bits."""
+    is_narrow = len(values) and np.abs(values).max() < 1 << 15
+    return np.argsort(values.astype(np.int16) if is_narrow else values, kind="stable")
 
 
 def finish(pieces: list[PairedPiece]) -> Tables:

@@ -1,0 +1,32 @@
+"""Rows that were written where they were parsed, so that they need not cross the network."""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from stallscope.parsers.schema import Tables
+
+_LARGE_TABLES = ("lines", "collectives", "timeline_events", "spans", "ticks", "cycles")
+
+
+@dataclass(frozen=True)
+class Part:
+    table: str
+    path: Path
+    rows: int
+
+
+def write(frame: pl.DataFrame, path: Path) -> None:
+    frame.write_parquet(path, compression="lz4")
+
+
+def set_aside(tables: Tables, folder: Path) -> list[Part]:
+    """Move the large tables into files. A task that is run again writes new ones."""
+    parts = []
+    for name in _LARGE_TABLES:
+        if name in tables and not (frame := tables.pop(name)).is_empty():
+            parts.append(Part(name, folder / f"{secrets.token_hex(8)}.parquet", frame.height))
+            write(frame, parts[-1].path)
+    return parts

@@ -1,0 +1,21 @@
+"""Logs repeat themselves, so a regular expression need run only once for each distinct text."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+# A line's template has 0 for every digit. A pattern that tells no digit from another matches both alike.
+TO_TEMPLATE = bytes.maketrans(b"123456789", b"000000000")
+Compute = Callable[[pl.DataFrame], pl.DataFrame]  # one row for each row of `text`
+
+
+def once_each(texts: pl.Series, compute: Compute) -> pl.DataFrame:
+    keys = texts.hash()
+    firsts = keys.is_first_distinct().arg_true()
+    rows = keys.replace_strict(keys.gather(firsts), pl.int_range(len(firsts), dtype=pl.UInt32, eager=True))
+    return compute(texts.gather(firsts).to_frame("text"))[rows]
+
+
+def detached(frame: pl.DataFrame) -> pl.DataFrame:
+    """Copy the strings: as views they would keep a whole piece in memory."""
+    return frame.with_columns(pl.col(pl.String) + "")

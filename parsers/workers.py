@@ -1,0 +1,46 @@
+"""Run tasks side by side, and take their results in order."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+_MOST_THREADS = 8
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Workers:
+    executor: Executor
+    count: int
+    shared_folder: Path | None = None  # where workers on other hosts leave large tables
+
+    def in_order(self, tasks: Iterable[Callable[[], _Result] | _Result]) -> Iterator[_Result]:
+        """Only a few tasks are in memory at once. What is not a task is passed on in its turn."""
+        running: deque[Future[_Result]] = deque()
+        for task in tasks:
+            running.append(self.executor.submit(task) if callable(task) else _finished(task))
+            if len(running) > self.count + 1:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def _finished(result: _Result) -> Future[_Result]:
+    future: Future[_Result] = Future()
+    future.set_result(result)
+    return future
+
+
+@contextmanager
+def threads() -> Iterator[Workers]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    executor = ThreadPoolExecutor(count := min(cores, _MOST_THREADS))
+    try:
+        yield Workers(executor, count)
+    finally:
+        executor.shutdown(cancel_futures=True)
