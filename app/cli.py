@@ -4,44 +4,31 @@ import gc
 import os
 import sys
 import traceback
-from typing import Annotated
 
-import typer
+import click
 
 from stallscope.app.commands import collect, console, diagnose, explain, query, serve
 
-app = typer.Typer(
-    help="Find out why a distributed training job hung or died.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (diagnose.diagnose, serve.serve, collect.collect, query.query, explain.explain):
-    app.command()(command)
+COMMANDS = (diagnose.diagnose, serve.serve, collect.collect, query.query, explain.explain)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"stallscope {version('stallscope')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    pass
+@click.group(commands=COMMANDS, context_settings={"max_content_width": 120})
+@click.version_option(package_name="stallscope", message="stallscope %(version)s")
+def app() -> None:
+    """Find out why a distributed training job hung or died."""
 
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports and large jobs make many objects, and few cycles
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's would start with it, and never be used
     try:
-        app()
-    except (SystemExit, KeyboardInterrupt):
+        sys.exit(app(standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(console.USAGE_ERROR)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(console.INTERRUPTED)
+    except SystemExit:
         raise
     except BaseException:  # a panic in polars is not an Exception
         traceback.print_exc()

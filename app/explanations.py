@@ -1,7 +1,6 @@
 """The causes, as `stallscope explain` prints them."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from rich.console import RenderableType
 
@@ -20,8 +19,3 @@ def describe(cause: Cause) -> str:
         parts += ["", plain(f"How to fix it ({cause.action})", "cyan")]
         parts.append(hanging((plain("  -"), plain(step)) for step in cause.fix))
     return to_string(parts)
-
-
-def unknown(name: str, known: list[str]) -> str:
-    guess = "".join(f"did you mean {match}? " for match in get_close_matches(name, known, n=1))
-    return f"no cause is called {name}; {guess}`stallscope explain` lists them"

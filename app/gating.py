@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from stallscope.analyzer import InputError, gate
-from stallscope.analyzer.causes import all_causes
+from stallscope.analyzer.causes import all_causes, unknown
 from stallscope.analyzer.diagnosis import Confidence
-from stallscope.app import explanations
 from stallscope.app.reports.contents import Contents
 
 
@@ -17,7 +16,7 @@ class Gate:
         known = [*gate.LEVELS, *all_causes()]
         for name in self._fail_on:
             if name not in known:
-                raise InputError(f"--fail-on takes failure, warning or causes, and {explanations.unknown(name, known)}")
+                raise InputError(f"--fail-on takes failure, warning or causes, and {unknown(name, known)}")
         if least and not fail_on:
             raise InputError("--min-confidence narrows --fail-on, which was not given")
 

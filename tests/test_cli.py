@@ -111,8 +111,14 @@ def test_a_fault_of_its_own_exits_with_3():
 
 def test_help_does_not_import_polars():
     done = run("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "typer" in done.stderr
+    assert "click" in done.stderr
     assert "polars" not in done.stderr
+
+
+def test_diagnose_imports_neither_dash_nor_pandas():
+    done = run("diagnose", SAMPLES / "two-host-oom", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert imported & {"polars", "dash", "pandas", "plotly", "pyarrow"} == {"polars"}
 
 
 def test_generated_files_are_current():

@@ -1,23 +1,29 @@
+import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from stallscope.app.commands import console
 
+_SECONDS = click.FloatRange(min=0)
 
-def collect(
-    output: Annotated[
-        str,
-        typer.Option(
-            "--output", "-o", metavar="DIR", help="It gets a folder for this host. With -, a tar.gz on stdout."
-        ),
-    ] = "stallscope-collect",
-    interval: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Between the two snapshots.")] = 5,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="For each probe.")] = 20,
-    match: Annotated[str, typer.Option(metavar="TEXT", help="Only processes with this in their command line.")] = "",
-    script: Annotated[bool, typer.Option("--script", help="Print the collector, which needs only Python 3.6.")] = False,
-) -> None:
+
+@click.command()
+@click.option(
+    "--output",
+    "-o",
+    metavar="DIR",
+    default="stallscope-collect",
+    show_default=True,
+    help="It gets a folder for this host. With -, a tar.gz on stdout.",
+)
+@click.option(
+    "--interval", metavar="SECONDS", type=_SECONDS, default=5, show_default=True, help="Between the two snapshots."
+)
+@click.option("--timeout", metavar="SECONDS", type=_SECONDS, default=20, show_default=True, help="For each probe.")
+@click.option("--match", metavar="TEXT", default="", help="Only processes with this in their command line.")
+@click.option("--script", is_flag=True, help="Print the collector, which needs only Python 3.6.")
+def collect(output: str, interval: float, timeout: float, match: str, script: bool) -> None:
     """Save this host's GPUs, kernel lines, limits, processes and stacks, while a job hangs."""
     if script:
         console.write((Path(__file__).parents[1] / "collector.py").read_text(encoding="utf-8"))
@@ -25,4 +31,4 @@ def collect(
     from stallscope.app import collector
 
     options = {"output": output, "interval": interval, "timeout": timeout, "match": match}
-    raise typer.Exit(collector.main([f"--{name}={value}" for name, value in options.items()]))
+    sys.exit(collector.main([f"--{name}={value}" for name, value in options.items()]))

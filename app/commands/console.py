@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-import typer
-
 from stallscope.app.inert import inert, without_ci_commands
 from stallscope.parsers.errors import InputError
 
 GATE_MET = 1
 USAGE_ERROR = 2
 OWN_FAULT = 3
+INTERRUPTED = 130
 
 
 def write(report: str) -> None:
@@ -30,7 +29,7 @@ def tell(message: str) -> None:
 
 def fail(message: str) -> NoReturn:
     tell(message)
-    raise typer.Exit(USAGE_ERROR)
+    sys.exit(USAGE_ERROR)
 
 
 @contextmanager

@@ -1,18 +1,19 @@
-from typing import Annotated
-
-import typer
+import click
 
 from stallscope.app.commands import console
 
 
-def explain(
-    cause: Annotated[str | None, typer.Argument(metavar="CAUSE", help="Leave out to list all causes.")] = None,
-) -> None:
-    """Say what a cause means, how it is recognised and how to fix it."""
-    from stallscope.analyzer.causes import all_causes
+@click.command()
+@click.argument("cause", required=False)
+def explain(cause: str | None) -> None:
+    """Say what a cause means, how it is recognised and how to fix it.
+
+    Without CAUSE, all are listed.
+    """
+    from stallscope.analyzer.causes import all_causes, unknown
     from stallscope.app import explanations
 
     causes = all_causes()
     if cause is not None and cause not in causes:
-        console.fail(explanations.unknown(cause, list(causes)))
+        console.fail(unknown(cause, list(causes)))
     console.write(explanations.overview(causes.values()) if cause is None else explanations.describe(causes[cause]))

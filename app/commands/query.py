@@ -1,23 +1,17 @@
-from enum import StrEnum
-from typing import Annotated
-
-import typer
+import click
 
 from stallscope.app.commands import console
 
 
-class Layout(StrEnum):
-    TEXT = "text"
-    CSV = "csv"
-    JSON = "json"
+@click.command()
+@click.argument("run")
+@click.argument("sql", metavar="[QUERY]", required=False)
+@click.option("--format", "layout", type=click.Choice(["text", "csv", "json"]), default="text", show_default=True)
+def query(run: str, sql: str | None, layout: str) -> None:
+    """Run SQL on a run's tables.
 
-
-def query(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A kept run, or logs to read now.")],
-    sql: Annotated[str | None, typer.Argument(metavar="[QUERY]", help="Leave out to list the tables.")] = None,
-    layout: Annotated[Layout, typer.Option("--format")] = Layout.TEXT,
-) -> None:
-    """Run SQL on a run's tables."""
+    RUN is a kept run, or logs to read now. Without QUERY, the tables are listed.
+    """
     from stallscope.analyzer import load
     from stallscope.app import query_results
 

@@ -1,23 +1,21 @@
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from stallscope.app.commands import console
 
 
-def serve(
-    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="Logs to add as a run.")] = None,
-    port: Annotated[
-        int | None, typer.Option(metavar="N", min=0, max=65535, help="Default: the first free one from 8050.")
-    ] = None,
-    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
-    store: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: in your data folder.")] = None,
-    token: Annotated[
-        str | None, typer.Option(metavar="T", envvar="STALLSCOPE_TOKEN", help="Default: a random one.")
-    ] = None,
-) -> None:
-    """Start the dashboard, and print its URL."""
+@click.command()
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@click.option("--port", metavar="N", type=click.IntRange(0, 65535), help="Default: the first free one from 8050.")
+@click.option("--host", metavar="H", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--store", metavar="DIR", type=Path, help="Default: in your data folder.")
+@click.option("--token", metavar="T", envvar="STALLSCOPE_TOKEN", show_envvar=True, help="Default: a random one.")
+def serve(paths: tuple[str, ...], port: int | None, host: str, store: Path | None, token: str | None) -> None:
+    """Start the dashboard, and print its URL.
+
+    Any PATH is added as a run.
+    """
     from stallscope.app.dashboard import server
 
     def on_ready(url: str, runs: Path) -> None:
@@ -25,4 +23,4 @@ def serve(
         print(url, flush=True)
 
     with console.refusing_bad_input():
-        server.serve(paths or [], host, port, store, token, on_ready)
+        server.serve(list(paths), host, port, store, token, on_ready)
