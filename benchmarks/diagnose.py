@@ -1,13 +1,13 @@
 """Time `stallscope diagnose` beside other tools, as whole processes, and check its verdict.
 
-    python benchmarks/diagnose.py FOLDER [WORD...]
-
-FOLDER gets the simulated inputs, which are made once. With WORDs, only the rows that have one in their name are run.
-It needs GNU time; lnav, rg and the duckdb package are left out if they are missing.
+FOLDER gets the simulated inputs (20 GB for all rows), which are made once. It needs GNU time; lnav, rg, duckdb and
+pandas are left out if they are missing.
 """
 
+import argparse
 import compileall
 import importlib.util
+import itertools
 import json
 import os
 import random
@@ -16,6 +16,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ CULPRIT = 5
 DUCKDB = (
     "import duckdb, sys; duckdb.sql(f\"SELECT ph, count(*) FROM read_json('{sys.argv[1]}') GROUP BY ph\").fetchall()"
 )
+
+PANDAS = "import orjson, pandas, sys; pandas.DataFrame(orjson.loads(open(sys.argv[1], 'rb').read()))"
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,12 @@ def timeline(megabytes: int) -> Iterator[str]:
     return make_big_input.timeline(megabytes * 10**6, 16, CULPRIT, random.Random(0))
 
 
-def rows(folder: Path) -> Iterator[Row]:
+def repeated(path: Path, megabytes: int) -> Iterator[str]:
+    text = path.read_bytes().decode("utf-8", "ignore").removesuffix("\n") + "\n"
+    return itertools.repeat(text, max(1, megabytes * 10**6 // len(text)))
+
+
+def rows(folder: Path, own_files: list[Path]) -> Iterator[Row]:
     def made(name: str, parts: Callable[[], Iterable[str]]) -> Path:
         if not (folder / name).exists():
             with (folder / "unfinished").open("w") as out:
@@ -94,6 +102,13 @@ def rows(folder: Path) -> Iterator[Row]:
     yield Row("500 MB timeline", diagnosing("500.json", lambda: timeline(500)), "straggler")
     if importlib.util.find_spec("duckdb"):
         yield Row("500 MB timeline, DuckDB", lambda: [sys.executable, "-c", DUCKDB, made("repaired.json", repaired)])
+    if importlib.util.find_spec("pandas"):
+        yield Row("500 MB timeline, pandas", lambda: [sys.executable, "-c", PANDAS, made("repaired.json", repaired)])
+    yield Row("10 GB log", diagnosing("10000.log", lambda: log(10_000)), "gpu-oom")
+    yield Row("5 GB timeline", diagnosing("5000.json", lambda: timeline(5000)), "straggler")
+    for path in own_files:
+        name = f"{zlib.crc32(path.read_bytes()):x}.log"
+        yield Row(f"100 MB of {path}", diagnosing(name, lambda path=path: repeated(path, 100)))
     yield Row("100 MB log", diagnosing("100.log", lambda: log(100)), "gpu-oom")
     yield Row("100 MB log, 16,384 ranks", diagnosing("wide.log", lambda: log(90, 16384)), "gpu-oom")
     yield Row("100 MB log, 10,000 files", many_files, "gpu-oom")
@@ -120,12 +135,17 @@ def timed(command: list[str | Path], cause: str | None) -> tuple[float, float]:
 
 
 def main() -> None:
-    folder, words = Path(sys.argv[1]).absolute(), sys.argv[2:]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", metavar="FOLDER", type=Path)
+    parser.add_argument("words", metavar="WORD", nargs="*", help="run only the rows that have one in their name")
+    parser.add_argument("--repeat", metavar="LOG", nargs="+", type=Path, default=[], help="your own, repeated to size")
+    arguments = parser.parse_args()
+    folder, words = arguments.folder.absolute(), arguments.words
     folder.mkdir(parents=True, exist_ok=True)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for root in filter(os.path.isdir, stallscope.__path__):
         compileall.compile_dir(root, quiet=1)
-    for row in rows(folder):
+    for row in rows(folder, arguments.repeat):
         if not words or any(word in row.name for word in words):
             command = row.command()
             seconds, megabytes = zip(*(timed(command, row.cause) for _ in range(RUNS)), strict=True)

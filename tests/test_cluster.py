@@ -1,0 +1,67 @@
+"""`--scheduler`, on a real Dask scheduler with two worker processes on loopback."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import time
+
+import make_big_input
+import pytest
+from command import COMMAND, as_json, run
+from distributed import Client, LocalCluster
+
+
+@pytest.fixture
+def client(tmp_path_factory):
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    scratch = tmp_path_factory.mktemp("dask")
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, local_directory=scratch, **options) as cluster,
+        Client(cluster) as connected,
+    ):
+        yield connected
+
+
+@pytest.fixture(scope="module")
+def job(write):
+    return write(
+        {
+            "job.log": "".join(make_big_input.log(70 * 10**6, 64, 5, random.Random(0))),
+            "timeline.json": "".join(make_big_input.timeline(10**6, 4, 1, random.Random(0))),
+            "small.log": "[1,7]<stdout>:step 1\n",
+        }
+    )
+
+
+def test_the_report_and_the_kept_run_equal_the_local_ones(client, job, tmp_path):
+    local = as_json(job)
+    assert local["verdict"]["culprit_ranks"] == [5]
+    assert as_json(job, "--scheduler", client.scheduler.address, "--store", tmp_path) == local
+    assert as_json(tmp_path) == local
+    counted = run("query", tmp_path, "SELECT count(*) AS n FROM lines WHERE rank = 7", "--format", "json").stdout
+    assert json.loads(counted) == [{"n": (job / "job.log").read_text().count("[1,7]<") + 1}]
+
+
+def test_a_worker_that_is_killed_midway_changes_nothing(client, job, tmp_path):
+    pids = client.run(os.getpid)
+    command = [COMMAND, "diagnose", job, "--format", "json", "--scheduler", client.scheduler.address]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        while not (busy := [w for w, keys in client.processing().items() if any("piece" in key for key in keys)]):
+            assert process.poll() is None
+            time.sleep(0.01)
+        os.kill(pids[busy[0]], signal.SIGKILL)
+        assert json.loads(process.communicate()[0]) == as_json(job)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_unreachable_scheduler_is_named(job, tmp_path):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unheard.getsockname()[1]}"
+        done = run("diagnose", job, "--scheduler", address, cwd=tmp_path)
+    assert done.returncode == 2
+    assert done.stderr.startswith(f"stallscope: {address}: no Dask scheduler answers there")
+    assert list(tmp_path.iterdir()) == []
