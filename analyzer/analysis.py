@@ -14,6 +14,7 @@ from stallscope.analyzer.diagnosis import SCHEMA_VERSION, Diagnosis, Input, Prob
 from stallscope.analyzer.duplicates import without_copies
 from stallscope.analyzer.job import Job
 from stallscope.analyzer.progress import Progress
+from stallscope.analyzer.rotation import Rotation
 from stallscope.analyzer.store import Run
 from stallscope.analyzer.timeline_end import read_end
 from stallscope.analyzer.timing.measure import measure
@@ -37,6 +38,7 @@ _KIND_OF_MESSAGES = {
     "torchrun": "launcher",
     "cluster": "cluster",
 }
+_SMALL_TABLES = ("events", "waits", "stacks", "activity", "communicators", "interfaces", "links", "rings")
 _SMI_MESSAGES = "no-device|gpu-lost|nvml|no-driver|inforom"
 
 
@@ -66,14 +68,16 @@ def examine(run: Run, good: baseline.Profile | None = None) -> Examination:
 def _judge(run: Run) -> list[verdict.Judged]:
     callers = run.scan("collectives").group_by("file", "host", "pid", "rank", "size").agg(pl.col("line").max())
     tables = {
-        "events": without_copies(run.table("events"), "message", "text"),
-        "waits": without_copies(run.table("waits"), "time", "listed", "ranks", "tensors"),
         "callers": callers.collect(engine="streaming").sort("file", "line"),
         "calls": run.scan("calls").filter(pl.col("line").is_not_null()).collect(),
-        **{name: run.table(name) for name in ("stacks", "activity", "communicators", "interfaces", "links", "rings")},
+        **{name: run.table(name) for name in _SMALL_TABLES},
     }
+    rotation = Rotation(dict(run.table("files").select("file", "name").iter_rows()), tables["activity"])
+    tables = {name: rotation.joined(rows) for name, rows in tables.items()}
+    tables["events"] = without_copies(tables["events"], "message", "text")
+    tables["waits"] = without_copies(tables["waits"], "time", "listed", "ranks", "tensors")
     attempts = Attempts(tables["events"], Progress(tables["activity"]), run.table("files"))
-    jobs = [Job(run, tables, attempts, attempt) for attempt in range(len(attempts.starts))]
+    jobs = [Job(run, tables, rotation, attempts, attempt) for attempt in range(len(attempts.starts))]
     for earlier, later in pairwise(jobs):
         later.follow(earlier)
     return [verdict.judge(job) for job in jobs]
@@ -132,7 +136,7 @@ def inputs(run: Run) -> tuple[Input, ...]:
         kinds[file].add(kind)
     problems: dict[int, list[Problem]] = defaultdict(list)
     for file, line, text in (
-        run.table("problems").unique(["file", "problem"], keep="first", maintain_order=True).iter_rows()
+        run.table("problems").drop("lost").unique(["file", "problem"], keep="first", maintain_order=True).iter_rows()
     ):
         problems[file].append(Problem(line, text))
     unchecked = run.scan("events").filter(message == "collector.not-checked").select("file", "line", "detail")

@@ -13,8 +13,9 @@ from stallscope.analyzer.analysis import analyse, inputs
 from stallscope.analyzer.diagnosis import Diagnosis
 from stallscope.analyzer.store import Run, RunWriter, find_kept_run, is_run_folder, open_run
 from stallscope.parsers.errors import InputError
+from stallscope.parsers.locations import Location, find_files
 from stallscope.parsers.reader import ReadOptions, read_tables
-from stallscope.parsers.sources import Location, Source, find_files, open_sources
+from stallscope.parsers.sources import Source, open_sources
 from stallscope.parsers.workers import Workers, threads
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]

@@ -20,6 +20,7 @@ from stallscope.analyzer.gpus import Gpus
 from stallscope.analyzer.hang import Hang
 from stallscope.analyzer.places import Place
 from stallscope.analyzer.progress import Progress
+from stallscope.analyzer.rotation import Rotation
 from stallscope.analyzer.stall_warnings import StallWarnings, ranks_listed
 from stallscope.analyzer.store import Run
 from stallscope.analyzer.timeline_end import OpenSpan, TimelineEnd, newest
@@ -31,12 +32,14 @@ _ALSO_FROM_CULPRITS = ("pytorch.store-lost", "pytorch.dump-signal")  # a thread 
 
 
 class Job:
-    def __init__(self, run: Run, tables: Mapping[str, pl.DataFrame], attempts: Attempts, attempt: int) -> None:
+    def __init__(
+        self, run: Run, tables: Mapping[str, pl.DataFrame], rotation: Rotation, attempts: Attempts, attempt: int
+    ) -> None:
         """`tables` are the run's small tables, with copies removed."""
         self.run, self.attempt, self.start = run, attempt, attempts.starts[attempt]
         self.is_last = attempt == len(attempts.starts) - 1
         self.exit_code = run.exit_code if self.is_last else None
-        self.files: dict[int, str] = dict(run.table("files").select("file", "name").iter_rows())
+        self.files, self.locate = rotation.names, rotation.locate
         own = {name: attempts.rows_of(attempt, rows) for name, rows in tables.items()}
         self.communicators, self.interfaces, self.links = own["communicators"], own["interfaces"], own["links"]
         self.rings = own["rings"]
@@ -272,7 +275,7 @@ class Job:
     def evidence(self, place: Place, note: str = "") -> Evidence:
         quote = wording.shortened(place.quote, _LONGEST_QUOTE)
         in_a_dump = place.time.replace(tzinfo=UTC).timestamp() if place.time and place.line is None else None
-        return Evidence(self.files[place.file], place.line, quote, note, in_a_dump or place.seconds)
+        return Evidence(*self.locate(place.file, place.line), quote, note, in_a_dump or place.seconds)
 
     def describe(self, ranks: Collection[int]) -> str:
         """`rank 5 (node02, GPU 1)`, or `a process` for none."""

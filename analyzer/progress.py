@@ -10,7 +10,7 @@ import polars as pl
 from stallscope.analyzer.places import Place
 from stallscope.parsers.activity import KEPT_WITHOUT_RANK
 
-COUNTER = re.compile(r"(?i)(?:steps?|epoch|iter(?:ation)?|batch)\D{0,8}[0-9]+|[0-9]+ ?/ ?[0-9]+")
+COUNTER = re.compile(r"(?i)(?:steps?|epoch|iter(?:ation)?|batch)\D{0,12}[0-9]+(?:\.[0-9]+)?|[0-9]+ ?/ ?[0-9]+")
 # After a rank dies, its peers can still print the step that they were in.
 _STEPS_THAT_PROVE_PROGRESS = 2
 

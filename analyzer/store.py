@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,16 +15,15 @@ from typing import Self
 import orjson
 import polars as pl
 
+from stallscope.analyzer.scratch import PREFIX, scratch_in
 from stallscope.parsers import schema
-from stallscope.parsers.errors import InputError
+from stallscope.parsers.errors import InputError, describe_error
 from stallscope.parsers.parts import Part, write
 from stallscope.parsers.schema import SCHEMAS, Tables
-from stallscope.parsers.sources import describe_error
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _ADDED_IN_FORMAT_2 = ("calls", "dumps", "groups", "stacks")
 MANIFEST = "stallscope-run.json"
-_UNFINISHED = ".stallscope-unfinished-"
 _SPILL_BYTES = 24 << 20
 
 
@@ -67,6 +66,7 @@ class RunWriter:
         """`scratch` is where to work, on the store's file system. `extending` is a kept run to add the rows to."""
         self._store, self._scratch, self._extending = store, scratch or store, extending
         self._folder: Path | None = None
+        self._cleanup = ExitStack()
         self._frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
         self._parts: dict[str, list[Path]] = defaultdict(list)
         self._buffered: dict[str, float] = defaultdict(float)
@@ -84,8 +84,7 @@ class RunWriter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+        self._cleanup.close()
 
     def add(self, rows: Tables | Part) -> None:
         if isinstance(rows, Part):
@@ -149,11 +148,9 @@ class RunWriter:
     def _working_folder(self) -> Path:
         if self._folder is None:
             with self._writing():
-                if self._scratch:
-                    self._folder = self._scratch / f"{_UNFINISHED}{secrets.token_hex(6)}"
-                    self._folder.mkdir(parents=True)
-                else:
-                    self._folder = Path(tempfile.mkdtemp(prefix=_UNFINISHED))
+                parent = self._scratch or Path(tempfile.gettempdir())
+                self._folder = self._cleanup.enter_context(scratch_in(parent)) / "run"
+                self._folder.mkdir()
         return self._folder
 
     def _spill(self, name: str) -> None:
@@ -188,7 +185,7 @@ def _part_path(folder: Path, table: str, number: int) -> Path:
 
 
 def is_run_folder(folder: Path) -> bool:
-    return folder.name.startswith(_UNFINISHED) or os.path.isfile(folder / MANIFEST)  # noqa: PTH113  (never raises)
+    return folder.name.startswith(PREFIX) or os.path.isfile(folder / MANIFEST)  # noqa: PTH113  (never raises)
 
 
 def find_kept_run(folder: Path) -> Path | None:

@@ -41,10 +41,9 @@ def tell(job: Job, root: Claim) -> Story:
     return Story(
         moments=tuple(
             Moment(
-                time=entry.time.isoformat(timespec="seconds") if entry.time else None,
-                text=entry.text,
-                file=job.files[entry.place.file],
-                line=entry.place.line,
+                entry.time.isoformat(timespec="seconds") if entry.time else None,
+                entry.text,
+                *job.locate(entry.place.file, entry.place.line),
                 order_is_known=number == 0 or _precedes(ordered[number - 1], entry),
             )
             for number, entry in enumerate(ordered)

@@ -1,10 +1,10 @@
-"""Each rank's first and last signs of progress, and its last words. A few rows per rank, whatever the log's size."""
+"""Each rank's first and last signs of progress, its last words and kinds of line. A few rows for each rank."""
 
 import polars as pl
 
 # Counters that training loops print: `step 12`, `Epoch: 1 [10/20]`, `Iter #3`, tqdm and Keras bars.
 PROGRESS = (
-    r"(?:[Ss]teps?|STEP|[Ee]poch|EPOCH|[Ii]ter(?:ation)?|[Bb]atch)(?:[ \t:=#\[(]|_num\": ){0,4}[0-9]"
+    r"(?:[Ss]teps?|STEP|[Ee]poch|EPOCH|[Ii]ter(?:ation)?|[Bb]atch)(?:[\t:=#\[(]| {1,8}|(?:_num)?[\"']: ){0,4}[0-9]"
     r"|[0-9]/[0-9]+ \[[0-9=>.]"
 )
 _NOT_TRAINING = (
@@ -17,29 +17,40 @@ _WRITER = pl.col("file").cast(pl.Int64) * 2**32 + pl.col("rank").fill_null(-1)  
 KEPT_PER_RANK = 4
 # Without tags, one step of a large job is many lines.
 KEPT_WITHOUT_RANK = 64
+KINDS_KEPT = 32
 _TEXT = pl.col("text")
+# Lines of one kind differ only in digits. NCCL's set-up differs from rank to rank anyway.
+KIND = pl.when(~_TEXT.str.contains("NCCL INFO", literal=True)).then(
+    _TEXT.str.head(120).str.replace_many(list("0123456789"), [""]).hash()
+)
 IS_PROGRESS = _TEXT.str.contains(PROGRESS) & (
     ~_TEXT.str.contains(_NOT_TRAINING) | (_TEXT.str.contains(_METRICS) & ~_TEXT.str.contains(_NEVER))
 )
 
 
 def marks(progress: pl.DataFrame, spoken: pl.DataFrame) -> pl.DataFrame:
-    """The records worth keeping, with `mark`: `first` or `progress` (of the last few), or `last` words."""
-    return _kept(progress, progress, spoken)
+    """The records worth keeping, with `mark`: `first` or `progress` (the last few), `last` words, or last of a `kind`.
+
+    Both have a column `kind`, which is KIND.
+    """
+    return _kept(progress, progress, spoken, spoken)
 
 
 def merge(earlier_then_later: pl.DataFrame) -> pl.DataFrame:
     """The marks of several pieces, as if they had been one."""
-    return _kept(*(earlier_then_later.filter(pl.col("mark") == mark) for mark in ("first", "progress", "last")))
+    rows = earlier_then_later if "kind" in earlier_then_later else earlier_then_later.with_columns(kind=KIND)
+    return _kept(*(rows.filter(pl.col("mark") == mark) for mark in ("first", "progress", "last", "kind")))
 
 
-def _kept(first: pl.DataFrame, recent: pl.DataFrame, last: pl.DataFrame) -> pl.DataFrame:
+def _kept(first: pl.DataFrame, recent: pl.DataFrame, last: pl.DataFrame, kinds: pl.DataFrame) -> pl.DataFrame:
     from_end = pl.col("line").cum_count(reverse=True).over(_WRITER)
     is_recent = from_end <= pl.when(pl.col("rank").is_null()).then(KEPT_WITHOUT_RANK).otherwise(KEPT_PER_RANK)
+    kinds = kinds.drop_nulls("kind").filter(pl.col("kind").xor(_WRITER.hash()).is_last_distinct())
     return pl.concat(
         [
             first.filter(_WRITER.is_first_distinct()).with_columns(mark=pl.lit("first")),
             recent.filter(is_recent).with_columns(mark=pl.lit("progress")),
             last.filter(_WRITER.is_last_distinct()).with_columns(mark=pl.lit("last")),
+            kinds.filter(from_end <= KINDS_KEPT).with_columns(mark=pl.lit("kind")),
         ]
     )

@@ -33,7 +33,7 @@ def can_be_batched(data: bytes, style: Style) -> bool:
     """Not if one of its lines could be joined to a line of the next file, or it has bytes to complain of."""
     if style.wrap or style.is_torn or style.highest_mpich_rank is not None:
         return False
-    return is_utf8(data)
+    return is_utf8(data) and b"\0" not in data
 
 
 def _joined(members: Sequence[tuple[SmallLog, int | None]]) -> Piece:

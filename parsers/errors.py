@@ -3,3 +3,7 @@
 
 class InputError(Exception):
     """The input cannot be analysed. The message is one line that names the cause."""
+
+
+def describe_error(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

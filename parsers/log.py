@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -23,7 +24,7 @@ from stallscope.parsers.pieces import Piece, line_breaks
 from stallscope.parsers.pytorch import ranks, watchdog
 from stallscope.parsers.repeats import TO_TEMPLATE, detached
 from stallscope.parsers.schema import Tables
-from stallscope.parsers.text import glue, patterns, quotes, records
+from stallscope.parsers.text import damage, glue, patterns, quotes, records, wraps
 from stallscope.parsers.text.style import Style
 
 TIMELINE_EVENT = '"ph":'
@@ -32,7 +33,7 @@ _RECORD = {"file": pl.UInt32, "line": pl.UInt32, "rank": pl.Int32} | dict.fromke
     ["prefix", "text", "quote"], pl.String
 )
 _NOTABLE = {**_RECORD, "raised_at": pl.String, "repeats": pl.UInt32}
-_MARK = {**_RECORD, "mark": pl.String}
+_MARK = {**_RECORD, "mark": pl.String, "kind": pl.UInt64}
 _LONGEST_MARK = 400
 SMALLEST_BULK_BYTES = 2 << 20
 
@@ -51,9 +52,20 @@ def _any_of(literals: Iterable[str]) -> str:
 _PARTS_OF_A_WHOLE = (*stall_warnings.LITERALS, *stall_warnings.ROW_LITERALS, *smi.LITERALS, TIMELINE_EVENT)
 
 
-def sieve_pattern(messages: Sequence[MessagePattern]) -> str:
-    known = (literal for message in messages for literal in message.literals)
-    return _any_of([*known, *_PARTS_OF_A_WHOLE, *nccl.LITERALS, *watchdog.LITERALS, *ranks.LITERALS])
+@dataclass(frozen=True)
+class Sieve:
+    """A record that matters has one of these literals, or a known shape."""
+
+    literals: tuple[str, ...]
+
+    @classmethod
+    def of(cls, messages: Sequence[MessagePattern]) -> "Sieve":
+        known = (literal for message in messages for literal in message.literals)
+        return cls((*known, *_PARTS_OF_A_WHOLE, *nccl.LITERALS, *watchdog.LITERALS, *ranks.LITERALS))
+
+    @cached_property
+    def pattern(self) -> str:
+        return _any_of(self.literals)
 
 
 def without_floods(notable: pl.DataFrame) -> pl.DataFrame:
@@ -61,17 +73,18 @@ def without_floods(notable: pl.DataFrame) -> pl.DataFrame:
     return floods.thinned(notable, f"{_any_of(_PARTS_OF_A_WHOLE)}|{SHAPES}|{patterns.STALL_ROW}")
 
 
-def sieve_piece(piece: Piece, style: Style, sieve: str, keep_lines: bool) -> tuple[Tables, SievedPiece]:
-    of_routine, others = _of_routine(piece, style, sieve)
-    invalid_line = None
+def sieve_piece(piece: Piece, style: Style, sieve: Sieve, keep_lines: bool) -> tuple[Tables, SievedPiece]:
+    of_routine, others = _of_routine(piece, style, sieve.pattern)
     if others is None or keep_lines:
-        raw, invalid_line = records.read_lines(piece)
+        raw = records.read_lines(piece)
         others = raw if others is None else others
     found = [of_routine] if of_routine else []
     if not (of_routine and others.is_empty()):
         lines = records.without_escapes(others, piece)
-        own = tracebacks.with_raised_at(batches.with_file(records.to_records(lines, style), piece))
-        found.append(_of_records(own.filter(_is_own(piece)), lines, sieve))
+        own = records.to_records(lines, style)
+        own = wraps.with_known_words(own, sieve.literals) if style.wrap else own
+        own = tracebacks.with_raised_at(batches.with_file(own, piece))
+        found.append(_of_records(own.filter(_is_own(piece)), lines, sieve.pattern))
 
     def joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
         return frames[0] if len(frames) == 1 else pl.concat(frames).sort("line", maintain_order=True)
@@ -79,8 +92,8 @@ def sieve_piece(piece: Piece, style: Style, sieve: str, keep_lines: bool) -> tup
     marks = joined([each.marks for each in found])
     marks = activity.merge(marks) if len(found) > 1 else marks
     tables = {"collectives": batches.numbered_by_file(joined([each.collectives for each in found]), piece)}
-    if invalid_line is not None:
-        tables["problems"] = schema.problem(piece.file, "bytes that are not UTF-8 were replaced", invalid_line)
+    if problems := damage.problems(piece):
+        tables["problems"] = pl.concat(problems)
     if keep_lines:
         printed = pl.concat(each.printed.select("line", "rank") for each in found)
         kept = _with_ranks(raw, printed).slice(piece.lines_before, raw.height - piece.lines_before - piece.lines_after)
@@ -114,7 +127,10 @@ def _of_records(own: pl.DataFrame, lines: pl.DataFrame, sieve: str) -> _Found:
     if not notable.is_empty():
         notable = tracebacks.after_splitting(glue.split_glued(notable.with_row_index("record")))
     progress = rest.filter(text.str.contains(activity.PROGRESS)).filter(activity.IS_PROGRESS)
-    marks = activity.marks(progress, own.filter(text != "")).with_columns(text.str.head(_LONGEST_MARK))
+    spoken = own.filter(text != "").with_columns(kind=activity.KIND)
+    marks = activity.marks(progress.with_columns(kind=pl.lit(None, pl.UInt64)), spoken).with_columns(
+        text.str.head(_LONGEST_MARK)
+    )
     return _Found(
         detached(quotes.with_quotes(notable, lines).select(*_NOTABLE)),
         detached(quotes.with_quotes(marks, lines).select(*_MARK)),
@@ -158,7 +174,7 @@ def in_file_order(pieces: Sequence[tuple[Tables, SievedPiece]]) -> tuple[Tables,
 
 def parse_notable(found: SievedPiece, messages: Sequence[MessagePattern], names: Mapping[int, str]) -> Tables:
     kept = stamps.with_time(ranks.with_global_ranks(pl.concat([found.notable, found.marks], how="diagonal"), names))
-    notable, marks = kept.head(found.notable.height).drop("mark"), kept.slice(found.notable.height)
+    notable, marks = kept.head(found.notable.height).drop("mark", "kind"), kept.slice(found.notable.height)
     tables = {"activity": schema.conform("activity", marks.sort("file", "line", "mark", "rank", "text"))}
     if notable.is_empty():
         return tables

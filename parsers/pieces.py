@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
@@ -50,7 +51,7 @@ class Piece:
     def ends_in_mid_line(self) -> bool:
         return not self.is_last and not self.with_margins.endswith(b"\n", 0, self.own.stop)
 
-    @property
+    @cached_property
     def is_utf8(self) -> bool:
         return is_utf8(self.with_margins)
 

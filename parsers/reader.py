@@ -74,15 +74,15 @@ class _Plan:
     """Tells each file's kind, and turns it into tasks."""
 
     def __init__(self, options: ReadOptions, workers: Workers) -> None:
-        self._parser = Parser(log.sieve_pattern(options.messages), options.keep_raw, workers.shared_folder)
+        self._parser = Parser(log.Sieve.of(options.messages), options.keep_raw, workers.shared_folder)
         self._size, self._workers = options.piece_bytes, workers
         self.names: dict[int, str] = {}
         self._readable: set[int] = set()
-        self._problems: list[tuple[int, str]] = []
+        self._problems: list[tuple[int, str, bool]] = []
 
     def files(self) -> Tables:
         files = ({"file": file, "name": name, "readable": file in self._readable} for file, name in self.names.items())
-        problems = ({"file": file, "problem": problem} for file, problem in self._problems)
+        problems = ({"file": file, "problem": problem, "lost": is_lost} for file, problem, is_lost in self._problems)
         return {"files": schema.from_rows("files", files), "problems": schema.from_rows("problems", problems)}
 
     def work(self, sources: Iterable[Source], first_file: int) -> Iterator[_Work]:
@@ -103,19 +103,18 @@ class _Plan:
             yield partial(self._parser.small_logs, batch)
 
     def _of_file(self, file: int, source: Source) -> Iterator[_Work | SmallLog]:
-        def complain(problem: str) -> None:
-            self._problems.append((file, problem))
-
         self.names[file] = source.name
         if source.error:
-            complain(source.error)
-        if source.stream and (yield from self._of_content(file, source, complain)):
+            self._problems.append((file, source.error, source.is_lost))
+        if source.stream and (yield from self._of_content(file, source)):
             self._readable.add(file)
 
-    def _of_content(
-        self, file: int, source: Source, complain: Callable[[str], None]
-    ) -> Generator[_Work | SmallLog, None, bool]:
+    def _of_content(self, file: int, source: Source) -> Generator[_Work | SmallLog, None, bool]:
         """Returns whether any of it can be used."""
+
+        def complain(problem: str, is_lost: bool = True) -> None:
+            self._problems.append((file, problem, is_lost))
+
         assert source.stream is not None
         text = decoding.decode(source.stream, complain)
         head = text.head
@@ -127,7 +126,7 @@ class _Plan:
                 return False
             yield Parsed(dump)
         elif reason := irrelevant.why_skipped(head):
-            complain(reason)
+            complain(reason, is_lost=False)
             return False
         elif is_timeline(head):
             for piece in self._pieces(file, source, text, pieces.OBJECT_END):

@@ -22,7 +22,7 @@ SCHEMAS: dict[str, pl.Schema] = {
     name: pl.Schema(columns)
     for name, columns in {
         "files": {**_FILE, "name": pl.String, "readable": pl.Boolean},
-        "problems": {**_LINE, "problem": pl.String},
+        "problems": {**_LINE, "problem": pl.String, "lost": pl.Boolean},
         "lines": {**_LINE, "rank": pl.Int32, "text": pl.String},
         "activity": {**_LINE, "rank": pl.Int32, "mark": pl.String, **_TIME, "text": pl.String, **_QUOTE},
         "events": {
@@ -201,5 +201,5 @@ def from_rows(table: str, rows: Iterable[Mapping[str, object]]) -> pl.DataFrame:
     return pl.DataFrame(list(rows), schema=SCHEMAS[table], strict=False)
 
 
-def problem(file: int, text: str, line: int | None = None) -> pl.DataFrame:
-    return from_rows("problems", [{"file": file, "line": line, "problem": text}])
+def problem(file: int, text: str, line: int | None = None, is_lost: bool = False) -> pl.DataFrame:
+    return from_rows("problems", [{"file": file, "line": line, "problem": text, "lost": is_lost}])

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from stallscope.parsers import batches, log, parts, pieces, schema
 from stallscope.parsers.batches import SmallLog
-from stallscope.parsers.errors import InputError
+from stallscope.parsers.errors import InputError, describe_error
 from stallscope.parsers.log import SievedPiece
 from stallscope.parsers.parts import Part
 from stallscope.parsers.pieces import Piece
 from stallscope.parsers.schema import Tables
-from stallscope.parsers.sources import describe_error
+from stallscope.parsers.text import damage
 from stallscope.parsers.text.style import Style
 from stallscope.parsers.timeline import PairedPiece
 
@@ -26,7 +26,7 @@ class Parsed:
 
 @dataclass(frozen=True)
 class Parser:
-    sieve: str
+    sieve: log.Sieve
     keep_raw: bool
     shared_folder: Path | None
 
@@ -41,6 +41,8 @@ class Parser:
     def small_logs(self, logs: Sequence[SmallLog]) -> Parsed:
         sieved = [log.sieve_piece(piece, style, self.sieve, self.keep_raw) for piece, style in batches.pieces(logs)]
         tables, together = log.in_file_order(sieved)
+        cut = [row for each in logs for row in damage.unfinished(each.file, 1, each.data)]
+        schema.add(tables, {"problems": schema.from_rows("problems", cut)})
         return self._handed_over(Parsed(tables, sieved=together))
 
     def _log(self, piece: Piece, style: Style) -> Parsed:
@@ -48,6 +50,9 @@ class Parser:
         if piece.ends_in_mid_line:
             problem = f"a line of more than {pieces.LONGEST_LINE_BYTES >> 20} MiB was read in parts"
             schema.add(tables, {"problems": schema.problem(piece.file, problem, _last_line(piece))})
+        elif piece.is_last:
+            cut = damage.unfinished(piece.file, piece.first_line, piece.data)
+            schema.add(tables, {"problems": schema.from_rows("problems", cut)})
         return Parsed(tables, sieved=sieved)
 
     def _timeline(self, piece: Piece) -> Parsed:

@@ -10,8 +10,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from stallscope.analyzer import catalogue, diagnose
 from stallscope.analyzer.store import RunWriter
+from stallscope.parsers.locations import find_files
 from stallscope.parsers.reader import ReadOptions, read_tables
-from stallscope.parsers.sources import find_files, open_sources
+from stallscope.parsers.sources import open_sources
 from stallscope.parsers.workers import threads
 
 

@@ -1,12 +1,10 @@
 """The layer that undoes what happened to a log on its way here."""
 
-import re
-import textwrap
-
 import pytest
 from command import SAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from messes import MESSES
 from polars.testing import assert_frame_equal
 from simulate import GRADIENTS, Timeline, gpus_of, nccl, nccl_init, smi_table, stall, steps, tagged
 
@@ -15,45 +13,6 @@ from stallscope.parsers.schema import SCHEMAS
 LOG = steps(range(4)) + tagged(
     0, stall({0: ["allreduce.loss"], 1: ["allreduce.loss"], 2: GRADIENTS, 3: ["allreduce.loss"]})
 )
-
-
-def each_line(change):
-    return lambda text: "".join(change(line) + "\n" for line in text.splitlines())
-
-
-def hard_wrap(width, marker=""):
-    def wrap(line):
-        parts = [line[start : start + width] for start in range(0, len(line), width)]
-        return "\n".join([part[: width - len(marker)] + marker for part in parts[:-1]] + parts[-1:])
-
-    return each_line(wrap)
-
-
-MESSES = {
-    "crlf": lambda text: text.replace("\n", "\r\n"),
-    "bare-cr": lambda text: text.replace("\n", "\r"),
-    "bom": lambda text: "\ufeff" + text,
-    "utf-16": lambda text: text.encode("utf-16"),
-    "latin-1": lambda text: b"caf\xe9\n" + text.encode(),
-    "nul-runs": lambda text: "\0" * 5000 + text,
-    "zlib-lookalike": lambda text: "x^2 is the loss\n" + text,
-    "colour": each_line(lambda line: f"\x1b[31m{line}\x1b[0m"),
-    "quoted": each_line(lambda line: f"> {line}"),
-    "indented": each_line(lambda line: f"    {line}"),
-    "ci-timestamps": each_line(lambda line: f"2026-07-08T08:48:20.9216603Z {line}"),
-    "unknown-prefix": lambda text: each_line(lambda line: f"worker-0  | {line}")(
-        re.sub(r"\[1,\d\]<std...>:", "", text)
-    ),
-    "streams-taken-for-markup": lambda text: re.sub("<std...>", "", text),
-    "fenced": lambda text: f"My job hangs:\n```\n{text}```\n",
-    "wrapped-80": hard_wrap(80),
-    "wrapped-64-with-marker": hard_wrap(64, "$"),
-    "reflowed": each_line(lambda line: textwrap.fill(line, 72, break_long_words=False)),
-    "breaks-lost": lambda text: text.replace("\n", " "),
-    "tags-and-breaks-lost": lambda text: re.sub(r"\[1,\d\]<std...>:", "", text).replace("\n", " "),
-    "tags-in-mid-word": lambda text: text.replace("allreduce.loss", "allred[1,0]<stderr>:uce.loss"),
-    "progress-bar": lambda text: text.replace("[1,0]<stderr>:[", "[1,0]<stderr>:\r 5%|#  | 1/20 [00:01<00:19]["),
-}
 
 
 @pytest.mark.parametrize("mess", MESSES)

@@ -11,8 +11,8 @@ from simulate import two_host_oom
 from stallscope.analyzer import InputError, diagnose, load, store
 from stallscope.analyzer.ingest import read_into
 from stallscope.analyzer.store import RunWriter
+from stallscope.parsers.locations import Location
 from stallscope.parsers.schema import SCHEMAS
-from stallscope.parsers.sources import Location
 
 
 @pytest.fixture

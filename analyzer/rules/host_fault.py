@@ -22,5 +22,7 @@ def remaining(job: Job) -> Iterator[Claim]:
         if trouble.tie == "unrelated":
             yield replace(trouble.claim, role="contributing" if trouble.is_severe and job.finish else "harmless")
         elif not trouble.is_severe:
-            needs_a_cause = job.has_failed_or_hung or not trouble.has_log
+            # Jobs leave Xids of their own bugs behind, so one that is not tied to this job is anyone's.
+            is_anyones = trouble.claim.cause == "rank-crash" and trouble.tie != "tied"
+            needs_a_cause = (job.has_failed_or_hung and not is_anyones) or not trouble.has_log
             yield trouble.claim if needs_a_cause else replace(trouble.claim, role="contributing")

@@ -16,7 +16,7 @@ from stallscope.app.dashboard.worker import Order
 from stallscope.app.reports.contents import Contents
 from stallscope.app.reports.gathering import illustrated
 from stallscope.app.reports.redaction import redacted
-from stallscope.parsers.sources import describe_error
+from stallscope.parsers.errors import describe_error
 
 _T = TypeVar("_T")
 _Reply = dict[str, str | int]

@@ -19,7 +19,8 @@ from stallscope.analyzer.wording import some_of
 from stallscope.app.dashboard import dash_app, state
 from stallscope.app.dashboard.uploads import CHUNK_BYTES
 from stallscope.app.dashboard.worker import Order
-from stallscope.parsers.sources import describe_error, find_files
+from stallscope.parsers.errors import describe_error
+from stallscope.parsers.locations import find_files
 
 _USUAL_PORTS = range(8050, 8100)
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stallscope.analyzer import InputError
+from stallscope.analyzer.scratch import scratch_in
 from stallscope.app.dashboard.library import Library
-from stallscope.app.dashboard.scratch import scratch_in
 from stallscope.app.dashboard.tasks import Tasks
 from stallscope.app.dashboard.uploads import IDLE_SECONDS, Uploads
-from stallscope.parsers.sources import describe_error
+from stallscope.parsers.errors import describe_error
 
 
 @dataclass(frozen=True)

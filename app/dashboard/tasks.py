@@ -14,7 +14,7 @@ import orjson
 from stallscope.app.dashboard import worker
 from stallscope.app.dashboard.library import NotFound, name_of
 from stallscope.app.dashboard.worker import Order
-from stallscope.parsers.sources import describe_error
+from stallscope.parsers.errors import describe_error
 
 _AT_ONCE = 2
 

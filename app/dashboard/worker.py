@@ -19,7 +19,8 @@ from stallscope.analyzer.ingest import kept_run_among, read_into
 from stallscope.analyzer.store import RunWriter, is_run_folder, open_run
 from stallscope.app.dashboard import cache
 from stallscope.app.dashboard.library import name_of, set_name
-from stallscope.parsers.sources import Location, describe_error, find_files
+from stallscope.parsers.errors import describe_error
+from stallscope.parsers.locations import Location, find_files
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Split:
 
 def split(piece: Piece, style: Style, may_matter: str) -> Split | None:
     """None where lines depend on their neighbours. `may_matter` is a pattern for templates."""
-    if style.wrap or style.docker_json or style.indent or not piece.is_utf8:
+    if style.wrap or style.json_records or style.indent or not piece.is_utf8:
         return None
     buffer = Buffer(piece.with_margins)
     lines = buffer.lines()
@@ -57,6 +57,8 @@ class _Splitter:
         ranks[rest] = self._prefixes.of(buffer, Ranges(lines.starts, bodies)[rest]).array("tag")
         others, is_progress = rest[traits.array("may_matter")], np.zeros(len(lines), bool)
         is_progress[rest] = traits.array("is_progress")
+        kinds = np.zeros(len(lines), np.uint64)
+        kinds[rest] = traits.array("kind")
 
         first_line = piece.first_line - piece.lines_before
         is_wanted = (lines.starts >= piece.own.start) & (lines.starts < piece.own.stop)
@@ -64,7 +66,9 @@ class _Splitter:
         table = pl.DataFrame(
             {"rank": ranks, "is_wanted": is_wanted, "is_progress": is_progress, "is_said": lines.stops > bodies}
         ).with_row_index("line", first_line)
-        table = table.with_columns(pl.when(pl.col("rank") != _NO_RANK).then("rank"))
+        table = table.with_columns(kind=kinds).with_columns(
+            pl.when(pl.col("rank") != _NO_RANK).then("rank"), pl.when(pl.col("kind") != 0).then("kind")
+        )
         printed = batches.with_file(table.filter("is_wanted"), piece)
         marks = activity.marks(printed.filter("is_progress"), printed.filter("is_said"))
         rows = marks["line"].to_numpy().astype(np.int64) - first_line
@@ -104,6 +108,7 @@ class _Splitter:
         return wrappers.peel(cleaned, self._style).select(
             _PREFIX_BYTES,
             is_progress=activity.IS_PROGRESS,
+            kind=activity.KIND.fill_null(0),
             may_matter=text.str.contains(self._may_matter)
             | text.str.contains(rf"^{patterns.EXCEPTION}|[\r\x08]|{nccl.COLLECTIVE}")
             | pl.col("raw").str.contains(patterns.ESCAPES)

@@ -37,10 +37,12 @@ def name_parts(name: str) -> tuple[str, int] | None:
 
 def parse(file: int, name: str, blocks: Iterator[bytes]) -> Tables:
     """Raises ValueError, with the reason."""
-    data = b""
+    whole = bytearray()
     for block in blocks:
-        if len(data := data + block) > _LARGEST_BYTES:
-            raise ValueError("it is too large")
+        whole += block
+        if len(whole) > _LARGEST_BYTES:
+            raise ValueError(f"it is larger than {_LARGEST_BYTES >> 20} MiB")
+    data = bytes(whole)
     dump: Any = plain_pickle.loads(data) if is_pickle(data) else orjson.loads(data)
     if not (parts := name_parts(name)):
         raise ValueError("its name does not end in its rank")

@@ -18,12 +18,13 @@ _HEADINGS = (
 )
 LITERALS = ("NVIDIA-SMI ", "<nvidia_smi_log>", "<nvsmi_log>")
 SHAPES = (*_HEADINGS, rf"{patterns.CTIME}\s*$", *table.SHAPES, *query.SHAPES, *topo.SHAPES, *columns.SHAPES)
+_LONGEST_LINE = 4096  # which also bounds the backtracking of `re`
 _LINE_BY_LINE = (table, query, topo)
 
 
 def parse_snapshots(records: pl.DataFrame) -> Tables:
     text = pl.col("text")
-    records = records.filter(
+    records = records.filter(text.str.len_bytes() <= _LONGEST_LINE).filter(
         text.str.contains("^(?:{})".format("|".join(SHAPES))) | text.str.contains_any(list(LITERALS))
     )
     if records.is_empty():

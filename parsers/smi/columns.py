@@ -17,8 +17,9 @@ _KNOWN_FIELD = (
     r"gpu_uuid|driver_version"
 )
 _FIELD = r"[A-Za-z0-9_.]+(?: \[[A-Za-z%]+\])?"
+_NEXT = r' ?"?[,;\t] ?"? ?'  # a spreadsheet saves with quotes, semicolons or tabs
 _CSV_HEADER = (
-    rf" ?(?:{_FIELD}[,;] ?)*(?:{_KNOWN_FIELD})(?: \[[A-Za-z%]+\])?(?:[,;] ?{_FIELD})*\s*$"
+    rf' ?"?(?:{_FIELD}{_NEXT})*(?:{_KNOWN_FIELD})(?: \[[A-Za-z%]+\])?(?:{_NEXT}{_FIELD})*[",;\s]*$'
     r"|index, ?(?:name|uuid)(?:, ?uuid)?$"
 )
 _MONITOR_HEADER = r"# ?(?:Date +)?(?:Time +)?gpu +[a-z]"
@@ -28,7 +29,8 @@ _FIRST_CELL = (
     r"|(?:NVIDIA|Tesla|Quadro|GeForce|GRID|TITAN|A[0-9]00)[^,;]*|\[[A-Za-z/ ]+\]|P[0-9]+"
     r"|0x[0-9A-F]+|N/A|(?:Not )?Active|Enabled|Disabled|Default"
 )
-_CSV_ROW = rf" ?(?:{_FIRST_CELL})[,;]"
+_SPREADSHEET_TIME = r"(?:[0-9]{1,4}[/.-][0-9]{1,2}[/.-][0-9]{1,4} )?[0-9]{1,2}:[0-9:.]+(?: [AP]M)?"
+_CSV_ROW = rf' ?"?(?:{_FIRST_CELL})"?[,;\t]|"?(?:{_SPREADSHEET_TIME})"?(?:[;\t]|,"? ?[0-9]{{1,2}}"?,|,"? ?[A-Z])'
 _MONITOR_ROW = r" *(?:[0-9]{8} +)?(?:[0-9:]{8} +)?[0-9]+(?: +(?:[0-9]+|-|[CG])){2,}(?: +[^ ]+)?\s*$"
 ROW = f"{_CSV_ROW}|{_MONITOR_ROW}"
 SHAPES = (HEADER, ROW)
@@ -64,14 +66,19 @@ def parse(records: pl.DataFrame) -> list[Tables]:
     return [_parse_rows(group, group["header"][0]) for group in rows.partition_by("header", maintain_order=True)]
 
 
+def _cells(row: pl.Expr, separator: str) -> pl.Expr:
+    cells = (row + separator).str.extract_all(rf'(?: ?"[^"]*"|[^{separator}]*){separator}')
+    return cells.list.eval(pl.element().str.strip_chars(f'{separator}" '))
+
+
 def _parse_rows(rows: pl.DataFrame, header: str) -> Tables:
     text = pl.col("text")
     if is_monitor := header.startswith("#"):
         names, cells = header[1:].lower().split(), text.str.extract_all("[^ ]+")
     else:
-        separator = ";" if ";" in header else ","
-        names = [field_name(re.sub(r"\[.*", "", name)) for name in header.split(separator)]
-        cells = text.str.split(separator)
+        separator = next((each for each in ";\t" if each in header), ",")
+        names = [field_name(re.sub(r'\[.*|"', "", name)) for name in header.rstrip(",;\t").split(separator)]
+        cells = _cells(text.str.strip_chars_end(",;\t"), separator)
     rows = rows.with_columns(cells=cells)
     fits = pl.col("cells").list.len() == len(names)
     misfits, rows = rows.filter(~fits), rows.filter(fits)
@@ -83,7 +90,10 @@ def _parse_rows(rows: pl.DataFrame, header: str) -> Tables:
     date = cell("date").str.replace("(....)(..)(..)", "${1}-${2}-${3} ")
     rows = rows.with_columns(
         **{column: cell(*aliases).str.extract(r"^[^\[].*", 0) for column, aliases in _ALIASES.items()},
-        **{column: cell(*aliases).str.extract(r"^[0-9.]+", 0) for column, aliases in _MEASURES.items()},
+        **{
+            column: cell(*aliases).str.replace(",", ".").str.extract(r"^[0-9.]+", 0)
+            for column, aliases in _MEASURES.items()
+        },
         time=stamps.time_in(pl.coalesce(cell("timestamp"), date + cell("time"))),
         utc=False,
         format=pl.lit("dmon" if is_monitor else "csv"),
@@ -92,7 +102,7 @@ def _parse_rows(rows: pl.DataFrame, header: str) -> Tables:
     tables = {}
     if not misfits.is_empty():
         unread = f"rows that do not have the header's {len(names)} columns were left out"
-        tables["problems"] = schema.problem(misfits["file"][0], unread, misfits["line"][0])
+        tables["problems"] = schema.problem(misfits["file"][0], unread, misfits["line"][0], is_lost=True)
     if rows.is_empty():
         return tables
     rows = pci.with_bus_ids(rows)

@@ -22,6 +22,7 @@ SHAPES = (
     r"\s*</?[a-z][a-z0-9_]*(?: id=\"[^\"]*\")?/?>",
 )
 
+_DEEPEST_XML = 32
 _Leaf = tuple[Line, str, str]
 _TEXT_FIELDS = {"product_name": "name", "gpu_uuid": "uuid", "uuid": "uuid"}
 _NUMBER_FIELDS = {
@@ -80,6 +81,8 @@ def _xml_leaves(lines: list[Line], rows: Rows) -> Iterator[_Leaf]:
             for event, element in cast(Iterator[tuple[str, Element]], parser.read_events()):
                 if event == "start":
                     path.append(element.tag)
+                    if len(path) > _DEEPEST_XML:
+                        raise ParseError
                     if element.tag == "gpu" and len(path) == 2:
                         yield line, "gpu", element.get("id", "")
                     continue
@@ -88,7 +91,12 @@ def _xml_leaves(lines: list[Line], rows: Rows) -> Iterator[_Leaf]:
                 path.pop()
                 parser = parser if path else None
         except ParseError:
-            rows.add("problems", line, problem="the nvidia-smi XML is damaged here; the rest of this GPU was left out")
+            rows.add(
+                "problems",
+                line,
+                problem="the nvidia-smi XML is damaged here; the rest of this GPU was left out",
+                lost=True,
+            )
             parser = None
 
 

@@ -3,25 +3,16 @@
 import polars as pl
 
 from stallscope.parsers.pieces import Piece
-from stallscope.parsers.text import patterns, tears, wrappers, wraps
+from stallscope.parsers.text import json_records, patterns, tears, wrappers, wraps
 from stallscope.parsers.text.style import Style
 
 
-def read_lines(piece: Piece) -> tuple[pl.DataFrame, int | None]:
-    """`line` and `text` of the piece and its margins, and the first own line that is not valid UTF-8."""
+def read_lines(piece: Piece) -> pl.DataFrame:
+    """`line` and `text` of the piece and its margins."""
     # The leading newline keeps polars from taking text that starts like zlib (`x^`) for compressed data.
     data = b"\n" + piece.with_margins
-    invalid_line = None
-    try:
-        lines = pl.read_lines(data, name="text")
-    except pl.exceptions.ComputeError:
-        lines = pl.read_lines(data.decode("utf-8", "replace").encode(), name="text")
-        try:
-            piece.data.decode()
-        except UnicodeDecodeError as error:
-            invalid_line = piece.first_line + piece.data.count(b"\n", 0, error.start)
-    first = piece.first_line - piece.lines_before
-    return lines.slice(1).with_row_index("line", first), invalid_line
+    lines = pl.read_lines(data if piece.is_utf8 else data.decode("utf-8", "replace").encode(), name="text")
+    return lines.slice(1).with_row_index("line", piece.first_line - piece.lines_before)
 
 
 def without_escapes(lines: pl.DataFrame, piece: Piece) -> pl.DataFrame:
@@ -30,17 +21,11 @@ def without_escapes(lines: pl.DataFrame, piece: Piece) -> pl.DataFrame:
     return lines
 
 
-def _from_docker_json(line: pl.Expr) -> pl.Expr:
-    text = line.str.json_path_match("$.log").str.strip_chars_end("\r\n").str.replace_all(patterns.ESCAPES, "")
-    time = (line.str.extract(r'"time": ?"([^"]+)"') + " ").fill_null("")
-    return pl.coalesce(time + text, line)
-
-
 def to_records(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
     """`line`, `last_line`, `prefix`, `rank` and `text` of each record, in order."""
     lines = lines.with_columns(last_line="line")
-    if style.docker_json:
-        lines = lines.with_columns(text=_from_docker_json(pl.col("text")))
+    if style.json_records:
+        lines = json_records.unwrapped(lines)
     if style.wrap:
         lines = lines.with_columns(width=pl.col("text").str.len_chars())
     if style.indent:

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from stallscope.parsers.repeats import TO_TEMPLATE, once_each
-from stallscope.parsers.text import patterns
+from stallscope.parsers.text import json_records, patterns
 
 _RANK_FOLDER = re.compile(r"(?:^|/)rank\.([0-9]{1,7})/std(?:out|err)")
 _NARROWEST_TERMINAL = 60
@@ -16,7 +16,8 @@ _WIDEST_REFLOW = 200
 _LINES_IN_A_SNIPPET = 12
 _CODE_BLOCK_INDENT = 4
 _OUTERMOST = (
-    rf"^(?:{patterns.QUOTE_MARKS}| {{{_CODE_BLOCK_INDENT}}}|(?:{patterns.STEP_COLUMNS})?(?:{patterns.CI_TIME}))"
+    rf"^(?:{patterns.QUOTE_MARKS}| {{{_CODE_BLOCK_INDENT}}})?"
+    rf"(?:{patterns.CONTAINER}|(?:{patterns.STEP_COLUMNS})?(?:{patterns.CI_TIME}))*"
 )
 
 
@@ -32,7 +33,7 @@ class Style:
     srun_labels: bool = False
     host_labels: bool = False
     step_columns: bool = False
-    docker_json: bool = False
+    json_records: bool = False
     highest_mpich_rank: int | None = None  # None where lines have no `[3] ` tags
     indent: int = 0
     is_torn: bool = False  # some line has two tags
@@ -42,6 +43,10 @@ class Style:
 
 def detect_styles(heads: Sequence[tuple[str, bytes]]) -> list[Style]:
     """By the names and first bytes of files. Many are judged in one go, since each query has a fixed cost."""
+    are_json = [json_records.are_usual(head) for _, head in heads]
+    heads = [
+        (name, json_records.as_text(head) if it else head) for (name, head), it in zip(heads, are_json, strict=True)
+    ]
     texts = pl.Series("text", [head.translate(TO_TEMPLATE).decode("utf-8", "replace") for _, head in heads])
     split = texts.str.split("\n").to_frame().with_row_index("file").explode("text")
     lines = once_each(split["text"], _traits).with_columns(split["file"])
@@ -57,7 +62,8 @@ def detect_styles(heads: Sequence[tuple[str, bytes]]) -> list[Style]:
         text_width=pl.col("length").filter("has_words").max().fill_null(0),
     )
     found = found.join(_breaks(lines, found), on="file", how="left", maintain_order="left").fill_null(0)
-    return [_style(name, head, row) for (name, head), row in zip(heads, found.iter_rows(named=True), strict=True)]
+    rows = found.with_columns(is_json=pl.Series(are_json)).iter_rows(named=True)
+    return [_style(name, head, row) for (name, head), row in zip(heads, rows, strict=True)]
 
 
 def _without_escapes(line: pl.Expr) -> pl.Expr:
@@ -117,8 +123,6 @@ def _breaks(lines: pl.DataFrame, widths: pl.DataFrame) -> pl.DataFrame:
 
 
 def _style(name: str, head: bytes, found: Mapping[str, Any]) -> Style:
-    if re.match(rb'\{"log": ?".*"stream": ?"std', head):
-        return Style(docker_json=True)
     folder = _RANK_FOLDER.search(name)
     return Style(
         rank=int(folder[1]) if folder else None,
@@ -129,7 +133,8 @@ def _style(name: str, head: bytes, found: Mapping[str, Any]) -> Style:
         indent=_CODE_BLOCK_INDENT if found["indented"] == 1 else 0,
         is_torn=found["is_torn"],
         lost_breaks=found["tags"] > 2 * found["lines"] and found["spaced_tags"] + found["lines"] >= 0.6 * found["tags"],
-        wrap=_wrap(found),
+        wrap=None if found["is_json"] else _wrap(found),
+        json_records=found["is_json"],
     )
 
 

@@ -23,7 +23,7 @@ def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
     if not torn.any():
         return records
 
-    marked = text.str.replace_all(patterns.STREAM_TAG, _CUT + "$0")
+    marked = text.str.replace_all(f"{patterns.STREAM_TAG}|{patterns.TORCH_TAG}", _CUT + "$0")
     if style.highest_mpich_rank is not None:
         marked = (
             pl.when(_has_mpich_tag(style.highest_mpich_rank))
@@ -37,6 +37,9 @@ def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
         .explode("text")
         .with_columns(first=pl.col("order").is_first_distinct(), ended=pl.col("order").is_last_distinct())
     )
+    # PyTorch tags lines, where mpirun tags writes.
+    starts_a_line = ~pl.col("first") & text.str.contains(f"^(?:{patterns.TORCH_TAG})")
+    writes = writes.with_columns(ended=pl.col("ended") | starts_a_line.shift(-1, fill_value=False))
     if style.lost_breaks:
         writes = writes.with_columns(ended=pl.col("ended") | text.str.contains(" $"))
     inner = wrappers.peel(writes, Style())
@@ -57,7 +60,7 @@ def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
 
 def has_tag(style: Style) -> pl.Expr:
     """In the `text`, after its prefix."""
-    found = pl.col("text").str.contains(patterns.TAG_END)
+    found = pl.col("text").str.contains(f"{patterns.TAG_END}|{patterns.TORCH_TAG}")
     return found if style.highest_mpich_rank is None else found | _has_mpich_tag(style.highest_mpich_rank)
 
 

@@ -18,7 +18,7 @@ _ALWAYS = [
     r"\[[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]+Z\] ",  # Jenkins
     r"[0-9]{2}:[0-9]{2}:[0-9]{2}  ",
     r"\((?:[A-Za-z_][A-Za-z0-9_.]* )?pid=[0-9]+(?:, ip=[0-9.]+)?\) ",
-    r"\[pod/[^\] ]+\] ",
+    patterns.CONTAINER,
 ]
 _ONLY_A_NUMBER = r"^[^\[]*\[[0-9]+\] $"
 # NCCL with its host:pid:tid cut off starts with the CUDA device, which looks like MPICH's rank tag.

@@ -1,5 +1,7 @@
 """Join lines that a terminal, a mail program or a person broke in two."""
 
+from functools import cache
+
 import polars as pl
 
 from stallscope.parsers.text import patterns
@@ -13,9 +15,11 @@ _UNFINISHED = [
     (r"\[(?:missing|ready)(?: ranks:[0-9, ]*| ?)$", r"^(?: ?ranks:)?[0-9, ]*\]", ""),
     (rf"{patterns.STALL_HEADER}[^.]*$", r"\.", ""),
     (r"(?:noticed that|exited due to) process(?: rank[^()]*[^.])?$", r"exit|signal|\)", " "),
+    (r"\*\*\* (?:JOB|STEP) [0-9][^*]*$", r"\*\*\*$", " "),
 ]
 _ANY_UNFINISHED = "|".join(start for start, _, _ in _UNFINISHED)
-_HINTS = r"\[missing|\[ready|One or more tensors|noticed that process|exited due to process|: \["
+_HINTS = r"\[missing|\[ready|One or more tensors|noticed that process|exited due to process|: \[|\*\*\* (?:JOB|STEP) "
+_SHORTEST_PHRASE = 10
 _LONGEST_MESSAGE_LINES = 60
 
 
@@ -28,7 +32,11 @@ def join_wrapped(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
     is_bare = pl.col("prefix").str.contains(r"^[> ]*$") & (text != "") & ~text.str.contains(patterns.RECORD_START)
     if style.wrap:
         lines = _join(lines, pl.when(is_bare & ~text.shift(1).str.contains(patterns.TABLE_ROW)).then(_glue(style.wrap)))
-    lines = lines.with_columns(bare=is_bare).with_columns(message=(~pl.col("bare") | starts_message()).cum_sum())
+    lines = (
+        lines.with_row_index("row")
+        .with_columns(bare=is_bare)
+        .with_columns(message=(~pl.col("bare") | starts_message()).cum_sum())
+    )
     glues = []
     for start, end, glue_text in _UNFINISHED:
         position = pl.int_range(pl.len())
@@ -36,7 +44,7 @@ def join_wrapped(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
         inside = text.first().str.contains(start) & (position > 0) & (position <= length)
         glues.append(pl.when((inside & (length <= _LONGEST_MESSAGE_LINES)).over("message")).then(pl.lit(glue_text)))
     broken = lines.filter(pl.col("message").is_in(lines.filter(starts_message())["message"].implode()))
-    lines = lines.join(broken.select("line", glue=pl.coalesce(glues)), on="line", how="left", maintain_order="left")
+    lines = lines.join(broken.select("row", glue=pl.coalesce(glues)), on="row", how="left", maintain_order="left")
     return _join(lines, pl.col("glue"))
 
 
@@ -58,11 +66,30 @@ def _join(lines: pl.DataFrame, glue: pl.Expr) -> pl.DataFrame:
     """Append each line whose glue is not null to the one before."""
     lines = lines.with_columns(glue=glue)
     runs_on = pl.col("glue").shift(-1).is_not_null()
-    # tmux and editors overwrite the last character of a full line with `$`.
-    text = pl.when(runs_on).then(pl.col("text").str.replace(r"\$$", LOST_CHARACTER)).otherwise("text")
+    # tmux and editors overwrite the last character of a full line with `$`. Other marks are only added.
+    unmarked = pl.col("text").str.replace(r"\$$", LOST_CHARACTER).str.replace(r"[\\↵↩⏎]$", "")
+    text = pl.when(runs_on).then(unmarked).otherwise("text")
     return (
         lines.with_columns(text=pl.col("glue").fill_null("") + text, record=pl.col("glue").is_null().cum_sum())
         .group_by("record", maintain_order=True)
         .agg(pl.col("line", "prefix").first(), pl.col("last_line").last(), pl.col("text").str.join(""))
         .drop("record")
     )
+
+
+def with_known_words(records: pl.DataFrame, known: tuple[str, ...]) -> pl.DataFrame:
+    """Where a mark stood in a known phrase, for a character or between two, the phrase says what belongs there."""
+    if not records["text"].str.contains(LOST_CHARACTER, literal=True).any():
+        return records
+    return records.with_columns(pl.col("text").str.replace_many(_with_holes(known), leftmost=True))
+
+
+@cache
+def _with_holes(known: tuple[str, ...]) -> dict[str, str]:
+    longest_first = sorted((phrase for phrase in known if len(phrase) >= _SHORTEST_PHRASE), key=len, reverse=True)
+    return {
+        phrase[:at] + LOST_CHARACTER + phrase[at + lost :]: phrase
+        for phrase in longest_first
+        for at in range(len(phrase))
+        for lost in ((0, 1) if at else (1,))
+    }

@@ -1,0 +1,77 @@
+"""Find the files behind paths and folders."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from stallscope.parsers.errors import InputError, describe_error
+
+_DEEPEST_FOLDER = 100
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file on disk (or standard input, with no path) and the name that reports give it."""
+
+    name: str
+    path: Path | None
+    error: str | None = None
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size if self.path and self.path.is_file() else 0
+
+
+def find_files(paths: Sequence[str], skip_folder: Callable[[Path], bool]) -> list[Location]:
+    """Every file once, in a stable order."""
+    found: dict[str, Location] = {}
+    for typed in paths:
+        path = Path(typed)
+        if typed == "-":
+            locations = [Location("-", None)]
+        elif not os.path.exists(typed):  # noqa: PTH110  (Path.exists raises where this says no)
+            raise InputError(f"{typed}: no such file or folder")
+        elif path.is_dir():
+            locations = list(_walk(path, Path() if len(paths) == 1 else path, path.resolve(), skip_folder))
+        else:
+            is_device = path.is_char_device() or path.is_block_device()
+            locations = [Location(printable(typed), path, "a device, not a file" if is_device else None)]
+        for location in locations:
+            key = os.path.realpath(location.path) if location.path and not location.error else location.name
+            found.setdefault(key, location)
+    if not found:
+        raise InputError(f"{', '.join(paths)}: the folder holds no files")
+    return list(found.values())
+
+
+def printable(name: str) -> str:
+    return os.fsencode(name).decode("utf-8", "replace")
+
+
+def _walk(folder: Path, shown_as: Path, root: Path, skip_folder: Callable[[Path], bool]) -> Iterator[Location]:
+    try:
+        entries = sorted(folder.iterdir(), key=str)
+    except OSError as error:
+        yield Location(printable(shown_as.as_posix()), folder, describe_error(error))
+        return
+    for entry in entries:
+        shown = shown_as / entry.name
+        if reason := _why_not_followed(entry, root):
+            yield Location(printable(shown.as_posix()), entry, reason)
+        elif entry.is_file():
+            yield Location(printable(shown.as_posix()), entry)
+        elif len(shown.parts) > _DEEPEST_FOLDER:
+            yield Location(printable(shown.as_posix()), entry, f"folders are nested more than {_DEEPEST_FOLDER} deep")
+        elif entry.name != ".git" and not skip_folder(entry):
+            yield from _walk(entry, shown, root, skip_folder)
+
+
+def _why_not_followed(entry: Path, root: Path) -> str | None:
+    """With `os.path`, which says no where `Path` raises."""
+    is_folder = os.path.isdir(entry)  # noqa: PTH112
+    if not is_folder and not os.path.isfile(entry):  # noqa: PTH113
+        return "not a regular file"
+    if entry.is_symlink() and (is_folder or not entry.resolve().is_relative_to(root)):
+        return f"a link {'to a folder' if is_folder else 'that leads out of the folder'}; give it as a PATH to read it"
+    return None
