@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import polars as pl
 
-from stallscope.analyzer import baseline, host_map, story, verdict
+from stallscope.analyzer import baseline, clues, host_map, story, verdict
 from stallscope.analyzer.attempts import Attempts
 from stallscope.analyzer.details import gather
 from stallscope.analyzer.details.model import Details
@@ -90,6 +90,7 @@ def _diagnosis(run: Run, judged: list[verdict.Judged], good: baseline.Profile | 
         schema_version=SCHEMA_VERSION,
         verdict=verdict.to_verdict(chosen),
         findings=verdict.to_findings(judged, chosen),
+        clues=clues.gather(chosen.job, chosen.root),
         job=chosen.attempt,
         attempts=tuple(each.attempt for each in judged),
         stalls=Stalls(tuple(sorted(frozenset().union(*(warning.missing for warning in warnings)))), len(warnings)),

@@ -39,6 +39,12 @@ class Gpu(GpuId):
 
 
 @dataclass(frozen=True)
+class RunnerUp:
+    cause: str
+    decided_by: str  # the one observation that tells it from the verdict's cause
+
+
+@dataclass(frozen=True)
 class Verdict:
     cause: str
     kind: str
@@ -51,6 +57,26 @@ class Verdict:
     summary: str
     evidence: tuple[Evidence, ...]
     next_steps: tuple[str, ...]
+    runner_up: RunnerUp | None
+
+
+@dataclass(frozen=True)
+class LastWords:
+    """Of ranks that ended on one kind of line, at one step."""
+
+    ranks: tuple[int, ...]
+    step: str | None
+    line: Evidence
+
+
+@dataclass(frozen=True)
+class Clues:
+    """How the ranks' output differs, where no known message explains the end."""
+
+    suspects: tuple[int, ...]
+    only_suspects: tuple[Evidence, ...]
+    all_but_suspects: tuple[Evidence, ...]
+    last_words: tuple[LastWords, ...]  # the smallest groups first
 
 
 @dataclass(frozen=True)
@@ -227,6 +253,7 @@ class Diagnosis:
     schema_version: int
     verdict: Verdict
     findings: tuple[Finding, ...]
+    clues: Clues | None
     job: Attempt
     attempts: tuple[Attempt, ...]
     stalls: Stalls

@@ -1,18 +1,17 @@
 """Catalogued messages as objects. A million repeats of one warning become a few."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import polars as pl
 
-from stallscope.analyzer import catalogue
 from stallscope.analyzer.catalogue import Message
 from stallscope.analyzer.places import Place, short_host
+from stallscope.parsers.schema import MOST_RANKS
 
 LINES_IN_A_TRACEBACK = 300
 _KEPT_AT_EACH_END = 3
-MOST_RANKS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,7 @@ class Event:
         return self.message.role
 
 
-def load_events(rows: pl.DataFrame) -> list[Event]:
-    known = catalogue.messages()
+def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]:
     wording = pl.col("text").str.head(80).str.replace_all("[0-9]+", "")
     key = ["file", "message", "rank", "host", "pid", "ranks", "bus_id", "code", "size", "wording"]
     rows = rows.filter(pl.col("message").is_in(list(known))).with_columns(wording=wording)
@@ -48,6 +46,7 @@ def load_events(rows: pl.DataFrame) -> list[Event]:
     rows = rows.with_columns(nth=pl.int_range(pl.len()).over(key), total=pl.len().over(key), repeats=repeats)
     nth, total = pl.col("nth"), pl.col("total")
     rows = rows.filter((nth < _KEPT_AT_EACH_END) | (nth >= total - _KEPT_AT_EACH_END))
+    lists = _rank_lists(rows["ranks"].drop_nulls().unique(maintain_order=True))
     events = [
         Event(
             message=known[row["message"]],
@@ -56,7 +55,7 @@ def load_events(rows: pl.DataFrame) -> list[Event]:
             rank=row["rank"],
             host=short_host(row["host"]),
             pid=row["pid"],
-            ranks=_rank_list(row["ranks"] or ""),
+            ranks=lists.get(row["ranks"], frozenset()),
             bus_id=row["bus_id"],
             code=row["code"],
             size=row["size"],
@@ -82,10 +81,15 @@ def _without_ignored_exceptions(events: list[Event]) -> Iterator[Event]:
         yield event
 
 
-def _rank_list(text: str) -> frozenset[int]:
-    """`0-3,5`. A range too large to be a job is damage, and is left out."""
-    ranges = [(int(first), int(last or first)) for first, last in re.findall(r"([0-9]{1,9})(?:-([0-9]{1,10}))?", text)]
-    return frozenset(rank for first, last in ranges if last < MOST_RANKS for rank in range(first, last + 1))
+def _rank_lists(texts: Iterable[str]) -> dict[str, frozenset[int]]:
+    """Of `0-3,5`. A range too large to be a job is damage, and is left out, as is what follows millions of ranks."""
+    lists, room = {}, 16 * MOST_RANKS
+    for text in texts:
+        pairs = re.findall(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text)
+        ranges = [own for first, last in pairs if (own := range(int(first), int(last or first) + 1)).stop <= MOST_RANKS]
+        if (room := room - sum(map(len, ranges))) >= 0:
+            lists[text] = frozenset().union(*ranges)
+    return lists
 
 
 def printers(events: Iterable[Event]) -> frozenset[int]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from stallscope.analyzer.events import MOST_RANKS, Event
+from stallscope.analyzer.events import Event
 from stallscope.analyzer.places import Place, short_host
 from stallscope.analyzer.torchrun import ENTRY, launched_size
+from stallscope.parsers.schema import MOST_RANKS
 
 _Key = tuple[str | None, int | None, int | None]  # host, pid, tag: in containers host and pid can repeat
 

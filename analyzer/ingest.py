@@ -10,6 +10,7 @@ from pathlib import Path
 
 from stallscope.analyzer import catalogue, wording
 from stallscope.analyzer.analysis import analyse, inputs
+from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.diagnosis import Diagnosis
 from stallscope.analyzer.store import Run, RunWriter, find_kept_run, is_run_folder, open_run
 from stallscope.parsers.errors import InputError
@@ -27,16 +28,17 @@ def diagnose(
     *,
     store: str | PathLike[str] | None = None,
     exit_code: int | None = None,
+    rules: str | PathLike[str] | None = None,
     on_progress: OnProgress | None = None,
     on_kept: Callable[[Path], None] | None = None,
 ) -> Diagnosis:
     """Analyse files, folders, archives, `-` for standard input, or one kept run.
 
     With `store`, the run is kept in a new folder there, which is passed to `on_kept`. `exit_code` is the job's.
-    `on_progress` gets the bytes read so far and the total, which is 0 if unknown. Raises InputError if nothing can be
-    read.
+    `rules` is a file of the site's own messages. `on_progress` gets the bytes read so far and the total, which is 0 if
+    unknown. Raises InputError if nothing can be read.
     """
-    with loaded(paths, store=store, exit_code=exit_code, on_progress=on_progress, on_kept=on_kept) as run:
+    with loaded(paths, store=store, exit_code=exit_code, rules=rules, on_progress=on_progress, on_kept=on_kept) as run:
         return analyse(run)
 
 
@@ -46,6 +48,7 @@ def loaded(
     *,
     store: str | PathLike[str] | None = None,
     exit_code: int | None = None,
+    rules: str | PathLike[str] | None = None,
     keep_raw: bool = False,
     scheduler: str | None = None,
     on_progress: OnProgress | None = None,
@@ -53,10 +56,13 @@ def loaded(
 ) -> Iterator[Run]:
     """The run of these paths, which is kept only if the block ends well."""
     typed = [fspath(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
+    site = SiteRules() if rules is None else SiteRules.read(Path(rules))
     if kept := kept_run_among(typed):
         if store is not None:
             raise InputError(f"{kept}: a kept run is diagnosed by itself, with no other path and no --store")
         run = open_run(kept)
+        if rules is not None and site != run.rules:
+            raise InputError(f"{kept}: a kept run has the rules that it was read with; give its logs to use others")
         run.exit_code = run.exit_code if exit_code is None else exit_code
         yield run
         return
@@ -64,7 +70,7 @@ def loaded(
     # A cluster's workers cannot see this host's temporary folder.
     scratch = Path.cwd() if scheduler and store is None else None
     with RunWriter(None if store is None else Path(store), scratch=scratch) as writer:
-        writer.exit_code = exit_code
+        writer.exit_code, writer.rules = exit_code, site
         read_into(writer, locations, keep_raw or store is not None, on_progress, scheduler)
         yield writer.run
         if store is not None:
@@ -93,7 +99,9 @@ def read_into(
     earlier = writer.run.table("files")["name"].to_list()
     sources = _named_apart(_sources(locations, on_progress), set(earlier))
     with _cluster(scheduler, writer) if scheduler else threads() as workers:
-        for rows in read_tables(sources, ReadOptions(catalogue.patterns(), keep_raw), workers, len(earlier)):
+        for rows in read_tables(
+            sources, ReadOptions(catalogue.patterns(writer.rules.messages), keep_raw), workers, len(earlier)
+        ):
             writer.add(rows)
     if not writer.run.table("files")["readable"].slice(len(earlier)).any():
         added = inputs(writer.run)[len(earlier) :]

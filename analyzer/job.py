@@ -13,7 +13,7 @@ from stallscope.analyzer.calls.dumps import Dumps
 from stallscope.analyzer.calls.hangs import from_calls
 from stallscope.analyzer.calls.timeouts import Timeouts, Witnesses
 from stallscope.analyzer.diagnosis import Evidence, GpuId
-from stallscope.analyzer.events import MOST_RANKS, Event, load_events, printers
+from stallscope.analyzer.events import Event, load_events, printers
 from stallscope.analyzer.exits import SIGABRT, SIGKILL, SIGTERM, STOP_SIGNALS, Exit, load_exits
 from stallscope.analyzer.finish import announced_finish, clean_exit
 from stallscope.analyzer.gpus import Gpus
@@ -26,6 +26,7 @@ from stallscope.analyzer.store import Run
 from stallscope.analyzer.timeline_end import OpenSpan, TimelineEnd, newest
 from stallscope.analyzer.timing.measure import Measured, measure
 from stallscope.analyzer.timing.slowness import LateRanks
+from stallscope.parsers.schema import MOST_RANKS
 
 _LONGEST_QUOTE = 400
 _ALSO_FROM_CULPRITS = ("pytorch.store-lost", "pytorch.dump-signal")  # a thread prints them, wherever the rank is
@@ -48,7 +49,7 @@ class Job:
         self.dumps = Dumps(run, self.files) if self.is_last and run.has("dumps") else None
         self.timeouts, self._stacks = Timeouts(own["calls"]), own["stacks"]
         events = cluster.without_other_jobs(
-            torchrun.with_workers_named(load_events(own["events"])), self.files.values()
+            torchrun.with_workers_named(load_events(own["events"], run.rules.messages)), self.files.values()
         )
         events, self.nodes = cluster.with_pods(events)
         seen = pl.concat(own[name].select("host", "pid", "rank") for name in ("links", "interfaces", "callers"))

@@ -61,12 +61,18 @@ class LoadedRun:
         self.close()
 
 
-def load(paths: Paths, *, store: str | PathLike[str] | None = None, exit_code: int | None = None) -> LoadedRun:
+def load(
+    paths: Paths,
+    *,
+    store: str | PathLike[str] | None = None,
+    exit_code: int | None = None,
+    rules: str | PathLike[str] | None = None,
+) -> LoadedRun:
     """Read logs with all their lines, or open one kept run. The options are those of `diagnose`."""
     if store is not None:
         kept: list[PathLike[str]] = []
-        with loaded(paths, store=store, exit_code=exit_code, on_kept=kept.append):
+        with loaded(paths, store=store, exit_code=exit_code, rules=rules, on_kept=kept.append):
             pass
         paths = kept
     resources = ExitStack()
-    return LoadedRun(resources.enter_context(loaded(paths, exit_code=exit_code, keep_raw=True)), resources)
+    return LoadedRun(resources.enter_context(loaded(paths, exit_code=exit_code, rules=rules, keep_raw=True)), resources)

@@ -44,6 +44,10 @@ class Progress:
     def last_words(self) -> list[Mark]:
         return self._marks("last")
 
+    @property
+    def kinds_of_line(self) -> pl.DataFrame:
+        return self._rows.filter(mark="kind")
+
     @cached_property
     def _last_lines(self) -> dict[tuple[int, int | None], int]:
         rows = self._rows.filter(mark="last").select("file", "rank", "line").rows()

@@ -124,7 +124,8 @@ class StallWarnings:
             ready = frozenset(ranks) if first_row[name].is_ready else self._ranks - ranks
             unsure = {rank for last, cut_short in last_names.items() if last < name for rank in cut_short}
             waits.append(Wait(name, ready - unsure or ready, first_row[name].place))
-        return Standoff(self._ranks, tuple(waits), self._size_is_known and not any(row.cut for row in rows))
+        is_uncut = not any(row.cut for row in rows)
+        return Standoff(self._ranks, tuple(waits), self._size_is_known and is_uncut, is_stated=is_uncut)
 
 
 def ranks_listed(waits: pl.DataFrame) -> frozenset[int]:

@@ -47,6 +47,7 @@ class Standoff:
     is_whole: bool  # the job's size is known, and no list was cut
     doubtful: frozenset[int] = frozenset()  # they look absent, but the record of one of them may be lost
     lagging: frozenset[int] = frozenset()  # absent because their GPU never finished what they had submitted
+    is_stated: bool = False  # Horovod's warning lists it, and no list was cut
 
     @property
     def tensors(self) -> list[str]:

@@ -15,6 +15,7 @@ from typing import Self
 import orjson
 import polars as pl
 
+from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.scratch import PREFIX, scratch_in
 from stallscope.parsers import schema
 from stallscope.parsers.errors import InputError, describe_error
@@ -29,9 +30,13 @@ _SPILL_BYTES = 24 << 20
 
 class Run:
     def __init__(
-        self, frames: Mapping[str, Sequence[pl.DataFrame]], parts: Mapping[str, Sequence[Path]], exit_code: int | None
+        self,
+        frames: Mapping[str, Sequence[pl.DataFrame]],
+        parts: Mapping[str, Sequence[Path]],
+        exit_code: int | None,
+        rules: SiteRules,
     ) -> None:
-        self._frames, self._parts = frames, parts
+        self._frames, self._parts, self.rules = frames, parts, rules
         self.exit_code = exit_code  # the job's, if the user gave it
 
     def pieces(self, table: str) -> list[pl.LazyFrame]:
@@ -73,10 +78,12 @@ class RunWriter:
         self._rows: dict[str, int] = dict.fromkeys(SCHEMAS, 0)
         self._created = datetime.now(UTC)
         self.exit_code: int | None = None
+        self.rules = SiteRules()
         if extending:
             earlier = _read_manifest(extending)
             self._created, self._rows, self.exit_code = earlier.created, earlier.rows, earlier.exit_code
             self._parts.update(earlier.parts)
+            self.rules = earlier.rules
         if store:
             self._working_folder()
 
@@ -112,7 +119,10 @@ class RunWriter:
     @property
     def run(self) -> Run:
         return Run(
-            self._frames, {name: parts for name, parts in self._parts.items() if self._rows[name]}, self.exit_code
+            self._frames,
+            {name: parts for name, parts in self._parts.items() if self._rows[name]},
+            self.exit_code,
+            self.rules,
         )
 
     def keep(self) -> Path:
@@ -128,6 +138,7 @@ class RunWriter:
             "written_by": f"stallscope {version('stallscope')}",
             "created": self._created.isoformat(timespec="seconds"),
             "exit_code": self.exit_code,
+            "rules": self.rules.text,
             "tables": {name: {"rows": self._rows[name], "parts": len(self._parts[name])} for name in SCHEMAS},
         }
         folder = self._working_folder()
@@ -210,7 +221,7 @@ def open_run(folder: Path) -> Run:
         for name in (name for name in SCHEMAS if parts[name] or rows[name]):
             if _scan(name, parts[name]).select(pl.len()).collect().item() != rows[name]:
                 raise ValueError(f"table {name} does not have the rows that the manifest lists")
-    return Run({}, {name: paths for name, paths in parts.items() if rows[name]}, manifest.exit_code)
+    return Run({}, {name: paths for name, paths in parts.items() if rows[name]}, manifest.exit_code, manifest.rules)
 
 
 def time_kept(folder: Path) -> datetime:
@@ -221,6 +232,7 @@ def time_kept(folder: Path) -> datetime:
 class _Manifest:
     created: datetime
     exit_code: int | None
+    rules: SiteRules
     rows: dict[str, int]
     parts: dict[str, list[Path]]
 
@@ -238,6 +250,7 @@ def _read_manifest(folder: Path) -> _Manifest:
         return _Manifest(
             datetime.fromisoformat(manifest["created"]).astimezone(UTC),
             manifest.get("exit_code"),
+            SiteRules(manifest.get("rules", "")),
             {name: entry["rows"] for name, entry in listed.items()},
             {name: [_part_path(folder, name, n) for n in range(entry["parts"])] for name, entry in listed.items()},
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from stallscope.analyzer import advice, causes, wording
+from stallscope.analyzer import advice, causes, losses, runner_up, wording
 from stallscope.analyzer.claims import Cited, Claim
 from stallscope.analyzer.diagnosis import Attempt, Evidence, Finding, GpuId, Outcome, Role, Verdict
 from stallscope.analyzer.job import Job
@@ -67,7 +67,7 @@ def explaining_the_end(attempts: list[Judged]) -> Judged:
 
 
 def to_verdict(judged: Judged) -> Verdict:
-    job, claim = judged.job, _corroborated(judged)
+    job, claim = judged.job, losses.discounted(judged.job, _corroborated(judged))
     assert claim.cause is not None
     cause = causes.all_causes()[claim.cause]
     hosts, action = _hosts(job, claim), claim.action or cause.action
@@ -93,6 +93,7 @@ def to_verdict(judged: Judged) -> Verdict:
         summary=claim.summary + "".join(f" Pod {pod} ran on node {job.nodes[pod]}." for pod in pods[:2]),
         evidence=_evidence(job, claim),
         next_steps=tuple(dict.fromkeys(steps)),
+        runner_up=runner_up.find(job, claim, judged.others),
     )
 
 

@@ -1,7 +1,9 @@
 """Wording that every report shares."""
 
+from dataclasses import replace
+
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.diagnosis import Evidence, Verdict
+from stallscope.analyzer.diagnosis import Clues, Evidence, Verdict
 from stallscope.analyzer.wording import counted, name_ranks, some_of
 
 _MOST_PROBLEMS = 8
@@ -49,3 +51,25 @@ def problems(diagnosis: Diagnosis) -> list[str]:
     ]
     more = len(found) - _MOST_PROBLEMS
     return found[:_MOST_PROBLEMS] + [f"and {counted(more, 'more problem')}, listed in the JSON report"] * (more > 0)
+
+
+def runner_up(verdict: Verdict) -> str:
+    other = verdict.runner_up
+    return f"{other.cause}. This would decide: {other.decided_by[0].lower()}{other.decided_by[1:]}" if other else ""
+
+
+def clues(found: Clues | None) -> list[tuple[str, list[Evidence]]]:
+    """Headings, each with its lines."""
+    if found is None:
+        return []
+    suspects = name_ranks(found.suspects)
+    last = [
+        replace(each.line, note=name_ranks(each.ranks) + (f", after {each.step}" if each.step else ""))
+        for each in found.last_words
+    ]
+    parts = [
+        (f"Only {suspects} printed", list(found.only_suspects)),
+        (f"All but {suspects} printed", list(found.all_but_suspects)),
+        ("Last words", last),
+    ]
+    return [part for part in parts if part[1]]

@@ -5,6 +5,7 @@ from functools import cache
 
 import polars as pl
 
+MOST_RANKS = 1 << 18  # a higher number is damage, or not a rank
 Tables = dict[str, pl.DataFrame]
 Columns = Mapping[str, pl.DataType | type[pl.DataType]]
 

@@ -40,7 +40,9 @@ def read(write):
         sources = (source for location in locations for source in open_sources(location, lambda count: None))
         writer = RunWriter(None)
         with threads() as workers:
-            for tables in read_tables(sources, ReadOptions(catalogue.patterns(), **options), workers):
+            for tables in read_tables(
+                sources, ReadOptions(catalogue.patterns(catalogue.messages()), **options), workers
+            ):
                 writer.add(tables)
         return writer.run
 

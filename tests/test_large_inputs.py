@@ -65,6 +65,6 @@ def test_a_flood_is_counted_and_not_kept(whole):
 
 
 def test_every_catalogued_message_passes_the_sieve_as_a_template():
-    sieve = re.compile(log.Sieve.of(catalogue.patterns()).pattern.translate(TO_TEMPLATE))
-    literals = [literal for pattern in catalogue.patterns() for literal in pattern.literals]
+    sieve = re.compile(log.Sieve.of(catalogue.patterns(catalogue.messages())).pattern.translate(TO_TEMPLATE))
+    literals = [literal for pattern in catalogue.patterns(catalogue.messages()) for literal in pattern.literals]
     assert [literal for literal in literals if not sieve.search(literal.translate(TO_TEMPLATE))] == []

@@ -1,6 +1,7 @@
 """The known messages. Each is one entry in a TOML file here; docs/development.md describes the fields."""
 
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -67,5 +68,5 @@ def messages() -> dict[str, Message]:
     return {entry.id: entry for entry in entries}
 
 
-def patterns() -> list[MessagePattern]:
-    return [MessagePattern(entry.id, entry.literals, entry.pattern) for entry in messages().values()]
+def patterns(known: Mapping[str, Message]) -> list[MessagePattern]:
+    return [MessagePattern(entry.id, entry.literals, entry.pattern) for entry in known.values()]

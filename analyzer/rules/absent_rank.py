@@ -87,6 +87,7 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
     kind, doing, steps = "stuck", "", [advice.dump_stacks(job, ranks)]
     rank_0_work = [RANK_0_WORK] if job.is_pytorch else [RANK_0_WORK, _NEVER_CLEARS]
     stacks = job.odd_stacks
+    is_shown_by_stacks = stacks is not None and stacks.ranks == ranks
     if stacks and (stacks.ranks <= ranks if stacks.ranks else len(stacks.odd) == len(ranks)):
         where, shown, own_steps = odd_stack.described(stacks)
         kind, steps = stacks.odd[0].activity or kind, list(own_steps)
@@ -120,7 +121,7 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
         evidence += (Cited(in_use[0].place, "idle, like every GPU in use"),)
         steps.insert(1, _BLOCKED_ON_CPU)
     evidence += cite(job.on("event-loop")[:1], "also seen in an unresolved hang of this kind")
-    confidence = _confidence(hang, standoff)
+    confidence = "high" if is_shown_by_stacks and not standoff.doubtful else _confidence(hang, standoff)
     if job.dumps and (unseen := ranks - set(job.dumps.files)):
         doing += f" There is no dump of {wording.name_ranks(unseen)}, as when a rank is dead or frozen."
     elif job.dumps and (unseen := job.ranks - set(job.dumps.files)):
@@ -154,14 +155,10 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
 
 
 def _confidence(hang: Hang, standoff: Standoff) -> Confidence:
-    # The first warning of a mismatch can show one side only.
-    if (
-        hang.is_lasting
-        and standoff.is_whole
-        and not standoff.doubtful
-        and not standoff.lagging
-        and len(standoff.absent) <= len(standoff.waiting)
-    ):
+    # The first warning of a mismatch can show one side only, but gradients are cached, so theirs is the later one.
+    is_settled = hang.is_lasting or (standoff.is_stated and families(standoff.tensors) == {"gradient"})
+    is_clear = (standoff.is_whole or standoff.is_stated) and not standoff.doubtful and not standoff.lagging
+    if is_settled and is_clear and len(standoff.absent) * (1 if standoff.is_whole else 2) <= len(standoff.waiting):
         return "high"
     is_cut = hang.source == "timeline" and not standoff.is_whole
     is_doubtful = len(standoff.absent) > max(1, len(standoff.waiting)) or is_cut

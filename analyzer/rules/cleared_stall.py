@@ -29,6 +29,7 @@ def find(job: Job) -> Iterator[Claim]:
     after = (
         job.finish.place if job.finish else job.progress.latest.place if job.progress.latest and not job.hang else None
     )
+    is_between_steps = any(mark.place.is_before(warnings[0].place) for mark in job.progress.first) and bool(ranks)
     steps = [
         (
             "The stall cleared, so it cost only time. Look at what that rank does alone at those points, such as "
@@ -43,6 +44,7 @@ def find(job: Job) -> Iterator[Claim]:
             f"and the job {'finished' if job.finish else 'went on'}."
         ),
         evidence=evidence + ((Cited(after, "after the last warning"),) if after else ()),
+        confidence="high" if job.finish and is_between_steps and 2 * len(ranks) < len(job.ranks) else "medium",
         ranks=ranks,
         advice=(RANK_0_WORK,) if ranks == {0} else tuple(steps),
         role="contributing" if job.has_failed or job.victims else "root-cause",

@@ -9,6 +9,7 @@ from stallscope.analyzer.events import Event
 from stallscope.analyzer.exits import CRASH_SIGNALS, SIGABRT, Exit, ranks_of
 from stallscope.analyzer.fatal_exceptions import ERROR_ROLES, fatal_exceptions, is_near
 from stallscope.analyzer.job import Job
+from stallscope.parsers.text.wraps import LOST_CHARACTER
 
 
 def find(job: Job) -> Iterator[Claim]:
@@ -29,7 +30,9 @@ def _from_exceptions(job: Job, fatal: list[Event]) -> Claim:
         return Claim("gpu-binding", "no-such-gpu", summary, cite(choices[:1]) + cite(fatal), ranks=ranks)
     is_last_word = job.progress.lines_after(first.place, first.rank) <= 0
     confidence: Confidence = "medium" if job.has_failed or job.victims or job.hang or is_last_word else "low"
-    if first.rank is not None and len(job.victim_ranks) >= len(ranks) and job.has_failed and not job.outlived(first):
+    has_company = len(job.victim_ranks) >= len(ranks) or not job.victims
+    is_legible = LOST_CHARACTER not in first.text  # else it may be a known message
+    if first.rank is not None and has_company and is_legible and job.has_failed and not job.outlived(first):
         confidence = "high"
     where = f" at {first.detail}" if first.detail else ""
     return Claim(
@@ -71,7 +74,7 @@ def _from_signals(job: Job, signals: list[Exit]) -> Claim:
         kind="signal",
         summary=f"{wording.capitalized(job.describe(ranks))} died of {CRASH_SIGNALS[signal]} (signal {signal}).",
         evidence=evidence,
-        confidence="low" if signal == SIGABRT else "high" if ranks and signal == 11 else "medium",
+        confidence="low" if signal == SIGABRT else "high" if signal == 11 else "medium",
         ranks=ranks,
         advice=("Rerun with PYTHONFAULTHANDLER=1 to see the Python line; `ulimit -c unlimited` keeps a core file.",),
         usual_advice=False,

@@ -57,7 +57,7 @@ def _base(job: Job, standoff: Standoff) -> Claim:
             Cited(side.waits[0].place, f"submitted only by {name_ranks(side.waits[0].ready)}") for side in shown
         ),
         confidence="high"
-        if job.hang.is_lasting and standoff.is_whole
+        if standoff.is_stated or (job.hang.is_lasting and standoff.is_whole)
         else "medium"
         if job.hang.from_warnings or job.hang.is_lasting
         else "low",

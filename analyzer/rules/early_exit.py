@@ -32,6 +32,7 @@ def announced(job: Job) -> Iterator[Claim]:
         return
     skipped = [event for event in farewells if event.topic == "skipped-training"]
     ranks = printers(farewells) or (job.suspects if skipped else frozenset())
+    is_proven = bool(ranks) and ranks == job.ranks - troubled and job.has_failed and len(ranks) < len(job.victim_ranks)
     what = "found its checkpoint at max_steps and skipped training" if skipped else "finished and left"
     yield Claim(
         cause="early-exit",
@@ -39,7 +40,7 @@ def announced(job: Job) -> Iterator[Claim]:
         summary=f"{wording.capitalized(job.describe(ranks))} {what}, while the other ranks still needed it.",
         evidence=cite(skipped or farewells[::-1])
         + (cite(complaints[:1], "a rank that was left behind") or (Cited(trouble),)),
-        confidence="medium" if ranks or skipped else "low",
+        confidence="high" if is_proven else "medium" if ranks or skipped else "low",
         ranks=ranks,
         advice=(_RESTORE_TOGETHER,) if skipped else (),
     )

@@ -24,13 +24,19 @@ def find(job: Job) -> Iterator[Claim]:
     if job.finish:
         ended = "exited with code 0" if job.exit_code == 0 else "ran to its end"
         summary = f"The job {ended}, and nothing in the input shows a failure."
-        is_sure = job.on("success") or job.exit_code == 0
+        is_sure = job.on("success") or job.exit_code == 0 or (_is_borne_out(job) and not job.victims)
         yield Claim("healthy", "completed", summary, cite([job.finish]), "high" if is_sure else "medium")
     elif teardown := _all_left_nccl(job):
         yield Claim("healthy", "completed", "Every rank closed NCCL in good order, with no error.", (Cited(teardown),))
     else:
         kind, summary, evidence, steps = _what_is_missing(job)
         yield Claim("inconclusive", kind, summary + _ruled_out(job), evidence, "low", advice=steps)
+
+
+def _is_borne_out(job: Job) -> bool:
+    """By more than a script's own print: a library's record of the end, NCCL's teardown, or a timeline at rest."""
+    is_at_rest = job.timeline is not None and job.measured is not None and not job.timeline.open_spans
+    return any(event.message.sure for event in job.on("finished")) or bool(_all_left_nccl(job)) or is_at_rest
 
 
 def _all_left_nccl(job: Job) -> Place | None:

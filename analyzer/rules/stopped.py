@@ -62,7 +62,7 @@ def from_outside(job: Job) -> Iterator[Claim]:
             summary=stop.message.meaning + doubt,
             evidence=cite([stop])
             + tuple(Cited(mark.place, "the last progress") for mark in [job.progress.latest] if mark),
-            confidence="high" if was_training and stop.message.sure else "medium",
+            confidence="high" if was_training else "medium",
             advice=tuple(filter(None, steps)),
             otherwise="consequence",
         )

@@ -28,6 +28,7 @@ _CONFIDENCES = click.Choice(["low", "medium", "high"])
 @click.option("--exit-code", metavar="N", type=click.IntRange(-255, 2**32), help="How the job ended.")
 @click.option("--each", is_flag=True, help="Treat every PATH as a job of its own.")
 @click.option("--baseline", metavar="RUN", help="A good run to compare with: kept, or its logs.")
+@click.option("--rules", metavar="FILE", type=Path, help="Your site's own messages and noise, in TOML.")
 @click.option("--store", metavar="DIR", type=Path, help="Keep the run in a new folder in DIR.")
 @click.option("--scheduler", metavar="ADDRESS", help="Parse on this Dask cluster.")
 def diagnose(
@@ -40,6 +41,7 @@ def diagnose(
     exit_code: int | None,
     each: bool,
     baseline: str | None,
+    rules: Path | None,
     store: Path | None,
     scheduler: str | None,
 ) -> None:
@@ -53,7 +55,7 @@ def diagnose(
     targets = _targets(outputs or ("-",), report_format)
     with console.refusing_bad_input():
         gate = gating.Gate(fail_on, min_confidence)
-        options = gathering.Options(store, exit_code, baseline, "html" in targets.values(), scheduler)
+        options = gathering.Options(store, exit_code, baseline, "html" in targets.values(), scheduler, rules)
         contents = gathering.gather(paths, each, options, console.tell)
     if redact:
         from stallscope.app.reports import redaction

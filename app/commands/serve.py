@@ -11,7 +11,10 @@ from stallscope.app.commands import console
 @click.option("--host", metavar="H", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--store", metavar="DIR", type=Path, help="Default: in your data folder.")
 @click.option("--token", metavar="T", envvar="STALLSCOPE_TOKEN", show_envvar=True, help="Default: a random one.")
-def serve(paths: tuple[str, ...], port: int | None, host: str, store: Path | None, token: str | None) -> None:
+@click.option("--rules", metavar="FILE", type=Path, help="Your site's own messages and noise, in TOML.")
+def serve(
+    paths: tuple[str, ...], port: int | None, host: str, store: Path | None, token: str | None, rules: Path | None
+) -> None:
     """Start the dashboard, and print its URL.
 
     Any PATH is added as a run.
@@ -23,4 +26,4 @@ def serve(paths: tuple[str, ...], port: int | None, host: str, store: Path | Non
         print(url, flush=True)
 
     with console.refusing_bad_input():
-        server.serve(list(paths), host, port, store, token, on_ready)
+        server.serve(list(paths), host, port, store, token, rules, on_ready)

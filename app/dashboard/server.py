@@ -13,6 +13,7 @@ import platformdirs
 from waitress.server import create_server
 
 from stallscope.analyzer import InputError
+from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.ingest import kept_run_among
 from stallscope.analyzer.store import is_run_folder
 from stallscope.analyzer.wording import some_of
@@ -31,6 +32,7 @@ def serve(
     port: int | None,
     store: Path | None,
     token: str | None,
+    rules: Path | None,
     on_ready: Callable[[str, Path], None],
 ) -> None:
     """Until it is interrupted. `on_ready` gets the URL and the store."""
@@ -42,7 +44,8 @@ def serve(
         (store or platformdirs.user_data_path("stallscope") / "runs").absolute(),
         token or secrets.token_hex(24),
     )
-    with _listening(host, port) as listener, state.opened(store) as held:
+    site = SiteRules.read(rules) if rules else SiteRules()
+    with _listening(host, port) as listener, state.opened(store, site.text) as held:
         server = create_server(
             dash_app.create(held, token),
             sockets=[listener],

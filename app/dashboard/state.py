@@ -22,14 +22,14 @@ class State:
 
 
 @contextmanager
-def opened(store: Path) -> Iterator[State]:
+def opened(store: Path, rules: str = "") -> Iterator[State]:
     with ExitStack() as stack:
         try:
             store.mkdir(mode=0o700, parents=True, exist_ok=True)  # logs hold paths and tokens
             scratch = stack.enter_context(scratch_in(store))
         except OSError as error:
             raise InputError(f"{store}: cannot keep runs there: {describe_error(error)}") from error
-        tasks, closing = Tasks(store, scratch), threading.Event()
+        tasks, closing = Tasks(store, scratch, rules), threading.Event()
         uploads = Uploads(tasks)
         stack.callback(tasks.close)
         stack.callback(closing.set)

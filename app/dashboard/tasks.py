@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import orjson
@@ -34,8 +34,8 @@ class Task:
 
 
 class Tasks:
-    def __init__(self, store: Path, scratch: Path) -> None:
-        self._store, self._scratch = store, scratch
+    def __init__(self, store: Path, scratch: Path, rules: str) -> None:
+        self._store, self._scratch, self._rules = store, scratch, rules
         self._all: dict[str, Task] = {}
         self._of_run: dict[Path, Task] = {}
         self._processes: set[subprocess.Popen[bytes]] = set()
@@ -51,7 +51,7 @@ class Tasks:
     def start(self, order: Order, folder: Path | None = None) -> Task:
         """`folder` holds the order's files, and is removed at the end."""
         task = self._add(Task(order.name))
-        self._pool.submit(self._run, task, order, folder)
+        self._pool.submit(self._run, task, replace(order, rules=self._rules), folder)
         return task
 
     def analyse(self, run: Path, is_awaited: bool) -> Task:

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 
 from stallscope.analyzer import InputError
 from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.ingest import kept_run_among, read_into
 from stallscope.analyzer.store import RunWriter, is_run_folder, open_run
 from stallscope.app.dashboard import cache
@@ -31,6 +32,7 @@ class Order:
     run: Path | None = None
     uploads: tuple[Location, ...] = ()
     paths: tuple[str, ...] = ()
+    rules: str = ""  # the text of the server's --rules
 
 
 ORDER = TypeAdapter(Order)
@@ -57,6 +59,7 @@ def _read(order: Order, locations: list[Location], store: Path, scratch: Path) -
             _tell(percent=percent)
 
     with RunWriter(store, scratch=scratch, extending=order.run) as writer:
+        writer.rules = writer.rules if order.run else SiteRules(order.rules)
         read_into(writer, locations, keep_raw=True, on_progress=on_progress)
         _tell(percent=100)
         examination = examine(writer.run)

@@ -9,6 +9,7 @@ import polars as pl
 
 from stallscope.analyzer import InputError, analysis
 from stallscope.analyzer.baseline import Profile
+from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.ingest import loaded
 from stallscope.analyzer.log_search import Logs
 from stallscope.analyzer.span_window import span_window
@@ -30,10 +31,13 @@ class Options:
     baseline: str | None
     with_charts: bool
     scheduler: str | None = None
+    rules: Path | None = None
 
 
 def gather(paths: Sequence[str], each: bool, options: Options, tell: Callable[[str], None]) -> Contents:
     good = None
+    if options.rules:  # a bad file is no fault of any one job
+        SiteRules.read(options.rules)
     if options.baseline is not None:
         with loaded([options.baseline], keep_raw=True, scheduler=options.scheduler) as run:
             good = analysis.profile(run)
@@ -66,6 +70,7 @@ def _read(paths: Sequence[str], options: Options, good: Profile | None, tell: Ca
             paths,
             store=options.store,
             exit_code=options.exit_code,
+            rules=options.rules,
             keep_raw=options.with_charts or good is not None,
             scheduler=options.scheduler,
             on_progress=on_progress,
@@ -86,6 +91,7 @@ def illustrated(name: str, run: Run, examination: analysis.Examination) -> JobRe
     logs = Logs(run, diagnosis.topology.ranks, details.log_index)
     numbers = {file: number for number, file in logs.files.items()}
     evidence = [*diagnosis.verdict.evidence, *(each for finding in diagnosis.findings for each in finding.evidence[:2])]
+    evidence += diagnosis.clues.only_suspects if diagnosis.clues else ()
     places = [(each.file, each.line) for each in evidence] + [(m.file, m.line) for m in diagnosis.story.moments]
     excerpts = [
         Excerpt(file, line, logs.around((numbers[file], line), _LINES_AROUND, _LONGEST_LINE))

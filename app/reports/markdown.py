@@ -71,7 +71,7 @@ def _answer(diagnosis: Diagnosis, title: str) -> Iterator[str]:
     verdict = diagnosis.verdict
     yield f"## {title}{verdict.cause} ({_text(verdict.kind)}), {verdict.confidence} confidence"
     yield f"> {_text(verdict.summary)}"
-    facts = {"Culprit": phrases.culprit(verdict), "Job": phrases.job(diagnosis)}
+    facts = {"Culprit": phrases.culprit(verdict), "Job": phrases.job(diagnosis), "Or": phrases.runner_up(verdict)}
     yield "\n".join(f"- **{name}:** {_text(value)}" for name, value in facts.items() if value)
     if verdict.evidence:
         yield "### Evidence"
@@ -82,6 +82,9 @@ def _answer(diagnosis: Diagnosis, title: str) -> Iterator[str]:
 
 
 def _background(diagnosis: Diagnosis) -> Iterator[str]:
+    for title, quotes in phrases.clues(diagnosis.clues):
+        yield f"### {_text(title)}"
+        yield from map(_quoted, quotes)
     if len(diagnosis.story.moments) > 1:
         yield "### What happened"
         yield "\n".join(

@@ -1,13 +1,14 @@
 """The terminal report. The whole answer comes first; other findings and the inputs follow."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from stallscope.analyzer import Diagnosis
+from stallscope.analyzer.diagnosis import Evidence
 from stallscope.analyzer.wording import counted, shortened
 from stallscope.app import phrases, terminal
 from stallscope.app.inert import without_ci_commands
@@ -47,20 +48,27 @@ def _answer(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
         plain(f" ({verdict.kind}), {verdict.confidence} confidence"),
     )
     yield plain(verdict.summary, "bold")
-    facts = [("Culprit", phrases.culprit(verdict)), ("Job", phrases.job(diagnosis))]
+    facts = [("Culprit", phrases.culprit(verdict)), ("Job", phrases.job(diagnosis)), ("Or", phrases.runner_up(verdict))]
     yield hanging((plain(f"{label:8}", "cyan"), plain(value)) for label, value in facts if value)
     if verdict.evidence:
         yield plain("Evidence", "cyan")
-    for evidence in verdict.evidence:
-        yield Text.assemble("  ", plain(phrases.where(evidence), "blue"), plain(f"  {evidence.note}", "dim"))
-        yield plain(f"      {_fitted(evidence.text, width - 6)}")
+    yield from _quoted(verdict.evidence, width)
     if verdict.next_steps:
         yield plain(f"Next steps ({verdict.action})", "cyan")
         yield hanging((plain(f"  {number}."), plain(step)) for number, step in enumerate(verdict.next_steps, 1))
 
 
+def _quoted(lines: Iterable[Evidence], width: int) -> Iterator[RenderableType]:
+    for evidence in lines:
+        yield Text.assemble("  ", plain(phrases.where(evidence), "blue"), plain(f"  {evidence.note}", "dim"))
+        yield plain(f"      {_fitted(evidence.text, width - 6)}")
+
+
 def _whole(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
     yield from _answer(diagnosis, width)
+    for title, lines in phrases.clues(diagnosis.clues):
+        yield from text_details.heading(title)
+        yield from _quoted(lines, width)
     yield from text_details.story(diagnosis.story)
     yield from _other_findings(diagnosis)
     yield from text_details.timing(diagnosis.timelines)

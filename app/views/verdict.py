@@ -1,5 +1,7 @@
 """The answer: cause, culprit, evidence, next steps, the story, other findings and the sources."""
 
+from collections.abc import Iterable
+
 from stallscope.analyzer.diagnosis import Evidence, Finding, Moment
 from stallscope.analyzer.wording import capitalized, shortened
 from stallscope.app import phrases
@@ -17,11 +19,11 @@ def tone(cause: str) -> str:
 
 def page(scene: Scene) -> Content:
     verdict = scene.diagnosis.verdict
-    evidence = el("ul.evidence", (el("li", _quoted(scene, each)) for each in verdict.evidence))
     steps = el("ol.steps", (el("li", with_commands(step)) for step in verdict.next_steps))
     main = [
         card("Next steps", steps, note=f"action: {verdict.action}") if verdict.next_steps else None,
-        card("Evidence", evidence) if verdict.evidence else None,
+        card("Evidence", _quoted(scene, verdict.evidence)) if verdict.evidence else None,
+        *(card(title, _quoted(scene, lines)) for title, lines in phrases.clues(scene.diagnosis.clues)),
         _findings(scene),
     ]
     side = [_story(scene), sources.inventory(scene.diagnosis.inputs, scene.details.is_pytorch)]
@@ -34,6 +36,8 @@ def _headline(scene: Scene) -> Element:
     if culprit := phrases.culprit(verdict):
         facts.append(("Culprit", link(scene.links.here(rank=min(scene.culprits)) if scene.culprits else None, culprit)))
     facts.append(("Job", phrases.job(scene.diagnosis)))
+    if other := phrases.runner_up(verdict):
+        facts.append(("Runner-up", list(with_commands(other))))
     dots = {"high": "●●●", "medium": "●●○", "low": "●○○"}[verdict.confidence]
     return el(
         f"section.card.headline{tone(verdict.cause)}",
@@ -47,8 +51,9 @@ def cited(scene: Scene, evidence: Evidence) -> Element:
     return link(scene.links.to_evidence(evidence), phrases.where(evidence), look=".where")
 
 
-def _quoted(scene: Scene, evidence: Evidence) -> Content:
-    return [el("div", cited(scene, evidence), el("span.dim", evidence.note)), el("pre", evidence.text.strip())]
+def _quoted(scene: Scene, lines: Iterable[Evidence]) -> Element:
+    items = (el("li", el("div", cited(scene, e), el("span.dim", e.note)), el("pre", e.text.strip())) for e in lines)
+    return el("ul.evidence", items)
 
 
 def _story(scene: Scene) -> Element | None:

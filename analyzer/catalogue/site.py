@@ -1,0 +1,113 @@
+"""A site's own messages and noise, from the TOML file of `--rules`. docs/rules.md has its form."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from stallscope.analyzer import catalogue, causes
+from stallscope.analyzer.catalogue import Message
+from stallscope.parsers.errors import InputError, describe_error
+
+PREFIX = "site."
+IGNORED = "ignored"
+_LARGEST_BYTES = 1 << 20
+_SHORTEST_LITERAL = 4
+_FIELDS: dict[str, dict[str, type]] = {
+    "ignore": {"contains": list, "pattern": str},
+    "message": {"contains": list, "pattern": str, "cause": str, "meaning": str, "advice": str, "blames": str},
+}
+_REQUIRED = ("contains", "cause", "meaning")
+_ROLES: dict[str, catalogue.Role] = {"healthy": "context", "killed": "stop"}
+
+
+@dataclass(frozen=True)
+class SiteRules:
+    text: str = ""  # which a kept run holds too
+
+    @classmethod
+    def read(cls, path: Path) -> "SiteRules":
+        try:
+            with path.open("rb") as stream:
+                if len(content := stream.read(_LARGEST_BYTES + 1)) > _LARGEST_BYTES:
+                    raise ValueError("it is larger than 1 MiB")
+            rules = cls(content.decode("utf-8-sig"))
+            _parse(rules.text)
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(f"{path}: {describe_error(error)}") from error
+        return rules
+
+    @cached_property
+    def messages(self) -> dict[str, Message]:
+        """The site's, and then the built-in ones."""
+        return {message.id: message for message in _parse(self.text)} | catalogue.messages()
+
+
+def _parse(text: str) -> list[Message]:
+    sections = tomllib.loads(text)
+    for section, entries in sections.items():
+        if section not in _FIELDS or not isinstance(entries, dict):
+            raise ValueError(f"`{section}` is not known; each entry is [message.NAME] or [ignore.NAME]")
+    found = []
+    for section in _FIELDS:
+        for name, fields in sections.get(section, {}).items():
+            try:
+                found.append(_message(section, name, _checked(section, fields)))
+            except ValueError as error:
+                raise ValueError(f"[{section}.{name}]: {error}") from error
+    return found
+
+
+def _checked(section: str, fields: object) -> dict[str, Any]:
+    known = _FIELDS[section]
+    if not isinstance(fields, dict):
+        raise ValueError(f"it must be a table of its own, such as [{section}.my-name]")
+    if isinstance(fields.get("contains"), str):
+        fields["contains"] = [fields["contains"]]
+    for key, value in fields.items():
+        if key not in known:
+            raise ValueError(f"`{key}` is not known; there are {', '.join(known)}")
+        if not isinstance(value, known[key]):
+            raise ValueError(f"`{key}` must be text in quotes")
+    if lacking := [key for key in _REQUIRED if key in known and not fields.get(key)]:
+        raise ValueError(f"it needs `{lacking[0]}`")
+    if not all(isinstance(each, str) and len(each.strip()) >= _SHORTEST_LITERAL for each in fields["contains"]):
+        raise ValueError(f"each text in `contains` needs {_SHORTEST_LITERAL} characters or more")
+    if fields.get("blames", "rank") not in ("rank", "host", "nobody"):
+        raise ValueError("`blames` must be rank, host or nobody")
+    if "cause" in fields and fields["cause"] not in (valid := [c for c in causes.all_causes() if c != "inconclusive"]):
+        raise ValueError(causes.unknown(fields["cause"], valid))
+    _check_pattern(fields.get("pattern", ""))
+    return fields
+
+
+def _check_pattern(pattern: str) -> None:
+    try:
+        pl.Series([""]).str.contains(pattern)
+    except pl.exceptions.PolarsError as error:
+        reason = re.search(r"(?m)^error: (.*)", str(error))
+        raise ValueError(f"`pattern` is no regular expression ({reason[1] if reason else 'too large'})") from error
+    if set(re.findall(r"\(\?P?<(\w+)>", pattern)) - {"host", "ranks"}:
+        raise ValueError("`pattern` can name only the groups `host` and `ranks`")
+
+
+def _message(section: str, name: str, fields: dict[str, Any]) -> Message:
+    cause = fields.get("cause")
+    return Message(
+        id=f"{PREFIX}{section}.{name}",
+        role=_ROLES.get(cause, "fault") if cause else "context",
+        meaning=fields.get("meaning", ""),
+        printed_by="this site",
+        examples=(),
+        literals=tuple(fields["contains"]),
+        pattern=fields.get("pattern", "").replace("(?<", "(?P<") or None,
+        cause=cause,
+        kind=name,
+        topic=IGNORED if cause is None else "finished" if cause == "healthy" else None,
+        advice=fields.get("advice"),
+        blames=fields.get("blames", "rank"),
+    )

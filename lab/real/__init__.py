@@ -1,0 +1,1 @@
+"""Real jobs on CPUs and loopback."""

@@ -1,0 +1,40 @@
+"""The part of a training script that goes wrong. It prints nothing of its own."""
+
+import ctypes
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+FAULT = os.environ["LAB_FAULT"]
+STEPS = 24
+_RANK, _STEP = int(os.environ["LAB_RANK"]), int(os.environ["LAB_STEP"])
+
+
+def is_due(fault: str, rank: int, step: int) -> bool:
+    return (fault, rank, step) == (FAULT, _RANK, _STEP)
+
+
+def load_batch(rank: int, step: int) -> None:
+    time.sleep(0.25 if (FAULT, rank) == ("slow", _RANK) else 0.05)
+    if (rank, step) != (_RANK, _STEP):
+        return
+    Path(os.environ["LAB_REACHED"]).touch()
+    if FAULT == "stuck":
+        time.sleep(3600)
+    elif FAULT == "frozen":
+        os.kill(os.getpid(), signal.SIGSTOP)
+    elif FAULT == "sigkill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif FAULT == "segfault":
+        ctypes.string_at(0)
+    elif FAULT == "disk-full":
+        Path("/dev/full").write_bytes(bytes(1 << 16))
+    elif FAULT == "exception":
+        random.Random(step).choice([lambda: {}["label"], lambda: int("n/a"), lambda: [][step], lambda: 1 / 0])()
+
+
+def report(rank: int, step: int, loss: float) -> None:
+    if rank == 0 or os.environ["LAB_ALL_PRINT"]:
+        print(os.environ["LAB_PROGRESS"].format(step=step, loss=loss, steps=STEPS), flush=True)

@@ -1,0 +1,102 @@
+"""Fuzz one parser, and the rules behind it, with atheris: python tests/fuzz.py PARSER FOLDER [SECONDS]
+
+It is no part of the test run. FOLDER gets one input for each place that raised; keep them as tests.
+"""
+
+import bz2
+import gzip
+import io
+import lzma
+import random
+import re
+import sys
+import tarfile
+import traceback
+import zipfile
+from pathlib import Path
+
+import atheris
+from polars.exceptions import PanicException
+
+with atheris.instrument_imports(include=["stallscope"]):
+    from stallscope.analyzer import InputError, analysis, catalogue
+    from stallscope.analyzer.ingest import loaded
+    from stallscope.app.reports import text
+    from stallscope.app.reports.contents import Contents, JobReport
+    from stallscope.parsers.timeline import events, spans  # noqa: F401  (loaded late otherwise)
+
+import test_nvidia_smi
+
+SAMPLES = Path(__file__).parents[1] / "sample_logs"
+NUMBERS = [b"0", b"-1", b"2147483648", b"4000000000", b"9223372036854775807", b"9" * 30, b"262143", b"1e9", b""]
+
+
+def samples(*patterns):
+    return [path.read_bytes() for pattern in patterns for path in sorted(SAMPLES.glob(pattern))]
+
+
+def archives():
+    log, tar, zipped = samples("stuck-rank/job.log")[0], io.BytesIO(), io.BytesIO()
+    with tarfile.open(fileobj=tar, mode="w") as archive:
+        archive.add(SAMPLES / "stuck-rank/job.log", "job.log")
+    with zipfile.ZipFile(zipped, "w") as archive:
+        archive.writestr("a/job.log", log, zipfile.ZIP_DEFLATED)
+        archive.writestr("b.log", log[:300])
+    packed = [compress(log) for compress in (gzip.compress, bz2.compress, lzma.compress)]
+    return [*packed, tar.getvalue(), gzip.compress(tar.getvalue()), zipped.getvalue(), log.decode().encode("utf-16")]
+
+
+def logs():
+    examples = [line for message in catalogue.messages().values() for line in message.examples]
+    mixed = ["".join(f"[1,{n % 3}]<stderr>:{line}\n" for n, line in enumerate(examples[at::25])) for at in range(25)]
+    return [*samples("*/*.log", "*/*.out", "*/dmesg*", "*/*/*.txt"), *map(str.encode, mixed)]
+
+
+SEEDS = {
+    "log": logs,
+    "smi": lambda: [
+        *samples("*/nvidia-smi*"),
+        *(text.encode() for name, text in vars(test_nvidia_smi).items() if name.isupper() and isinstance(text, str)),
+    ],
+    "timeline": lambda: [data[:9000] for data in samples("*/timeline.json")],
+    "dump": lambda: samples("*/trace_rank_0"),
+    "archive": archives,
+}
+
+
+def mutated(data, longest, seed):
+    """Coverage does not see into polars, so half of the changes are to numbers and whole lines."""
+    rng = random.Random(seed)
+    if rng.random() < 0.5 or not data:
+        return atheris.Mutate(data, longest)
+    if rng.random() < 0.5 and (numbers := list(re.finditer(rb"[0-9]+", data))):
+        number = rng.choice(numbers)
+        return (data[: number.start()] + rng.choice(NUMBERS) + data[number.end() :])[:longest]
+    lines = data.split(b"\n")
+    at = rng.randrange(len(lines))
+    lines[at : at + rng.randrange(4)] = rng.choices(lines, k=rng.randrange(3))
+    return b"\n".join(lines)[:longest]
+
+
+def check(data):
+    (scratch := FOLDER / "trace_rank_1").write_bytes(data)
+    beside = [SAMPLES / "torchrun-mismatch/trace_rank_2"] if PARSER == "dump" else []
+    try:
+        with loaded([scratch, *beside], keep_raw=True) as run:
+            diagnosis = analysis.examine(run).diagnosis
+        text.render(Contents((JobReport("job", diagnosis, ()),)), for_stdout=False)
+    except InputError:
+        pass
+    except (Exception, PanicException) as error:
+        place = [frame for frame in traceback.extract_tb(error.__traceback__) if "stallscope" in frame.filename][-1]
+        (FOLDER / f"{type(error).__name__}-{Path(place.filename).stem}-{place.lineno}").write_bytes(data)
+
+
+if __name__ == "__main__":
+    PARSER, FOLDER, seconds = sys.argv[1], Path(sys.argv[2]), (sys.argv[3:] or ["600"])[0]
+    (corpus := FOLDER / "corpus").mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(SEEDS[PARSER]()):
+        (corpus / str(number)).write_bytes(seed)
+    limits = [f"-max_total_time={seconds}", "-max_len=30000", "-timeout=60", "-rss_limit_mb=4000"]
+    atheris.Setup([sys.argv[0], str(corpus), f"-artifact_prefix={FOLDER}/", *limits], check, custom_mutator=mutated)
+    atheris.Fuzz()
