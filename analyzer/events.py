@@ -28,6 +28,7 @@ class Event:
     size: int | None
     detail: str | None
     count: int  # lines that this one stands for
+    is_uncaught: bool = False  # surely: it ended its process
 
     @property
     def topic(self) -> str | None:
@@ -61,6 +62,7 @@ def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]
             size=row["size"],
             detail=row["detail"],
             count=1 + (max(0, row["total"] - 2 * _KEPT_AT_EACH_END) + row["repeats"] if row["nth"] == 0 else 0),
+            is_uncaught=bool(row["uncaught"]),
         )
         for row in rows.iter_rows(named=True)
     ]

@@ -17,11 +17,11 @@ def announced_finish(events: list[Event], progress: Progress, warnings: list[Sta
     if any(event.role == "victim" for event in events):  # a rank that fails leaves its process group too
         said = [event for event in said if event.message.id != "pytorch.left-without-destroy"]
     # What is also printed in mid-run, such as each epoch's time, marks no end.
-    recurring = {_words(event) for event in said if progress.went_on_after(event.place)}
+    recurring = {_words(event) for event in said if _is_in_mid_run(event, len(said), progress)}
     trouble = [
         event for event in events if event.role == "fault" or event.topic in ("exception", "shut-down", "timeout")
     ]
-    unresolved = [event for event in trouble if not progress.went_on_after(event.place)]
+    unresolved = [event for event in trouble if event.is_uncaught or not progress.went_on_after(event.place)]
     if any(warning.is_shutdown for warning in warnings) or any(event.topic == "shut-down" for event in unresolved):
         return None
     if any(event.message.sure and progress.lines_after(event.place, event.rank) <= 0 for event in unresolved):
@@ -38,6 +38,11 @@ def announced_finish(events: list[Event], progress: Progress, warnings: list[Sta
         elif is_near_the_end and not unresolved and (not warnings or progress.went_on_after(warnings[-1].place)):
             return event
     return None
+
+
+def _is_in_mid_run(event: Event, announcements: int, progress: Progress) -> bool:
+    is_the_end = announcements == 1 and "train" in event.text.lower() and progress.got_no_further(event.place)
+    return not is_the_end and progress.went_on_after(event.place, event.rank)
 
 
 def clean_exit(events: list[Event], progress: Progress, warnings: list[StallWarning]) -> Event | None:

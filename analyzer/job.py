@@ -143,7 +143,11 @@ class Job:
         """A launcher, a shell or the user says so."""
         by_slurm = any(event.code == "FAILED" for event in self.on("accounting"))
         return bool(
-            self.exit_code or by_slurm or self.exits or self.on("job-failed", "ci-failed") or self.in_role("stop")
+            self.exit_code
+            or by_slurm
+            or self.exits
+            or self.on("job-failed", "ci-failed", "stopping-worker")
+            or self.in_role("stop")
         )
 
     @cached_property
@@ -162,8 +166,10 @@ class Job:
         return announced_finish(self.events, self.progress, self.warnings.all)
 
     def outlived(self, event: Event) -> bool:
-        """An error that is followed by progress is not the cause."""
-        return self.finish is not None or self.progress.went_on_after(event.place, event.rank)
+        """An error that is followed by progress is not the cause, unless that was only flushed late."""
+        return self.finish is not None or (
+            not event.is_uncaught and self.progress.went_on_after(event.place, event.rank)
+        )
 
     @cached_property
     def stopped_pids(self) -> frozenset[int | None]:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import polars as pl
 
@@ -80,6 +81,14 @@ class Progress:
         steps = {tuple(COUNTER.findall(mark.text)) for mark in later}
         untagged = sum(mark.rank is None for mark in later)
         return len(steps) >= _STEPS_THAT_PROVE_PROGRESS or untagged >= KEPT_WITHOUT_RANK
+
+    def got_no_further(self, place: Place) -> bool:
+        """What follows only repeats steps: a launcher can pass on one rank's output after another's."""
+        steps = [COUNTER.findall(mark.text) for mark in self.recent if mark.place.file == place.file]
+        before = sum(mark.place.is_before(place) for mark in self.recent if mark.place.file == place.file)
+        earlier_runs = [step for step, _ in groupby(steps)][:-1]
+        is_untagged = all(mark.rank is None for mark in self.recent)
+        return bool(steps) and is_untagged and steps[-1] in [*steps[:before], *earlier_runs]
 
     def lines_after(self, place: Place, rank: int | None) -> int:
         return self._last_lines.get((place.file, rank), 0) - (place.line or 0)

@@ -52,6 +52,8 @@ def parse_events(records: pl.DataFrame, messages: Sequence[MessagePattern]) -> p
     events = chosen.join(records, on="record", suffix="_printer", maintain_order="left").with_columns(
         host=pl.coalesce("host", "host_printer"),
         pid=pl.coalesce(pl.col("pid").cast(pl.Int64, strict=False), "pid_printer"),
+        # PyTorch puts this prefix on a traceback only in its hook for uncaught exceptions.
+        uncaught=pl.col("raised_at").is_not_null() & pl.col("prefix").str.contains(r"\[rank[0-9]+\]: $"),
         text=_around_literal(pl.col("text"), _LONGEST_TEXT),
         quote=_around_literal(pl.col("quote"), _LONGEST_TEXT),
     )

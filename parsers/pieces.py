@@ -10,6 +10,7 @@ from pathlib import Path
 import polars as pl
 
 PIECE_BYTES = 16 << 20
+MOST_LINES = 1 << 19  # in a piece, since memory goes by lines too
 MARGIN_BYTES = 64 << 10
 LONGEST_LINE_BYTES = 16 << 20
 LINE_END = re.compile(rb"\n")
@@ -98,6 +99,18 @@ def extents(read: Read, size: int, boundary: re.Pattern[bytes]) -> Iterator[rang
         stop = _next_boundary(read, start + size, boundary)
         yield range(start, stop)
         start = stop
+
+
+def with_few_lines(read: Read, extent: range, breaks: int) -> Iterator[tuple[range, int]]:
+    """The extent and its line breaks, in parts if they are very many."""
+    if breaks <= MOST_LINES:
+        yield extent, breaks
+        return
+    start, size = extent.start, len(extent) * MOST_LINES // breaks // 2
+    while start < extent.stop:
+        part = range(start, min(extent.stop, _next_boundary(read, start + size, LINE_END)))
+        yield from with_few_lines(read, part, line_breaks(read, part))
+        start = part.stop
 
 
 def _next_boundary(read: Read, start: int, boundary: re.Pattern[bytes]) -> int:

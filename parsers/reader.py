@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 
 import polars as pl
 
-from stallscope.parsers import irrelevant, log, pieces, schema
+from stallscope.parsers import irrelevant, log, pieces, rank_limit, schema
 from stallscope.parsers.batches import SmallLog
 from stallscope.parsers.messages import MessagePattern
 from stallscope.parsers.notable import Notable
@@ -51,15 +50,15 @@ def read_tables(
     pasted = {}
     if found := notable.all():
         pasted = {file: data for file, data in _pasted_timelines(found.notable) if file not in timelines}
-        yield log.parse_notable(found, options.messages, plan.names)
+        yield rank_limit.applied(log.parse_notable(found, options.messages, plan.names))
     if timelines or pasted:
         from stallscope.parsers.timeline import events, spans  # they load numpy
 
         for file, data in pasted.items():
             tables, paired = spans.pair_piece(file, events.parse_events(data), options.keep_raw)
-            yield tables
+            yield rank_limit.applied(tables)
             timelines[file].append(paired)
-        yield from map(spans.finish, timelines.values())
+        yield from map(rank_limit.applied, map(spans.finish, timelines.values()))
 
 
 def _pasted_timelines(notable: pl.DataFrame) -> Iterator[tuple[int, bytes]]:
@@ -124,7 +123,7 @@ class _Plan:
             except ValueError as error:
                 complain(f"a Flight Recorder dump that was not used: {error}")
                 return False
-            yield Parsed(dump)
+            yield Parsed(rank_limit.applied(dump))
         elif reason := irrelevant.why_skipped(head):
             complain(reason, is_lost=False)
             return False
@@ -144,18 +143,23 @@ class _Plan:
     def _pieces(
         self, file: int, source: Source, text: decoding.Decoded, boundary: re.Pattern[bytes]
     ) -> Iterator[Piece | Callable[[], Piece]]:
-        has_margins = boundary is pieces.LINE_END
+        has_margins, line = boundary is pieces.LINE_END, 1
         if source.path and text.is_verbatim and not text.is_all_head:
             on_disk = pieces.OnDisk(source.path.absolute(), source.path.stat().st_size)
             extents = list(pieces.extents(on_disk, self._size, boundary))
-            counting = (partial(pieces.line_breaks, on_disk, extent) for extent in extents[:-1])
-            breaks: Iterator[int] = self._workers.in_order(counting)
-            for extent, line in zip(extents, accumulate(breaks, initial=1), strict=True):
+            counts: Iterator[int] = self._workers.in_order(
+                partial(pieces.line_breaks, on_disk, each) for each in extents
+            )
+            for extent, count in zip(extents, counts, strict=True):
                 source.on_skipped(min(extent.stop, on_disk.size) - max(extent.start, len(text.head)))
-                yield partial(pieces.load, on_disk, extent, file, line, has_margins)
+                for part, breaks in pieces.with_few_lines(on_disk, extent, count) if has_margins else [(extent, count)]:
+                    yield partial(pieces.load, on_disk, part, file, line, has_margins)
+                    line += breaks
             return
-        streamed, line = pieces.Streamed(text.blocks), 1
+        streamed = pieces.Streamed(text.blocks)
         for extent in pieces.extents(streamed, self._size, boundary):
-            yield pieces.load(streamed, extent, file, line, has_margins)
-            line += pieces.line_breaks(streamed, extent)
+            count = pieces.line_breaks(streamed, extent)
+            for part, breaks in pieces.with_few_lines(streamed, extent, count) if has_margins else [(extent, count)]:
+                yield pieces.load(streamed, part, file, line, has_margins)
+                line += breaks
             streamed.release(extent)

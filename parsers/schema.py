@@ -38,6 +38,7 @@ SCHEMAS: dict[str, pl.Schema] = {
             "text": pl.String,
             **_QUOTE,
             "repeats": pl.UInt32,
+            "uncaught": pl.Boolean,
         },
         "waits": {
             **_PRINTED,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stallscope.parsers import batches, log, parts, pieces, schema
+from stallscope.parsers import batches, log, parts, pieces, rank_limit, schema
 from stallscope.parsers.batches import SmallLog
 from stallscope.parsers.errors import InputError, describe_error
 from stallscope.parsers.log import SievedPiece
@@ -66,6 +66,7 @@ class Parser:
         return Parsed(schema.add(tables, of_text), sieved=sieved, paired=paired)
 
     def _handed_over(self, parsed: Parsed) -> Parsed:
+        rank_limit.applied(parsed.tables)
         if self.shared_folder:
             try:
                 parsed.parts = parts.set_aside(parsed.tables, self.shared_folder)

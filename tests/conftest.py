@@ -1,5 +1,6 @@
 """Tests go in by a file and come out at a table or a verdict."""
 
+import gzip
 import itertools
 import os
 import re
@@ -10,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from stallscope.analyzer import catalogue, diagnose
 from stallscope.analyzer.store import RunWriter
+from stallscope.app import phrases
 from stallscope.parsers.locations import find_files
 from stallscope.parsers.reader import ReadOptions, read_tables
 from stallscope.parsers.sources import open_sources
@@ -49,6 +51,14 @@ def read(write):
     return read_files
 
 
+def _decoded(content):
+    content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+    is_big_endian = re.match(rb"(?:\0[^\0]){8}", content)
+    return content.decode(
+        "utf-16" if content[:2] == b"\xff\xfe" else "utf-16-be" if is_big_endian else "utf-8", "replace"
+    )
+
+
 @pytest.fixture(scope="session")
 def report(write):
     """The diagnosis of these files. Every quote in it is checked against the line that it cites."""
@@ -56,10 +66,11 @@ def report(write):
     def diagnose_files(files):
         folder = write(files)
         diagnosis = diagnose([folder])
-        for evidence in (each for finding in diagnosis.findings for each in finding.evidence if each.line):
-            content = (folder / evidence.file).read_bytes()
-            text = content.decode("utf-16" if content.startswith(b"\xff\xfe") else "utf-8", "replace")
-            line = text.split("\n" if "\n" in text else "\r")[evidence.line - 1]
+        quoted = [each for finding in (diagnosis.verdict, *diagnosis.findings) for each in finding.evidence]
+        quoted += [each for _, lines in phrases.clues(diagnosis.clues) for each in lines]
+        for evidence in (each for each in quoted if each.line):
+            text = _decoded((folder / evidence.file).read_bytes())
+            line = re.sub(r"\x1b\[[0-9;]*m|\0", "", text.split("\n" if "\n" in text else "\r")[evidence.line - 1])
             assert evidence.text.strip("…").split("…")[0] in line
         return diagnosis
 

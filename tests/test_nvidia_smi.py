@@ -186,3 +186,18 @@ def test_pmon_and_compute_apps_list_processes(read, report):
     apps = "gpu_uuid, pid, process_name, used_gpu_memory [MiB]\nGPU-aa, 77, python, 900 MiB\nGPU-aa, 4120, x, 5 MiB\n"
     assert read(pmon).table("gpu_processes").select("index", "pid", "name").rows() == [(0, 4120, "python")]
     assert [gpu.pids for gpu in report({"q.txt": HEALTHY_QUERY, "apps.csv": apps}).gpus] == [(77, 4120)]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "timestamp,index,memory.used [MiB],power.draw [W]\n3/4/2025 10:00,1,437 MiB,69.5 W\n",
+        "sep=;\ntimestamp; index; memory.used [MiB]; power.draw [W]\n04.03.2025 10:00;1;437;69,5\n",
+        '"index","memory.used [MiB]","power.draw [W]"\r\n"1","437 MiB","69,5"\r\n',
+        "index\tmemory.used [MiB]\tpower.draw [W]\n1\t437\t69.5\n",
+        "GPUs on Monday,,,\n,,,\nindex, memory.used [MiB], power.draw [W],\n1, 437 MiB, 69.5 W,\n,,,\n",
+    ],
+    ids=["dates", "semicolons", "quotes", "tabs", "title and empty cells"],
+)
+def test_csv_that_a_spreadsheet_saved(read, saved):
+    assert read(saved).table("gpus").select("index", "memory_used_mib", "power_w").rows() == [(1, 437, 69.5)]

@@ -80,6 +80,12 @@ def test_a_damaged_run_gets_a_clear_error(kept, damaged):
         diagnose([kept])
 
 
+def test_format_4_still_opens():
+    verdict = diagnose(Path(__file__).parent / "kept_runs" / "format-4").verdict
+    assert (verdict.cause, verdict.kind, verdict.culprit_ranks) == ("network-fault", "fabric-down", (1,))
+    assert "Part of the input is lost" in verdict.summary
+
+
 def test_format_3_still_opens():
     with load(Path(__file__).parent / "kept_runs" / "format-3") as run:
         assert (run.diagnosis.verdict.cause, run.diagnosis.verdict.culprit_ranks) == ("gpu-oom", (1,))

@@ -42,6 +42,7 @@ RULES: tuple[Callable[[Job], Iterator[Claim]], ...] = (
     crash.find,
     reinit.find,
     early_exit.announced,
+    early_exit.not_among_the_failures,
     failed_allocation.find,
     call_mismatch.find,
     divergence.find,

@@ -67,7 +67,6 @@ def _is_farewell(job: Job, event: Event, trouble: Place, has_complaints: bool) -
 
 def unannounced(job: Job) -> Iterator[Claim]:
     yield from _only_silent_rank(job)
-    yield from _not_among_the_failures(job)
     yield from _left_nccl(job)
 
 
@@ -82,7 +81,8 @@ def _only_silent_rank(job: Job) -> Iterator[Claim]:
     if has_exit_list:  # horovodrun lists every status but 0
         silent = silent - ranks_of(job.exits) or silent
     # An excerpt is silent about most ranks, and a launcher kills some before they speak.
-    if not (job.progress.recent and (job.has_failed or job.timeline)):
+    is_the_only_one = len(silent) == 1 and (silent <= job.progress.ranks or len(job.victim_ranks) > 1)
+    if not (job.progress.recent and (job.has_failed or job.timeline or is_the_only_one)):
         return
     ranks = silent if len(silent) == 1 or (has_exit_list and len(silent) < len(job.victim_ranks)) else frozenset()
     who = job.describe(ranks) if ranks else f"one of {wording.name_ranks(silent)}"
@@ -98,16 +98,19 @@ def _only_silent_rank(job: Job) -> Iterator[Claim]:
     )
 
 
-def _not_among_the_failures(job: Job) -> Iterator[Claim]:
+def not_among_the_failures(job: Job) -> Iterator[Claim]:
     """Its peers lost their connection, and its own torchrun neither stopped it nor lists it, so it exited with 0."""
     entries = [ended.event for ended in job.exits if ended.event.message.id == torchrun.ENTRY and ended.ranks]
     left = job.ranks - ranks_of(job.exits) - job.victim_ranks
-    complaints = [event for event in job.victims if event.topic == "peer-lost"]
+    complaints = job.victims
     is_whole = job.on("job-failed") and job.stopped_pids <= {entry.pid for entry in entries}
-    if len(left) != 1 or not is_whole or not complaints or job.hang or job.stop or job.on("timeout"):
+    if len(left) != 1 or not is_whole or not complaints or job.stop or (job.hang and job.suspects != left):
         return
-    # With one worker on each node, its table would be another torchrun's.
-    if any(entry.size for entry in entries):
+    # The table must be that of its own node, which it is not with one worker on each.
+    widest = max((entry.size or 0 for entry in entries), default=0)
+    firsts = {min(entry.ranks) - (entry.size or 0) for entry in entries}
+    is_one_node = any("peer [127.0.0.1]" in event.text for event in complaints)
+    if (widest or is_one_node) and any(0 <= min(left) - first <= widest + 1 for first in firsts):
         yield Claim(
             cause="early-exit",
             kind="silent",

@@ -6,6 +6,7 @@ from pathlib import Path
 from lab.real.plan import CAUSES, Plan
 from lab.truth import Truth
 
+_ENDS_IN_PYTHON = ("exception", "disk-full", "fewer-batches")
 _MISMATCHES = ("extra-collective", "other-name", "other-shape")
 
 
@@ -13,6 +14,8 @@ def truth(plan: Plan, folder: Path) -> Truth:
     log = (folder / "job.log").read_text(errors="replace") if plan.keeps_log else ""
     cause = CAUSES[plan.fault]
     shows_cause, shows_ranks = (_horovod if plan.stack == "horovod" else _torchrun)(plan, log, folder)
+    if not log and plan.fault in _ENDS_IN_PYTHON and (folder / f"trace_rank_{plan.rank}").exists():
+        cause, shows_cause = "straggler", len(list(folder.iterdir())) > 1  # dumps show that it was absent, not why
     if plan.fault in _MISMATCHES and plan.size == 2:  # no majority
         shows_ranks = False
     ranks = [] if plan.fault in ("none", "terminated") else [plan.rank]

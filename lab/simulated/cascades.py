@@ -88,7 +88,7 @@ def cancelled(job: Job, why: str) -> None:
     job.say(None, f"slurmstepd: error: *** JOB 48121 ON {job.host(0)} CANCELLED AT {when} {why} ***")
 
 
-def exits(job: Job, statuses: Mapping[int, int]) -> None:
+def exits(job: Job, statuses: Mapping[int, int], finished: int | None = None) -> None:
     """In the order of their exits."""
     rank, status = next(iter(statuses.items()))
     if job.launcher == "srun":
@@ -97,7 +97,7 @@ def exits(job: Job, statuses: Mapping[int, int]) -> None:
             job.say(None, f"srun: error: {job.host(rank)}: task {rank}: {how}")
     elif not job.is_horovod:
         for host in dict.fromkeys(map(job.host, statuses)):
-            _torchrun(job, {rank: status for rank, status in statuses.items() if job.host(rank) == host})
+            _torchrun(job, {rank: status for rank, status in statuses.items() if job.host(rank) == host}, finished)
     elif job.launcher.endswith("gloo"):
         for rank, status in statuses.items():
             job.say(None, f"Process {rank} exit with status code {status if status > 0 else 128 - status}.")
@@ -117,7 +117,7 @@ def exits(job: Job, statuses: Mapping[int, int]) -> None:
         job.say(None, f"  Process name: [[14782,1],{rank}]\n  Exit code:    {status}")
 
 
-def _torchrun(job: Job, statuses: Mapping[int, int]) -> None:
+def _torchrun(job: Job, statuses: Mapping[int, int], finished: int | None) -> None:
     first = next(iter(statuses))
     agent = f"{job.now:%m%d %H:%M:%S}.963000 {job.pid(job.beside(first)[0]) - 9} torch/distributed/elastic/api.py:897] "
     warning, error = (
@@ -126,7 +126,9 @@ def _torchrun(job: Job, statuses: Mapping[int, int]) -> None:
         else (f"{level}:torch.distributed.elastic.multiprocessing.api:" for level in ("WARNING", "ERROR"))
     )
     lines = [
-        f"{warning}Sending process {job.pid(r)} closing signal SIGTERM" for r in job.beside(first) if r not in statuses
+        f"{warning}Sending process {job.pid(r)} closing signal SIGTERM"
+        for r in job.beside(first)
+        if r not in {*statuses, finished}
     ]
     lines += [
         f"{error}failed (exitcode: {statuses[first]}) local_rank: {first % job.per_host} (pid: {job.pid(first)}) "

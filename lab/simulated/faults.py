@@ -146,7 +146,7 @@ def _ended_from_outside(job: Job) -> Truth:
 def _left_early(job: Job) -> Truth:
     job.say(job.culprit, job.rng.choice(["Training finished", "Early stopping: no gain in 5 epochs"]), "stdout")
     cascades.complain(job, job.others)
-    cascades.exits(job, dict.fromkeys(job.shuffled(job.others), 1))
+    cascades.exits(job, dict.fromkeys(job.shuffled(job.others), 1), finished=job.culprit)
     return Truth("left early", "early-exit", [job.culprit], shows_ranks=job.tags_ranks)
 
 

@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import time
 
 import command
 import pytest
@@ -14,12 +16,34 @@ def begin(client, files):
 
 
 def leftovers(held):
-    return [path.name for path in held.library.store.rglob("*") if path.is_file() and path.name != "lock"]
+    return [path.name for path in held.library.store.rglob("*") if path.is_file() and not path.name.startswith("lock")]
 
 
 def test_an_upload_gives_the_diagnosis_of_its_folder(upload, held, report):
     files = dict(sorted(simulate.two_host_oom().items()))
     assert held.library.open(upload(files).run).examination.diagnosis == report(files)
+
+
+def test_twenty_uploads_at_once_all_end_with_few_analyses_at_a_time(client, held, monkeypatch):
+    most, start = [], subprocess.Popen
+    started = []
+
+    def counting(*arguments, **options):
+        started.append(start(*arguments, **options))
+        most.append(sum(process.returncode is None for process in started))
+        return started[-1]
+
+    monkeypatch.setattr(subprocess, "Popen", counting)
+    logs = [f"[1,{rank}]<stderr>:CUDA out of memory\n".encode() for rank in range(20)]
+    paths = [f"/_api/uploads/{begin(client, [['job.log', len(log)]]).json['id']}" for log in logs]
+    for path, log in zip(paths, logs, strict=True):
+        client.put(f"{path}/0", data=log)
+    tasks = [held.tasks.get(client.post(path).json["task"]) for path in paths]
+    while not all(task.has_ended for task in tasks):
+        time.sleep(0.1)
+    verdicts = [held.library.open(task.run).examination.diagnosis.verdict for task in tasks]
+    assert [verdict.culprit_ranks for verdict in verdicts] == [(rank,) for rank in range(20)]
+    assert max(most) <= 2
 
 
 def test_added_files_are_diagnosed_with_the_earlier_ones(upload, held, report):
@@ -109,7 +133,7 @@ def test_only_a_dead_servers_work_is_cleared(client, held):
     client.put(f"/_api/uploads/{begin(client, [['job.log', 10]]).json['id']}/0", data=b"step")
     dead = held.library.store / ".stallscope-work-dead"
     dead.mkdir()
-    (dead / "half").write_text("x")
+    (dead / "locked").touch()
     with state.opened(held.library.store):
         assert leftovers(held) == ["0"]
 

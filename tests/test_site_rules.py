@@ -1,0 +1,74 @@
+import pytest
+from command import as_json, run
+from simulate import steps, tagged
+
+from stallscope.analyzer import InputError, diagnose
+
+RULES = """
+[message.fabric-down]
+contains = "FABMON: lost"
+pattern = 'on (?P<host>\\w+)'
+cause = "network-fault"
+meaning = "The fabric monitor lost a link."
+advice = "Page the network team."
+
+[message.all-done]
+contains = "wrapper: bye"
+cause = "healthy"
+meaning = "Our wrapper says this only after a clean exit."
+
+[ignore.probe]
+contains = ["probe: CUDA out of memory"]
+"""
+LOG = steps(range(4)) + tagged(1, "probe: CUDA out of memory") + tagged(3, "FABMON: lost port 2 on gpu17")
+
+
+@pytest.fixture
+def rules(write):
+    return write({"rules.toml": RULES}) / "rules.toml"
+
+
+def test_a_sites_message_counts_and_its_noise_does_not(write, rules):
+    assert as_json(write(LOG))["verdict"]["cause"] == "gpu-oom"
+    verdict = as_json(write(LOG), "--rules", rules)["verdict"]
+    assert (verdict["cause"], verdict["kind"], verdict["culprit_hosts"]) == ("network-fault", "fabric-down", ["gpu17"])
+    assert (verdict["culprit_ranks"], verdict["next_steps"][0]) == ([3], "Page the network team.")
+
+
+def test_a_site_can_say_how_its_jobs_finish(write, rules):
+    assert diagnose(write(steps([0]) + "wrapper: bye\n"), rules=rules).verdict.cause == "healthy"
+
+
+def test_a_kept_run_keeps_its_rules(write, rules, tmp_path):
+    first = diagnose(write(LOG), rules=rules, store=tmp_path)
+    assert diagnose(tmp_path) == first
+    with pytest.raises(InputError, match="has the rules that it was read with"):
+        diagnose(tmp_path, rules=write({"other.toml": "# none\n"}) / "other.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[message.a\n", "line 1"),
+        ("[mesage.a]\n", "`mesage` is not known"),
+        ("[[ignore]]\ncontains = 'abcd'\n", "each entry is"),
+        ("[ignore]\ncontains = 'abcd'\n", "a table of its own"),
+        ("[ignore.a]\ncontain = 'abcd'\n", "[ignore.a]: `contain` is not known"),
+        ("[ignore.a]\ncontains = 3\n", "must be text"),
+        ("[ignore.a]\ncontains = ['a']\n", "4 characters or more"),
+        ("[ignore.a]\ncontains = 'abcd'\npattern = '(?=x)'\n", "look-around"),
+        ("[ignore.a]\ncontains = 'abcd'\npattern = '(?P<text>x)'\n", "only the groups"),
+        ("[message.a]\ncontains = 'abcd'\nmeaning = 'x'\n", "it needs `cause`"),
+        ("[message.a]\ncontains = 'abcd'\nmeaning = 'x'\ncause = 'gpu-om'\n", "did you mean gpu-oom?"),
+    ],
+)
+def test_a_bad_file_says_what_is_wrong(write, text, words):
+    with pytest.raises(InputError, match=r"rules\.toml: ") as raised:
+        diagnose(write(LOG), rules=write({"rules.toml": text}) / "rules.toml")
+    assert words in str(raised.value)
+
+
+@pytest.mark.parametrize("command", ["diagnose", "serve"])
+def test_a_missing_file_is_wrong_usage(write, command):
+    done = run(command, write(LOG), "--rules", "absent.toml", timeout=60)
+    assert (done.returncode, done.stderr) == (2, "stallscope: absent.toml: No such file or directory\n")
