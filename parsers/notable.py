@@ -42,5 +42,5 @@ class Notable:
         is_orphan = marked["row"] & ~marked["below"]
         orphans = notable.filter(is_orphan).filter(text.str.contains(columns.HEADERLESS_ROW))
         firsts = orphans.unique("file", keep="first", maintain_order=True)
-        problems = schema.conform("problems", firsts.with_columns(problem=pl.lit(columns.NO_HEADER)))
+        problems = schema.conform("problems", firsts.with_columns(problem=pl.lit(columns.NO_HEADER), lost=False))
         return notable.filter(~is_orphan), {"problems": problems}

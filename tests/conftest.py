@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import shutil
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -36,11 +37,12 @@ def write(tmp_path_factory):
 @pytest.fixture(scope="session")
 def read(write):
     """The tables of these files."""
+    writers = ExitStack()
 
     def read_files(files, **options):
         locations = find_files([str(write(files))], skip_folder=lambda folder: False)
         sources = (source for location in locations for source in open_sources(location, lambda count: None))
-        writer = RunWriter(None)
+        writer = writers.enter_context(RunWriter(None))
         with threads() as workers:
             for tables in read_tables(
                 sources, ReadOptions(catalogue.patterns(catalogue.messages()), **options), workers
@@ -48,7 +50,8 @@ def read(write):
                 writer.add(tables)
         return writer.run
 
-    return read_files
+    with writers:
+        yield read_files
 
 
 def _decoded(content):
@@ -71,7 +74,7 @@ def report(write):
         for evidence in (each for each in quoted if each.line):
             text = _decoded((folder / evidence.file).read_bytes())
             line = re.sub(r"\x1b\[[0-9;]*m|\0", "", text.split("\n" if "\n" in text else "\r")[evidence.line - 1])
-            assert evidence.text.strip("…").split("…")[0] in line
+            assert evidence.text.strip("…").split("…")[0] in line.replace("\u00a0", " ")
         return diagnosis
 
     return diagnose_files

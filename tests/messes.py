@@ -62,6 +62,7 @@ MESSES = {
     "json-records": as_json_records("message", 4, level="INFO"),
     "twice": lambda text: {"job.log": text, "job (copy).txt": text},
     "rotated": rotated,
+    "hard-spaces": lambda text: text.replace(" ", "\u00a0"),
     "zlib-lookalike": lambda text: "x^2 is the loss\n" + text,
     "colour": each_line(lambda line: f"\x1b[31m{line}\x1b[0m"),
     "quoted": each_line(lambda line: f"> {line}"),

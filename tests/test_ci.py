@@ -53,7 +53,12 @@ def test_how_the_job_ended_decides_the_gate(write, log, exit_code, cause, outcom
         (OOM, "--fail-on gpu-fault,gpu-oom", 1, "the cause is gpu-oom"),
         (STOPS, "--fail-on failure", 0, "could not tell"),
         (STOPS, "--fail-on warning --min-confidence high", 1, "give --exit-code"),
-        (HUNG, "--fail-on failure --min-confidence high", 0, "only medium confidence"),
+        (
+            STOPS + stall({1: ["allreduce.loss"]}),
+            "--fail-on failure --min-confidence high",
+            0,
+            "only medium confidence",
+        ),
         (OOM, "--fail-on gpu-om", 2, "did you mean gpu-oom"),
         (OOM, "--min-confidence high", 2, "narrows --fail-on"),
     ],

@@ -65,3 +65,10 @@ def test_these_lines_show_that_an_error_was_survived(answer, progress):
 def test_an_old_xid_of_another_jobs_bug_explains_nothing(answer):
     log = steps([0]) + tagged(1, "RuntimeError: Connection closed by peer [192.0.2.1]:5")
     assert answer({"job.log": log, "dmesg": "[5.1] NVRM: Xid (PCI:0000:3b:00): 31, pid=9\n"})[0] == "inconclusive"
+
+
+def test_srun_labels_are_told_among_pytorchs_own(answer):
+    closed = "".join(
+        f"{rank}: [rank{rank}]: RuntimeError: Connection closed by peer [192.0.2.1]:5\n" for rank in range(9)
+    )
+    assert answer("0: step 1\n9: Training finished\n" + closed * 2) == ("early-exit", [9])

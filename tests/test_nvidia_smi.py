@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from simulate import Gpu, gpus_of, nccl_init, smi_table, smi_topo, tagged
 
@@ -86,7 +88,7 @@ DMON = (
 )
 @pytest.mark.parametrize("wrap", [str, lambda text: tagged(0, text, "stdout")], ids=["plain", "tagged"])
 def test_each_form_gives_one_healthy_gpu(report, text, expected, wrap):
-    diagnosis = report(wrap(text))
+    diagnosis = report(wrap(text + "\n"))
     assert [(g.bus_id, g.driver, g.memory_used_mib, g.utilization, g.pids) for g in diagnosis.gpus] == [expected]
     assert (diagnosis.verdict.cause, diagnosis.inputs[0].kinds, diagnosis.inputs[0].problems) == (
         "inconclusive",
@@ -193,7 +195,8 @@ def test_pmon_and_compute_apps_list_processes(read, report):
     [
         "timestamp,index,memory.used [MiB],power.draw [W]\n3/4/2025 10:00,1,437 MiB,69.5 W\n",
         "sep=;\ntimestamp; index; memory.used [MiB]; power.draw [W]\n04.03.2025 10:00;1;437;69,5\n",
-        '"index","memory.used [MiB]","power.draw [W]"\r\n"1","437 MiB","69,5"\r\n',
+        '"timestamp"," index"," memory.used [MiB]"," power.draw [W]"," pstate"\r\n'
+        '"2025/03/04 10:00:00.100"," 1"," 437 MiB"," 69,5"," P0"\r\n',
         "index\tmemory.used [MiB]\tpower.draw [W]\n1\t437\t69.5\n",
         "GPUs on Monday,,,\n,,,\nindex, memory.used [MiB], power.draw [W],\n1, 437 MiB, 69.5 W,\n,,,\n",
     ],
@@ -201,3 +204,14 @@ def test_pmon_and_compute_apps_list_processes(read, report):
 )
 def test_csv_that_a_spreadsheet_saved(read, saved):
     assert read(saved).table("gpus").select("index", "memory_used_mib", "power_w").rows() == [(1, 437, 69.5)]
+
+
+@pytest.mark.parametrize(
+    "change", [lambda text: re.sub(r"[ \t]+", " ", text), str.expandtabs], ids=["collapsed", "tabs"]
+)
+def test_tables_whose_spacing_changed(read, change):
+    text = smi_table(gpus_of(0)) + smi_topo([0, 0, 1, 1])
+    for name in ("gpus", "gpu_processes", "topology"):
+        clean, changed = (read(each).table(name).drop("quote", strict=False) for each in (text, change(text)))
+        assert clean.height
+        assert changed.equals(clean)

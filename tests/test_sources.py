@@ -49,7 +49,7 @@ def test_a_cut_archive_gives_what_it_still_holds(write):
     content = gzip.compress(LOG + b"".join(b"%d\n" % number for number in range(50_000)))
     diagnosis = diagnose([write({"job.log.gz": content[: len(content) // 2]})])
     assert diagnosis.verdict.cause == "gpu-oom"
-    assert "could not be read to its end" in diagnosis.inputs[0].problems[0].text
+    assert "could not be read to its end" in diagnosis.inputs[0].problems[-1].text
 
 
 def test_unreadable_files_are_reported_and_the_rest_analysed(write):

@@ -133,3 +133,8 @@ def test_a_negotiation_with_every_tick_only_lost_its_end(report):
         report(Timeline().train(4, 5).wait(GRADIENTS[:1], range(4)).mark_cycles(60).text()).verdict.kind
         == "transfer-hung"
     )
+
+
+def test_a_span_that_lost_its_name(report):
+    text = Timeline().train(3, 2).text()[:-1] + ',{"ph": "B", "ts": 900000, "pid": 1}]'
+    assert report({"timeline.json": text}).verdict.cause == "inconclusive"

@@ -17,8 +17,9 @@ _FIND_ITS_OUTPUT = (
 def find(job: Job) -> Iterator[Claim]:
     complaining = job.victims + job.in_role("suspect")
     complainers = printers(complaining)
-    if complaining and not complainers:
-        return  # without tags, any rank could be the one that complained
+    untagged = sum(event.count for event in complaining if event.rank is None)
+    if untagged > len(complainers):
+        return  # any rank could be one that complained
     if job.is_pytorch and (not job.victims or job.hang):
         return  # torchrun's "Root Cause" is only the first exit on one node
     quiet = [e for e in job.exits if e.signal is None and e.status != 0 and e.ranks and not e.ranks & complainers]

@@ -41,7 +41,9 @@ def latency(negotiations: pl.DataFrame) -> Latency | None:
 
 def slowest_tensors(negotiations: pl.DataFrame, names: Mapping[int, str]) -> tuple[TensorLatency, ...]:
     """By the total time that each spent in negotiation."""
-    rows = negotiations.group_by("tensor").agg(*_LATENCY, total=(pl.col("end") - pl.col("begin")).sum())
+    total = (pl.col("end") - pl.col("begin")).sum()
+    shares = intervals.in_shares(negotiations, "tensor")
+    rows = pl.concat(share.group_by("tensor").agg(*_LATENCY, total=total) for share in shares)
     slowest = rows.sort("total", "tensor", descending=[True, False]).head(_MOST_TENSORS).drop("total")
     return tuple(TensorLatency(name_of(tensor, names), Latency(*rest)) for tensor, *rest in slowest.iter_rows())
 
@@ -50,7 +52,8 @@ def latency_over_time(negotiations: pl.DataFrame, steps: Steps) -> tuple[Latency
     """In windows of equally many steps."""
     size = -(-len(steps.lengths) // _MOST_WINDOWS)
     window = (steps.number_of(pl.col("end")) - steps.warm_up) // size
-    rows = negotiations.with_columns(window=window).group_by("window").agg(_LATENCY).sort("window")
+    shares = intervals.in_shares(negotiations.with_columns(window=window), "window")
+    rows = pl.concat(share.group_by("window").agg(_LATENCY) for share in shares).sort("window")
     return tuple(
         LatencyWindow(steps.ends[steps.warm_up - 1 + number * size] / 1e6, Latency(*rest))
         for number, *rest in rows.iter_rows()

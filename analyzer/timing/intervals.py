@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+_ROWS_AT_ONCE = 400_000
+
 
 def numbered(intervals: pl.DataFrame) -> pl.DataFrame:
     """Sorted by `begin`, with one `group` number for all that overlap or touch."""
@@ -26,3 +28,9 @@ def covered(intervals: pl.DataFrame) -> int:
     reached = pl.col("end").cum_max().shift(1)
     fresh = pl.col("end") - pl.max_horizontal("begin", reached)
     return int(intervals.select(fresh.clip(lower_bound=0).sum()).item())
+
+
+def in_shares(rows: pl.DataFrame, key: str) -> Iterator[pl.DataFrame]:
+    """Rows with one `key` stay together. Grouping millions at once takes several times their memory."""
+    count = rows.height // _ROWS_AT_ONCE + 1
+    return (rows.filter(pl.col(key) % count == share) for share in range(count))

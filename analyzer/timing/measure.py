@@ -51,13 +51,14 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
     negotiations = (
         spans.filter(name.str.starts_with("NEGOTIATE_"))
         .select(*times, is_allreduce=name == "NEGOTIATE_ALLREDUCE")
-        .collect()
+        .collect(engine="streaming")
     )
-    steps = find_steps(negotiations, spans.filter(name.is_in(_OPERATIONS)).select(times).collect())
+    steps = find_steps(negotiations, spans.filter(name.is_in(_OPERATIONS)).select(times).collect(engine="streaming"))
     if steps is None or steps.end == steps.begin:
         return None
     is_steady = (pl.col("end") > steps.begin) & (pl.col("end") <= steps.end)
-    steady = negotiations.filter(is_steady)
+    steady, warming_up = negotiations.filter(is_steady), negotiations.filter(pl.col("end") <= steps.begin)
+    del negotiations  # millions of rows
     cycle_us, is_marked = _cycle(run, file)
     arrivals = lateness.arrivals(steady, ticks, size or 0, cycle_us)
     costs = lateness.per_step(arrivals.late, steps)
@@ -78,7 +79,7 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
         bytes_per_step=moved // len(steps.lengths),
         bandwidth_bytes_per_second=round(moved / lengths["transfer"] * 1e6) if moved and lengths["transfer"] else None,
         latency=figures.latency(steady),
-        warm_up_latency=figures.latency(negotiations.filter(pl.col("end") <= steps.begin)),
+        warm_up_latency=figures.latency(warming_up),
         slowest_tensors=figures.slowest_tensors(steady, names),
         latency_over_time=figures.latency_over_time(steady, steps),
         ranks=tuple(ranks),

@@ -36,10 +36,8 @@ class Steps:
 
 def find_steps(negotiations: pl.DataFrame, operations: pl.DataFrame) -> Steps | None:
     """Both have `tensor`, `begin` and `end`, and only spans that ended."""
-    uses = operations.sort("tensor", "begin").with_columns(
-        nth=pl.int_range(pl.len()).over("tensor"), count=pl.len().over("tensor")
-    )
-    counts = uses.filter((pl.col("nth") == 0) & (pl.col("count") >= _FEWEST_STEPS))["count"]
+    uses = operations["tensor"].value_counts().filter(pl.col("count") >= _FEWEST_STEPS)
+    counts = uses["count"]
     if counts.is_empty():
         # Unnamed tensors never recur; then each burst of negotiations is taken for a step.
         unnamed = operations.height >= 10 * _FEWEST_STEPS and negotiations["is_allreduce"].sum() > operations.height / 2
@@ -47,8 +45,15 @@ def find_steps(negotiations: pl.DataFrame, operations: pl.DataFrame) -> Steps | 
         return _with_warm_up(ends) if unnamed else None
     # A file that was cut in mid-step has some tensors once more than others.
     usual = max(counts.unique(), key=lambda count: (counts.is_between(count, count + 1).sum(), count))
-    each_step = uses.filter(pl.col("count").is_between(usual, usual + 1) & (pl.col("nth") < usual))
-    return _with_warm_up(each_step.group_by("nth").agg(pl.col("end").max())["end"].sort())
+    in_each_step = pl.col("tensor").is_in(uses.filter(counts.is_between(usual, usual + 1))["tensor"].implode())
+    last_ends = pl.concat(_last_ends(share.filter(in_each_step)) for share in intervals.in_shares(operations, "tensor"))
+    return _with_warm_up(last_ends.filter(pl.col("nth") < usual).group_by("nth").max()["end"].sort())
+
+
+def _last_ends(operations: pl.DataFrame) -> pl.DataFrame:
+    """Of the tensors' first uses, of their second, and so on."""
+    numbered = operations.sort("tensor", "begin").with_columns(nth=pl.int_range(pl.len()).over("tensor"))
+    return numbered.group_by("nth").agg(pl.col("end").max())
 
 
 def _with_warm_up(ends: pl.Series) -> Steps | None:

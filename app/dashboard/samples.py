@@ -18,6 +18,7 @@ class Sample:
 
 @cache
 def all_samples() -> dict[str, Sample]:
-    folder = next(found for root in stallscope.__path__ if (found := Path(root, "samples")).is_dir())
-    listed = tomllib.loads((folder / "samples.toml").read_text(encoding="utf-8"))
+    index = next(found for root in stallscope.__path__ if (found := Path(root, "samples/samples.toml")).is_file())
+    folder = index.resolve().parent  # an editable install holds links, which would lead out of a sample's folder
+    listed = tomllib.loads(index.read_text(encoding="utf-8"))
     return {name: Sample(name, folder / name, **fields) for name, fields in listed.items()}

@@ -111,7 +111,7 @@ class _Splitter:
             kind=activity.KIND.fill_null(0),
             may_matter=text.str.contains(self._may_matter)
             | text.str.contains(rf"^{patterns.EXCEPTION}|[\r\x08]|{nccl.COLLECTIVE}")
-            | pl.col("raw").str.contains(patterns.ESCAPES)
+            | pl.col("raw").str.contains(f"{patterns.ESCAPES}|{patterns.HARD_SPACE}")
             | wrappers.starts_with_device(),
             needs_neighbours=tears.has_tag(self._style)
             | wraps.starts_message()

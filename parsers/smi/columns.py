@@ -19,7 +19,7 @@ _KNOWN_FIELD = (
 _FIELD = r"[A-Za-z0-9_.]+(?: \[[A-Za-z%]+\])?"
 _NEXT = r' ?"?[,;\t] ?"? ?'  # a spreadsheet saves with quotes, semicolons or tabs
 _CSV_HEADER = (
-    rf' ?"?(?:{_FIELD}{_NEXT})*(?:{_KNOWN_FIELD})(?: \[[A-Za-z%]+\])?(?:{_NEXT}{_FIELD})*[",;\s]*$'
+    rf' ?"? ?(?:{_FIELD}{_NEXT})*(?i:{_KNOWN_FIELD})(?: \[[A-Za-z%]+\])?(?:{_NEXT}{_FIELD})*[",;\s]*$'
     r"|index, ?(?:name|uuid)(?:, ?uuid)?$"
 )
 _MONITOR_HEADER = r"# ?(?:Date +)?(?:Time +)?gpu +[a-z]"
@@ -30,7 +30,7 @@ _FIRST_CELL = (
     r"|0x[0-9A-F]+|N/A|(?:Not )?Active|Enabled|Disabled|Default"
 )
 _SPREADSHEET_TIME = r"(?:[0-9]{1,4}[/.-][0-9]{1,2}[/.-][0-9]{1,4} )?[0-9]{1,2}:[0-9:.]+(?: [AP]M)?"
-_CSV_ROW = rf' ?"?(?:{_FIRST_CELL})"?[,;\t]|"?(?:{_SPREADSHEET_TIME})"?(?:[;\t]|,"? ?[0-9]{{1,2}}"?,|,"? ?[A-Z])'
+_CSV_ROW = rf' ?"? ?(?:{_FIRST_CELL})"?[,;\t]|"?(?:{_SPREADSHEET_TIME})"?(?:[;\t]|,"? ?[0-9]{{1,2}}"?,|,"? ?[A-Z])'
 _MONITOR_ROW = r" *(?:[0-9]{8} +)?(?:[0-9:]{8} +)?[0-9]+(?: +(?:[0-9]+|-|[CG])){2,}(?: +[^ ]+)?\s*$"
 ROW = f"{_CSV_ROW}|{_MONITOR_ROW}"
 SHAPES = (HEADER, ROW)

@@ -34,11 +34,12 @@ TRACEBACK = r"Traceback \(most recent call last\)"
 FRAME = r' +File "[^"]+", line [0-9]+'
 EXCEPTION = r" ?(?:[A-Za-z_][A-Za-z0-9_]*\.)*(?:[A-Z][A-Za-z0-9]*)?(?:Error|Exception|Interrupt)(?::|\s*$| \(see above)"
 ESCAPES = r"\x1b(?:\[[0-9;?]*[A-Za-z]|[\]_][^\x07\x1b]*\x07)|\x00+|\x{feff}"
+HARD_SPACE = "\u00a0"  # web pages keep indentation with it
 
 # Rows of nvidia-smi's forms, which are all of one length and never run on.
 TABLE_ROW = (
     r"^ *[0-9][0-9.%/:-]*(?:[ ,]+[0-9.%/:-]+){2,} *$|^[^, ][^,]{0,24}(?:, [0-9\[][^,]{0,24}){2,}$|^ {4}.*  : |"
-    r"^\s*<[a-z/]|^\s*GPU[0-9]+\s|^[|+#]"
+    r"^\s*<[a-z/]|^\s*GPU[0-9]+\s|^[|+#]|\[(?:MiB|%|W)\]\"?$|^\"[^\"]*\"[,;]\""
 )
 
 RECORD_START = "^(?:{})".format(

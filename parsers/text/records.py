@@ -17,7 +17,9 @@ def read_lines(piece: Piece) -> pl.DataFrame:
 
 def without_escapes(lines: pl.DataFrame, piece: Piece) -> pl.DataFrame:
     if any(mark in piece.with_margins for mark in (b"\x1b", b"\x00", b"\xef")):
-        return lines.with_columns(pl.col("text").str.replace_all(patterns.ESCAPES, ""))
+        lines = lines.with_columns(pl.col("text").str.replace_all(patterns.ESCAPES, ""))
+    if b"\xa0" in piece.with_margins:
+        lines = lines.with_columns(pl.col("text").str.replace_all(patterns.HARD_SPACE, " "))
     return lines
 
 

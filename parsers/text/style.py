@@ -15,6 +15,7 @@ _NARROWEST_TERMINAL = 60
 _WIDEST_REFLOW = 200
 _LINES_IN_A_SNIPPET = 12
 _CODE_BLOCK_INDENT = 4
+_LABELLED_TORCH = rf"^ *[0-9]+: (?:{patterns.TORCH_TAG}|\[[IWEF][0-9 ])"
 _OUTERMOST = (
     rf"^(?:{patterns.QUOTE_MARKS}| {{{_CODE_BLOCK_INDENT}}})?"
     rf"(?:{patterns.CONTAINER}|(?:{patterns.STEP_COLUMNS})?(?:{patterns.CI_TIME}))*"
@@ -67,7 +68,7 @@ def detect_styles(heads: Sequence[tuple[str, bytes]]) -> list[Style]:
 
 
 def _without_escapes(line: pl.Expr) -> pl.Expr:
-    return line.str.strip_suffix("\r").str.replace_all(patterns.ESCAPES, "")
+    return line.str.strip_suffix("\r").str.replace_all(patterns.ESCAPES, "").str.replace_all(patterns.HARD_SPACE, " ")
 
 
 def _traits(lines: pl.DataFrame) -> pl.DataFrame:
@@ -76,7 +77,8 @@ def _traits(lines: pl.DataFrame) -> pl.DataFrame:
     return lines.select(
         steps=whole.str.contains(f"^{patterns.STEP_COLUMNS}(?:{patterns.CI_TIME})"),
         # `3: [tensor]` in a stall warning looks like an srun label.
-        srun=text.str.contains(f"^{patterns.SRUN_LABEL}") & ~text.str.contains(r"^ *[0-9]+: \[[A-Za-z_]"),
+        srun=text.str.contains(f"^{patterns.SRUN_LABEL}")
+        & (~text.str.contains(r"^ *[0-9]+: \[[A-Za-z_]") | text.str.contains(_LABELLED_TORCH)),
         bare_stall=text.str.contains(f"^{patterns.STALL_TITLE}"),
         host=text.str.contains(f"^{patterns.HOST_LABEL}"),
         mpich=text.str.contains(f"^{patterns.MPICH_TAG}"),

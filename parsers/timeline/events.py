@@ -92,7 +92,7 @@ def _string(key: str) -> pl.Expr:
 
 
 def _number(key: str) -> pl.Expr:
-    return pl.col("text").str.extract(rf'"{key}"\s*:\s*([0-9]+)').cast(pl.Int64, strict=False)
+    return pl.col("text").str.extract(rf'"{key}"\s*:\s*"?([0-9]+)').cast(pl.Int64, strict=False)
 
 
 _FIELDS = {
@@ -127,7 +127,7 @@ def _in_any_layout(data: bytes) -> pl.DataFrame:
     return (
         objects.to_frame()
         .with_columns(**_FIELDS, ts=_number("ts"))
-        .with_columns(name=pl.when(phase == "M").then(tensor_name).when(phase != "E").then(name))
+        .with_columns(name=pl.when(phase == "M").then(tensor_name).when(phase != "E").then(name.fill_null("")))
         .select("tensor", "phase", "name", "ts", "dtype", "shape")
         .filter(pl.when(phase == "M").then(name.is_not_null()).otherwise(pl.col("ts").is_not_null()))
         .filter(phase.is_not_null() & (pl.col("tensor").is_not_null() | (phase == "i")))
