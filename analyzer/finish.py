@@ -19,7 +19,9 @@ def announced_finish(events: list[Event], progress: Progress, warnings: list[Sta
     # What is also printed in mid-run, such as each epoch's time, marks no end.
     recurring = {_words(event) for event in said if _is_in_mid_run(event, len(said), progress)}
     trouble = [
-        event for event in events if event.role == "fault" or event.topic in ("exception", "shut-down", "timeout")
+        event
+        for event in events
+        if event.role == "fault" or event.is_uncaught or event.topic in ("exception", "shut-down", "timeout")
     ]
     unresolved = [event for event in trouble if event.is_uncaught or not progress.went_on_after(event.place)]
     if any(warning.is_shutdown for warning in warnings) or any(event.topic == "shut-down" for event in unresolved):

@@ -8,6 +8,7 @@ import polars as pl
 from stallscope.analyzer import wording
 from stallscope.analyzer.claims import Claim
 from stallscope.analyzer.job import Job
+from stallscope.parsers.text.damage import UNFINISHED
 
 _MESSAGES_IN_A_HEAP = 4
 
@@ -15,18 +16,21 @@ _MESSAGES_IN_A_HEAP = 4
 def discounted(job: Job, claim: Claim) -> Claim:
     if claim.cause == "inconclusive":
         return claim
-    lost = job.run.table("problems").filter(pl.col("lost"))["file"].unique().sort()
-    if lost.is_empty():
-        return replace(claim, confidence="medium") if claim.confidence == "high" and _has_no_order(job) else claim
-    quoted = {
-        event.place for event in job.events if event.role not in ("victim", "context") or event.topic == "exception"
-    }
-    by_silence = not (job.hang and job.hang.from_warnings) and not any(c.place in quoted for c in claim.evidence)
-    return replace(
-        claim,
-        confidence="low" if claim.confidence == "low" or (claim.confidence == "medium" and by_silence) else "medium",
-        summary=f"{claim.summary} Part of the input is lost ({wording.some_of(job.files[file] for file in lost)}).",
-    )
+    problems = job.run.table("problems")
+    if len(lost := problems.filter(pl.col("lost"))["file"].unique().sort()):
+        is_weak = claim.confidence == "low" or (claim.confidence == "medium" and _rests_on_silence(job, claim))
+        note = f"Part of the input is lost ({wording.some_of(job.files[file] for file in lost)})."
+        return replace(claim, confidence="low" if is_weak else "medium", summary=f"{claim.summary} {note}")
+    may_lack_a_line = UNFINISHED in problems["problem"] and _rests_on_silence(job, claim)
+    is_overstated = claim.confidence == "high" and (may_lack_a_line or _has_no_order(job))
+    return replace(claim, confidence="medium") if is_overstated else claim
+
+
+def _rests_on_silence(job: Job, claim: Claim) -> bool:
+    """No line states it: not an error, a launcher's report, or a stall warning."""
+    stating = {e.place for e in job.events if e.role != "victim" and e.topic not in ("leaving", "finished")}
+    is_stated = (job.hang and job.hang.from_warnings) or any(cited.place in stating for cited in claim.evidence)
+    return bool(claim.ranks) and not is_stated
 
 
 def _has_no_order(job: Job) -> bool:

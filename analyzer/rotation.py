@@ -46,7 +46,13 @@ class Rotation:
         offset = pl.col("file").replace_strict(offsets, default=0, return_dtype=pl.UInt32)
         shifted = (pl.col(name) + offset for name in _LINE_NUMBERS if name in rows.columns)
         rows = rows.with_columns(*shifted, pl.col("file").replace(numbers)).sort("file", "line", maintain_order=True)
-        return activity.merge(rows).drop("kind").sort("file", "line") if "mark" in rows.columns else rows
+        if "mark" not in rows.columns:
+            return rows
+        return (
+            activity.merge(activity.with_kind(rows.with_columns(prefix=pl.lit(""))))
+            .select(rows.columns)
+            .sort("file", "line")
+        )
 
     def locate(self, file: int, line: int | None) -> tuple[str, int | None]:
         """The name of the real file, and the line in it."""

@@ -20,25 +20,32 @@ KEPT_WITHOUT_RANK = 64
 KINDS_KEPT = 32
 _TEXT = pl.col("text")
 # Lines of one kind differ only in digits. NCCL's set-up differs from rank to rank anyway.
-KIND = pl.when(~_TEXT.str.contains("NCCL INFO", literal=True)).then(
+OF_TEXT = pl.when(~_TEXT.str.contains("NCCL INFO", literal=True)).then(
     _TEXT.str.head(120).str.replace_many(list("0123456789"), [""]).hash()
 )
+# `torchrun --tee` tags lines with a local rank, which only later becomes a global one.
+OF_PREFIX = pl.col("prefix").str.extract(r"\[default([0-9]{1,4})\]").cast(pl.UInt64).fill_null(0)
 IS_PROGRESS = _TEXT.str.contains(PROGRESS) & (
     ~_TEXT.str.contains(_NOT_TRAINING) | (_TEXT.str.contains(_METRICS) & ~_TEXT.str.contains(_NEVER))
 )
 
 
+def with_kind(records: pl.DataFrame) -> pl.DataFrame:
+    has_local_tags = records["prefix"].str.contains("[default", literal=True).any()
+    return records.with_columns(kind=OF_TEXT + OF_PREFIX if has_local_tags else OF_TEXT)
+
+
 def marks(progress: pl.DataFrame, spoken: pl.DataFrame) -> pl.DataFrame:
     """The records worth keeping, with `mark`: `first` or `progress` (the last few), `last` words, or last of a `kind`.
 
-    Both have a column `kind`, which is KIND.
+    Both have a column `kind`, as `with_kind` gives it.
     """
     return _kept(progress, progress, spoken, spoken)
 
 
 def merge(earlier_then_later: pl.DataFrame) -> pl.DataFrame:
     """The marks of several pieces, as if they had been one."""
-    rows = earlier_then_later if "kind" in earlier_then_later else earlier_then_later.with_columns(kind=KIND)
+    rows = earlier_then_later
     return _kept(*(rows.filter(pl.col("mark") == mark) for mark in ("first", "progress", "last", "kind")))
 
 
@@ -51,6 +58,6 @@ def _kept(first: pl.DataFrame, recent: pl.DataFrame, last: pl.DataFrame, kinds: 
             first.filter(_WRITER.is_first_distinct()).with_columns(mark=pl.lit("first")),
             recent.filter(is_recent).with_columns(mark=pl.lit("progress")),
             last.filter(_WRITER.is_last_distinct()).with_columns(mark=pl.lit("last")),
-            kinds.filter(from_end <= KINDS_KEPT).with_columns(mark=pl.lit("kind")),
+            kinds.filter(from_end <= KINDS_KEPT * (1 + 3 * pl.col("rank").is_null())).with_columns(mark=pl.lit("kind")),
         ]
     )

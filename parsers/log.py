@@ -127,7 +127,7 @@ def _of_records(own: pl.DataFrame, lines: pl.DataFrame, sieve: str) -> _Found:
     if not notable.is_empty():
         notable = tracebacks.after_splitting(glue.split_glued(notable.with_row_index("record")))
     progress = rest.filter(text.str.contains(activity.PROGRESS)).filter(activity.IS_PROGRESS)
-    spoken = own.filter(text != "").with_columns(kind=activity.KIND)
+    spoken = activity.with_kind(own.filter(text != ""))
     marks = activity.marks(progress.with_columns(kind=pl.lit(None, pl.UInt64)), spoken).with_columns(
         text.str.head(_LONGEST_MARK)
     )

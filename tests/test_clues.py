@@ -52,3 +52,9 @@ def test_of_two_errors_the_later_is_the_runner_up(report):
 def test_runners_up_are_between_known_causes():
     for key, other in runner_up.usual_ones().items():
         assert {key.partition("/")[0], other.cause} <= set(all_causes())
+
+
+def test_ranks_under_tee_each_keep_their_lines(report):
+    log = "".join(f"[default{rank}]:[rank{rank}]:[W1 x.cpp:1] up\n" for rank in range(4))
+    log += "".join(f"[default{rank}]:shard {rank} opened\n" for rank in (0, 1, 3))
+    assert [each.text for each in report(log).clues.all_but_suspects] == ["shard 3 opened"]

@@ -121,7 +121,7 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
         evidence += (Cited(in_use[0].place, "idle, like every GPU in use"),)
         steps.insert(1, _BLOCKED_ON_CPU)
     evidence += cite(job.on("event-loop")[:1], "also seen in an unresolved hang of this kind")
-    confidence = "high" if is_shown_by_stacks and not standoff.doubtful else _confidence(hang, standoff)
+    confidence = "high" if is_shown_by_stacks and not standoff.doubtful else _confidence(job, hang, standoff)
     if job.dumps and (unseen := ranks - set(job.dumps.files)):
         doing += f" There is no dump of {wording.name_ranks(unseen)}, as when a rank is dead or frozen."
     elif job.dumps and (unseen := job.ranks - set(job.dumps.files)):
@@ -154,11 +154,15 @@ def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
     )
 
 
-def _confidence(hang: Hang, standoff: Standoff) -> Confidence:
+def _confidence(job: Job, hang: Hang, standoff: Standoff) -> Confidence:
     # The first warning of a mismatch can show one side only, but gradients are cached, so theirs is the later one.
-    is_settled = hang.is_lasting or (standoff.is_stated and families(standoff.tensors) == {"gradient"})
+    may_be_warm_up = standoff.is_whole and not job.progress.began_before(hang.start)
+    is_of_gradients = standoff.is_stated and families(standoff.tensors) == {"gradient"}
+    is_settled = hang.is_lasting or (is_of_gradients and not may_be_warm_up)
     is_clear = (standoff.is_whole or standoff.is_stated) and not standoff.doubtful and not standoff.lagging
-    if is_settled and is_clear and len(standoff.absent) * (1 if standoff.is_whole else 2) <= len(standoff.waiting):
+    is_minority = len(standoff.absent) * (1 if standoff.is_whole else 2) <= len(standoff.waiting)
+    # Every rank has gradients, so one that lacks them for long is at fault however small the job may be.
+    if is_settled and is_clear and (is_minority or (hang.is_lasting and is_of_gradients and len(standoff.absent) == 1)):
         return "high"
     is_cut = hang.source == "timeline" and not standoff.is_whole
     is_doubtful = len(standoff.absent) > max(1, len(standoff.waiting)) or is_cut

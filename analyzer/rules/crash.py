@@ -27,12 +27,13 @@ def _from_exceptions(job: Job, fatal: list[Event]) -> Claim:
     ]
     if "IndexError" in first.text and choices:
         summary = f"{who} found no GPU at index hvd.local_rank(): the host has fewer visible GPUs than ranks."
-        return Claim("gpu-binding", "no-such-gpu", summary, cite(choices[:1]) + cite(fatal), ranks=ranks)
+        return Claim("gpu-binding", "no-such-gpu", summary, cite(choices[:1]) + cite(fatal), "high", ranks)
     is_last_word = job.progress.lines_after(first.place, first.rank) <= 0
     confidence: Confidence = "medium" if job.has_failed or job.victims or job.hang or is_last_word else "low"
     has_company = len(job.victim_ranks) >= len(ranks) or not job.victims
     is_legible = LOST_CHARACTER not in first.text  # else it may be a known message
-    if first.rank is not None and has_company and is_legible and job.has_failed and not job.outlived(first):
+    is_fatal = job.has_failed or first.is_uncaught or (len(ranks) > 1 and ranks == job.ranks)
+    if first.rank is not None and has_company and is_legible and is_fatal and not job.outlived(first):
         confidence = "high"
     where = f" at {first.detail}" if first.detail else ""
     return Claim(

@@ -20,7 +20,7 @@ def faults(job: Job) -> Iterator[Claim]:
     # Broken hardware makes other errors, and is never made by them.
     for events in sorted(groups, key=lambda group: group[0].message.cause != "gpu-fault"):
         claim = _claim(job, events)
-        is_sure = events[0].message.sure and len(groups) == 1
+        is_sure = events[0].message.sure and (len(groups) == 1 or events[0].message.cause == "gpu-fault")
         claim = majority.refined(job, replace(claim, confidence="high" if is_sure else "medium"), events)
         yield _shared_gpu(job, claim, events)
     if job.timeline and job.timeline.mismatch and not groups and not job.finish:

@@ -54,11 +54,12 @@ class _Splitter:
         bodies[calls] += fields["prefix_bytes"].to_numpy()
         bodies[rest] += traits.array("prefix_bytes")
         ranks[calls] = fields["tag"].to_numpy()
-        ranks[rest] = self._prefixes.of(buffer, Ranges(lines.starts, bodies)[rest]).array("tag")
+        prefixes = self._prefixes.of(buffer, Ranges(lines.starts, bodies)[rest])
+        ranks[rest] = prefixes.array("tag")
         others, is_progress = rest[traits.array("may_matter")], np.zeros(len(lines), bool)
         is_progress[rest] = traits.array("is_progress")
         kinds = np.zeros(len(lines), np.uint64)
-        kinds[rest] = traits.array("kind")
+        kinds[rest] = traits.array("kind") + prefixes.array("kind") * (traits.array("kind") != 0)
 
         first_line = piece.first_line - piece.lines_before
         is_wanted = (lines.starts >= piece.own.start) & (lines.starts < piece.own.stop)
@@ -100,7 +101,9 @@ class _Splitter:
         return nccl.parse_callers(peeled).hstack(peeled.select(_TAG, _PREFIX_BYTES))
 
     def _parse_prefixes(self, prefixes: pl.DataFrame) -> pl.DataFrame:
-        return wrappers.with_rank(prefixes.select(prefix="text", text=pl.lit("")), self._style).select(_TAG)
+        return wrappers.with_rank(prefixes.select(prefix="text", text=pl.lit("")), self._style).select(
+            _TAG, kind=activity.OF_PREFIX
+        )
 
     def _traits(self, templates: pl.DataFrame) -> pl.DataFrame:
         text = pl.col("text")
@@ -108,7 +111,7 @@ class _Splitter:
         return wrappers.peel(cleaned, self._style).select(
             _PREFIX_BYTES,
             is_progress=activity.IS_PROGRESS,
-            kind=activity.KIND.fill_null(0),
+            kind=activity.OF_TEXT.fill_null(0),
             may_matter=text.str.contains(self._may_matter)
             | text.str.contains(rf"^{patterns.EXCEPTION}|[\r\x08]|{nccl.COLLECTIVE}")
             | pl.col("raw").str.contains(f"{patterns.ESCAPES}|{patterns.HARD_SPACE}")

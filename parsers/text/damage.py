@@ -7,6 +7,7 @@ import polars as pl
 from stallscope.parsers import schema
 from stallscope.parsers.pieces import Piece
 
+UNFINISHED = "the last line has no line end, so the file may be cut off here"
 _NULS = bytes(16)
 # Text in another 8-bit encoding has no control characters among its odd bytes.
 _GARBAGE = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f][^\n]{0,8}[\x80-\xff]")
@@ -36,5 +37,4 @@ def unfinished(file: int, first_line: int, end: bytes) -> list[dict[str, object]
     """`end` is the last part of a file, from the start of `first_line`."""
     if end.endswith((b"\n", b"\r")):
         return []
-    problem = "the last line has no line end, so the file may be cut off here"
-    return [{"file": file, "line": first_line + end.count(b"\n"), "problem": problem, "lost": False}]
+    return [{"file": file, "line": first_line + end.count(b"\n"), "problem": UNFINISHED, "lost": False}]
