@@ -9,6 +9,7 @@ from stallscope.analyzer import wording
 from stallscope.analyzer.claims import Claim
 from stallscope.analyzer.job import Job
 from stallscope.parsers.text.damage import UNFINISHED
+from stallscope.parsers.text.wraps import LOST_CHARACTER
 
 _MESSAGES_IN_A_HEAP = 4
 
@@ -22,7 +23,8 @@ def discounted(job: Job, claim: Claim) -> Claim:
         note = f"Part of the input is lost ({wording.some_of(job.files[file] for file in lost)})."
         return replace(claim, confidence="low" if is_weak else "medium", summary=f"{claim.summary} {note}")
     may_lack_a_line = UNFINISHED in problems["problem"] and _rests_on_silence(job, claim)
-    is_overstated = claim.confidence == "high" and (may_lack_a_line or _has_no_order(job))
+    is_garbled = any(LOST_CHARACTER in event.text for event in job.last_errors.values())
+    is_overstated = claim.confidence == "high" and (may_lack_a_line or is_garbled or _has_no_order(job))
     return replace(claim, confidence="medium") if is_overstated else claim
 
 

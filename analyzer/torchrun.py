@@ -53,5 +53,6 @@ def launched_size(command: str) -> int | None:
 
 def _is_just_above(one: Event, other: Event) -> bool:
     return (
-        one.place.file == other.place.file and 0 < (other.place.line or 0) - (one.place.line or 0) <= _LINES_IN_AN_ENTRY
+        one.place.file == other.place.file
+        and 0 <= (other.place.line or 0) - (one.place.line or 0) <= _LINES_IN_AN_ENTRY
     )

@@ -111,3 +111,8 @@ def test_tables_do_not_depend_on_which_files_are_parsed_together(read, monkeypat
     assert together.table("events").height > 50
     for name in SCHEMAS:
         assert together.table(name).equals(apart.table(name)), name
+
+
+def test_mpich_tags_where_the_breaks_were_lost(answer):
+    log = "[0] step 1 [1] step 1 [0] step 2 [1] OSError: [Errno 28] No space left on device [0] bye "
+    assert answer(log) == ("storage", [1])

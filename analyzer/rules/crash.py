@@ -9,7 +9,6 @@ from stallscope.analyzer.events import Event
 from stallscope.analyzer.exits import CRASH_SIGNALS, SIGABRT, Exit, ranks_of
 from stallscope.analyzer.fatal_exceptions import ERROR_ROLES, fatal_exceptions, is_near
 from stallscope.analyzer.job import Job
-from stallscope.parsers.text.wraps import LOST_CHARACTER
 
 
 def find(job: Job) -> Iterator[Claim]:
@@ -31,9 +30,8 @@ def _from_exceptions(job: Job, fatal: list[Event]) -> Claim:
     is_last_word = job.progress.lines_after(first.place, first.rank) <= 0
     confidence: Confidence = "medium" if job.has_failed or job.victims or job.hang or is_last_word else "low"
     has_company = len(job.victim_ranks) >= len(ranks) or not job.victims
-    is_legible = LOST_CHARACTER not in first.text  # else it may be a known message
     is_fatal = job.has_failed or first.is_uncaught or (len(ranks) > 1 and ranks == job.ranks)
-    if first.rank is not None and has_company and is_legible and is_fatal and not job.outlived(first):
+    if first.rank is not None and has_company and is_fatal and not job.outlived(first):
         confidence = "high"
     where = f" at {first.detail}" if first.detail else ""
     return Claim(

@@ -36,14 +36,14 @@ def _headline(scene: Scene) -> Element:
     if culprit := phrases.culprit(verdict):
         facts.append(("Culprit", link(scene.links.here(rank=min(scene.culprits)) if scene.culprits else None, culprit)))
     facts.append(("Job", phrases.job(scene.diagnosis)))
-    if other := phrases.runner_up(verdict):
-        facts.append(("Runner-up", list(with_commands(other))))
+    other = phrases.runner_up(verdict)
     dots = {"high": "●●●", "medium": "●●○", "low": "●○○"}[verdict.confidence]
     return el(
         f"section.card.headline{tone(verdict.cause)}",
         el(".title", el("h1", verdict.cause), badge(verdict.kind), badge(f"{dots} {verdict.confidence} confidence")),
         el("p.summary", verdict.summary),
         el("dl.facts", (el("div", el("dt", name), el("dd", value)) for name, value in facts)),
+        el("p.note", "Runner-up: ", with_commands(other)) if other else None,
     )
 
 

@@ -74,6 +74,7 @@ def _without_escapes(line: pl.Expr) -> pl.Expr:
 def _traits(lines: pl.DataFrame) -> pl.DataFrame:
     whole, text = pl.col("whole"), pl.col("text")
     lines = lines.with_columns(whole=_without_escapes(text)).with_columns(text=whole.str.replace(_OUTERMOST, ""))
+    mpich_tags = text.str.count_matches(f" {patterns.MPICH_TAG}") * text.str.contains(f"^{patterns.MPICH_TAG}")
     return lines.select(
         steps=whole.str.contains(f"^{patterns.STEP_COLUMNS}(?:{patterns.CI_TIME})"),
         # `3: [tensor]` in a stall warning looks like an srun label.
@@ -84,8 +85,8 @@ def _traits(lines: pl.DataFrame) -> pl.DataFrame:
         mpich=text.str.contains(f"^{patterns.MPICH_TAG}"),
         indented=whole.str.starts_with(" " * _CODE_BLOCK_INDENT),
         is_torn=whole.str.count_matches(patterns.TAG_END) > whole.str.contains(patterns.TAGGED),
-        tags=whole.str.count_matches("<std", literal=True),
-        spaced_tags=whole.str.count_matches(f" {patterns.STREAM_TAG}"),
+        tags=whole.str.count_matches("<std", literal=True) + mpich_tags,
+        spaced_tags=whole.str.count_matches(f" {patterns.STREAM_TAG}") + mpich_tags,
         length=whole.str.len_chars(),
         has_words=whole.str.contains("[^ ] "),
         first_word=whole.str.extract("^[^ ]*", 0).str.len_chars(),
@@ -126,15 +127,18 @@ def _breaks(lines: pl.DataFrame, widths: pl.DataFrame) -> pl.DataFrame:
 
 def _style(name: str, head: bytes, found: Mapping[str, Any]) -> Style:
     folder = _RANK_FOLDER.search(name)
+    lost_breaks = found["tags"] > 2 * found["lines"] and found["spaced_tags"] + found["lines"] >= 0.6 * found["tags"]
     return Style(
         rank=int(folder[1]) if folder else None,
         srun_labels=found["srun"] >= 0.2 and not found["bare_stall"],
         host_labels=found["host"] >= 0.4,
         step_columns=found["steps"] >= 0.5,
-        highest_mpich_rank=_highest_mpich_rank(head) if found["mpich"] >= 0.4 else None,
+        highest_mpich_rank=_highest_mpich_rank(head.replace(b" [", b"\n[") if lost_breaks else head)
+        if found["mpich"] >= 0.4
+        else None,
         indent=_CODE_BLOCK_INDENT if found["indented"] == 1 else 0,
         is_torn=found["is_torn"],
-        lost_breaks=found["tags"] > 2 * found["lines"] and found["spaced_tags"] + found["lines"] >= 0.6 * found["tags"],
+        lost_breaks=lost_breaks,
         wrap=None if found["is_json"] else _wrap(found),
         json_records=found["is_json"],
     )
