@@ -17,6 +17,9 @@ inputs:
   baseline:
     description: A good run to compare with.
     default: ""
+  rules:
+    description: A TOML file of your own messages and noise.
+    default: ""
   redact:
     description: "`true` replaces host names, addresses, paths and tokens."
     default: "false"
@@ -64,5 +67,6 @@ runs:
         INPUT_MIN_CONFIDENCE: ${{ inputs.min-confidence }}
         INPUT_EXIT_CODE: ${{ inputs.exit-code }}
         INPUT_BASELINE: ${{ inputs.baseline }}
+        INPUT_RULES: ${{ inputs.rules }}
         INPUT_REDACT: ${{ inputs.redact }}
       run: '"$RUNNER_TEMP/stallscope/bin/python" "$GITHUB_ACTION_PATH/action/publish.py"'

@@ -7,8 +7,7 @@ import polars as pl
 
 from stallscope.analyzer.events import Event
 from stallscope.analyzer.places import Place, short_host
-from stallscope.analyzer.torchrun import ENTRY, launched_size
-from stallscope.parsers.schema import MOST_RANKS
+from stallscope.analyzer.torchrun import ENTRY
 
 _Key = tuple[str | None, int | None, int | None]  # host, pid, tag: in containers host and pid can repeat
 
@@ -121,20 +120,3 @@ def _with_launcher_facts(processes: list[Process], events: list[Event], tags_are
                 processes.append(Process(event.host, pid, rank))
                 known.add(rank)
     return processes
-
-
-def world_size(events: list[Event], measured: list[int], at_least: int) -> int | None:
-    """The size that a source states, unless a higher rank was seen. `measured` are NCCL's and the timeline's."""
-
-    def last_stated(*topics: str) -> list[int]:
-        return [event.size for event in events if event.topic in topics and event.size][-1:]
-
-    stated = [
-        *last_stated("world-size", "elastic-reset", "init"),
-        *last_stated("process"),
-        *sorted(measured, reverse=True),
-        *last_stated("claimed-size", "finished"),
-        *sorted((event.size for event in events if event.topic == "launch" and event.size), reverse=True),
-        *(size for event in events if event.topic == "torch-launch" and (size := launched_size(event.text))),
-    ]
-    return next((size for size in stated if at_least <= size <= MOST_RANKS), None)

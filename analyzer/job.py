@@ -7,7 +7,7 @@ from functools import cached_property
 
 import polars as pl
 
-from stallscope.analyzer import cluster, hang, identity, stack_groups, torchrun, wording
+from stallscope.analyzer import census, cluster, hang, identity, stack_groups, torchrun, wording
 from stallscope.analyzer.attempts import Attempts
 from stallscope.analyzer.calls.dumps import Dumps
 from stallscope.analyzer.calls.hangs import from_calls
@@ -21,12 +21,11 @@ from stallscope.analyzer.hang import Hang
 from stallscope.analyzer.places import Place
 from stallscope.analyzer.progress import Progress
 from stallscope.analyzer.rotation import Rotation
-from stallscope.analyzer.stall_warnings import StallWarnings, ranks_listed
+from stallscope.analyzer.stall_warnings import StallWarnings
 from stallscope.analyzer.store import Run
 from stallscope.analyzer.timeline_end import OpenSpan, TimelineEnd, newest
 from stallscope.analyzer.timing.measure import Measured, measure
 from stallscope.analyzer.timing.slowness import LateRanks
-from stallscope.parsers.schema import MOST_RANKS
 
 _LONGEST_QUOTE = 400
 _ALSO_FROM_CULPRITS = ("pytorch.store-lost", "pytorch.dump-signal")  # a thread prints them, wherever the rank is
@@ -62,28 +61,8 @@ class Job:
             self._by_topic[event.topic].append(event)
             self.events_by_printer[event.rank].append(event)
         self.previous: Job | None = None
-        self.world_size, self.ranks = self._count_ranks(own)
+        self.world_size, self.ranks = census.count_ranks(self, own)
         self.warnings = StallWarnings(own["waits"], self.ranks, self.world_size is not None)
-
-    def _count_ranks(self, own: Mapping[str, pl.DataFrame]) -> tuple[int | None, frozenset[int]]:
-        named = ranks_listed(own["waits"]).union(self.processes.by_rank, self.timeline.ranks if self.timeline else ())
-        named = named.union(self.timeouts.ranks, self.dumps.ranks if self.dumps else ())
-        # After an elastic reset, survivors keep the tags that they started with.
-        if self.processes.tags_are_ranks and self.start.reason != "elastic-reset":
-            named = named.union(self.progress.ranks, *(ended.ranks for ended in self.exits))
-        at_least = max((rank for rank in named if rank < MOST_RANKS), default=-1) + 1
-        sizes = [
-            *own["communicators"]["size"].unique(),
-            *own["callers"]["size"].unique(),
-            self.timeline.size if self.timeline else None,
-        ]
-        members = sum(process.place is not None for process in self.processes.all)
-        widest = max(filter(None, sizes), default=0)
-        # More members than places means that the communicators are subgroups.
-        measured = [widest] if widest and members <= widest else []
-        measured += [self.dumps.world_size] if self.dumps and self.dumps.world_size else []
-        size = identity.world_size(self.events, measured, at_least)
-        return size, frozenset(range(size or at_least))
 
     def follow(self, previous: "Job") -> None:
         self.previous = previous

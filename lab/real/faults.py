@@ -5,10 +5,12 @@ import os
 import random
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 FAULT = os.environ["LAB_FAULT"]
 STEPS = 24
+_BUGS: list[Callable[[], object]] = [lambda: os.environ["LABELS"], lambda: int("n/a"), [].pop, lambda: 1 / 0]
 _RANK, _STEP = int(os.environ["LAB_RANK"]), int(os.environ["LAB_STEP"])
 
 
@@ -32,7 +34,7 @@ def load_batch(rank: int, step: int) -> None:
     elif FAULT == "disk-full":
         Path("/dev/full").write_bytes(bytes(1 << 16))
     elif FAULT == "exception":
-        random.Random(step).choice([lambda: {}["label"], lambda: int("n/a"), lambda: [][step], lambda: 1 / 0])()
+        random.Random(step).choice(_BUGS)()
 
 
 def report(rank: int, step: int, loss: float) -> None:
