@@ -13,7 +13,6 @@ from stallscope.analyzer.details.model import Details
 from stallscope.analyzer.diagnosis import SCHEMA_VERSION, Diagnosis, Input, Problem, Stalls, Timeline, Timing
 from stallscope.analyzer.duplicates import without_copies
 from stallscope.analyzer.job import Job
-from stallscope.analyzer.progress import Progress
 from stallscope.analyzer.rotation import Rotation
 from stallscope.analyzer.store import Run
 from stallscope.analyzer.timeline_end import read_end
@@ -76,7 +75,7 @@ def _judge(run: Run) -> list[verdict.Judged]:
     tables = {name: rotation.joined(rows) for name, rows in tables.items()}
     tables["events"] = without_copies(tables["events"], "message", "text")
     tables["waits"] = without_copies(tables["waits"], "time", "listed", "ranks", "tensors")
-    attempts = Attempts(tables["events"], Progress(tables["activity"]), run.table("files"))
+    attempts = Attempts(tables, run.table("files"))
     jobs = [Job(run, tables, rotation, attempts, attempt) for attempt in range(len(attempts.starts))]
     for earlier, later in pairwise(jobs):
         later.follow(earlier)

@@ -72,3 +72,8 @@ def test_srun_labels_are_told_among_pytorchs_own(answer):
         f"{rank}: [rank{rank}]: RuntimeError: Connection closed by peer [192.0.2.1]:5\n" for rank in range(9)
     )
     assert answer("0: step 1\n9: Training finished\n" + closed * 2) == ("early-exit", [9])
+
+
+def test_torchruns_line_that_is_glued_to_a_ranks_error(answer):
+    log = complaints(TIMEOUT, [1, 2, 3]).removesuffix("\n") + failure_table({3: 1, 0: -15, 1: 1, 2: 1})
+    assert answer(log) == ("straggler", [0])

@@ -15,6 +15,7 @@ _BREAK_BEFORE = "|".join(
         r'One or more rank \(marked by "!"\)',
         patterns.TRACEBACK,
         r"(?:\[rank[0-9]+\]:)?\[[EW](?:[0-9]{3,4} [0-9:.]+)? (?:ProcessGroup[A-Za-z]+|socket)\.cpp:[0-9]+\] ",
+        r"[WE][0-9]{4} [0-9:.]{15} [0-9]+ [^ ]*torch/distributed/",
         r"Process [0-9]+ exit with status|Process name: |Exit code: ",
         r"srun: error: |(?:INFO|WARNING|ERROR):root:",
         r"\[ *[0-9]+\.[0-9]{6}\] NVRM",

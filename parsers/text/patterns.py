@@ -56,7 +56,7 @@ RECORD_START = "^(?:{})".format(
             EXCEPTION,
             r"Stalled ops:|WARNING:|INFO:|ERROR:|NVRM:|srun:|slurmstepd|NCCL version|Killed|Terminated",
             r" *(?:Process (?:name:|[0-9]+ exit)|Exit code:)",
-            r"[|+#]|-{5}|={5}|```",
+            r"[|+#]|-{5}|={5}|=   |```",
         ]
     )
 )
