@@ -117,3 +117,8 @@ def test_rotated_logs_are_read_in_order_and_cited_by_their_own_lines(report):
 
 def test_files_that_are_numbered_by_rank_are_not_rotated(answer):
     assert answer({"job.log.1": OOM, "job.log": "".join(f"[1,0]<stdout>:step {n}\n" for n in range(4))})[0] == "gpu-oom"
+
+
+def test_a_fingerprint_that_is_cut_does_not_say_what_differs(report):
+    cut = "RuntimeError: Detected mismatch between collectives on ranks. Rank 0 is running collective: CollectiveFing"
+    assert report(cut).verdict.confidence == "medium"

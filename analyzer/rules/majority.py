@@ -20,7 +20,9 @@ def refined(job: Job, claim: Claim, events: list[Event]) -> Claim:
     topic, said = events[0].topic, " ".join(event.text for event in events)
     if topic == "fingerprint":
         calls = {int(rank): (op, f"{shape} {kind}".strip()) for rank, op, shape, kind in _FINGERPRINT.findall(said)}
-        if len({op for op, _ in calls.values()}) == 1 and len(set(calls.values())) > 1:
+        if len(set(calls.values())) < 2:  # what differs is not shown, and may be the sizes
+            claim = replace(claim, confidence="medium")
+        elif len({op for op, _ in calls.values()}) == 1:
             claim = replace(
                 claim, cause="shape-mismatch", summary="The ranks called one collective with different sizes."
             )
