@@ -54,6 +54,7 @@ def test_a_rank_that_torchrun_does_not_list_left_and_is_not_late(answer):
     barrier = complaints("RuntimeError: [Rank 0]: Rank 1 failed to pass monitoredBarrier in 5000 ms", [0])
     assert answer(barrier + failure_table({0: 1, 2: -15, 3: -15})) == ("early-exit", [1])
     assert answer(barrier + failure_table({0: 1, 1: -15, 2: -15, 3: -15})) == ("straggler", [1])
+    assert answer(barrier + failure_table({1: -9, 0: 1, 2: -15, 3: -15})) == ("killed", [1])
 
 
 @pytest.mark.parametrize("progress", ["{{'loss': 0.3, 'epoch': 0.{}}}", " iteration {:8}/  500000 | lm loss: 2.1"])
@@ -77,3 +78,9 @@ def test_srun_labels_are_told_among_pytorchs_own(answer):
 def test_torchruns_line_that_is_glued_to_a_ranks_error(answer):
     log = complaints(TIMEOUT, [1, 2, 3]).removesuffix("\n") + failure_table({3: 1, 0: -15, 1: 1, 2: 1})
     assert answer(log) == ("straggler", [0])
+
+
+def test_a_nameless_segfault_is_the_cause_where_few_complained(answer):
+    log = steps(range(8)) + tagged(5, "RuntimeError: Horovod has been shut down. This was caused by an exception")
+    ending = "YOUR APPLICATION TERMINATED WITH THE EXIT STRING: Segmentation fault (signal 11)\n"
+    assert answer(log + ending) == ("rank-crash", [])

@@ -47,6 +47,7 @@ RULES: tuple[Callable[[Job], Iterator[Claim]], ...] = (
     call_mismatch.find,
     divergence.find,
     host_fault.severe,
+    stopped.absent_rank_killed,
     absent_rank.find,
     frozen_rank.find,
     odd_stack.find,

@@ -56,7 +56,8 @@ def _is_own_crash(job: Job, ended: Exit) -> bool:
         return False  # the watchdog aborts the ranks that waited
     printers = [None, *list(ended.ranks)[:64]]
     said = [e for printer in printers for e in job.events_by_printer.get(printer, []) if e.role in ERROR_ROLES]
-    if not ended.ranks:
+    # Where few ranks complained, the nameless one that crashed is likelier to be one of the many.
+    if not ended.ranks and (ended.signal == SIGABRT or not 0 < 2 * len(job.victim_ranks) < len(job.ranks)):
         said = job.victims + job.in_role("suspect")
     # Frameworks abort on errors that are not their own, and crash while tearing down. Untagged lines may be a peer's.
     own = [e for e in said if (e.rank is not None or ended.signal == SIGABRT) and not job.outlived(e)]

@@ -4,14 +4,23 @@ from collections.abc import Iterator
 
 from stallscope.analyzer import advice, wording
 from stallscope.analyzer.claims import Cited, Claim, cite
-from stallscope.analyzer.exits import SIGHUP, SIGINT, SIGKILL, SIGTERM, STOP_SIGNALS, ranks_of
+from stallscope.analyzer.exits import SIGHUP, SIGINT, SIGKILL, SIGTERM, STOP_SIGNALS, Exit, ranks_of
 from stallscope.analyzer.job import Job
+from stallscope.analyzer.torchrun import FIRST_FAILURE
 
 _NAMES = {SIGHUP: "SIGHUP", SIGINT: "SIGINT", SIGKILL: "SIGKILL", SIGTERM: "SIGTERM"}
 _OOM_OR_NOT = (
     "SIGKILL is often the OOM killer, but alone does not prove it: run `dmesg -T | grep -i 'killed process'` on that "
     "host."
 )
+
+
+def absent_rank_killed(job: Job) -> Iterator[Claim]:
+    """The rank that the others miss was torchrun's first failure, so it was dead before any of them gave up."""
+    first = job.exits[0] if job.exits else None
+    is_first_failure = first is not None and first.event.message.id == FIRST_FAILURE and not job.is_cleaned_up(first)
+    if first and is_first_failure and first.signal == SIGKILL and job.suspects and first.ranks == job.suspects:
+        yield _killed(job, SIGKILL, [first], first.ranks)
 
 
 def one_rank_killed(job: Job) -> Iterator[Claim]:
@@ -29,16 +38,20 @@ def one_rank_killed(job: Job) -> Iterator[Claim]:
     ranks = ranks_of(same) - job.victim_ranks
     if len(ranks) > 1 and ranks == job.ranks:
         ranks = frozenset()
-    name = _NAMES[first.signal]
-    yield Claim(
+    yield _killed(job, first.signal, same, ranks)
+
+
+def _killed(job: Job, signal: int, same: list[Exit], ranks: frozenset[int]) -> Claim:
+    name = _NAMES[signal]
+    return Claim(
         cause="killed",
         kind=name.lower(),
         summary=f"{wording.capitalized(job.describe(ranks))} was ended by {name}, and printed no error of its own.",
         evidence=tuple(Cited(ended.event.place) for ended in same[:2]),
         confidence="medium" if ranks else "low",
         ranks=ranks,
-        advice=(_OOM_OR_NOT,) if first.signal == SIGKILL else (),
-        action="collect" if first.signal == SIGKILL else None,
+        advice=(_OOM_OR_NOT,) if signal == SIGKILL else (),
+        action="collect" if signal == SIGKILL else None,
     )
 
 
