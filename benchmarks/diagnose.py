@@ -145,11 +145,13 @@ def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for root in filter(os.path.isdir, stallscope.__path__):
         compileall.compile_dir(root, quiet=1)
-    for row in rows(folder, arguments.repeat):
-        if not words or any(word in row.name for word in words):
-            command = row.command()
-            seconds, megabytes = zip(*(timed(command, row.cause) for _ in range(RUNS)), strict=True)
-            print(f"{statistics.median(seconds):7.2f} s {max(megabytes):6.0f} MB  {row.name}", flush=True)
+    chosen = [row for row in rows(folder, arguments.repeat) if not words or any(word in row.name for word in words)]
+    commands = [(row.command(), row.cause) for row in chosen]
+    # In turns, so that a change in the machine's load falls on all rows alike.
+    rounds = [[timed(*each) for each in commands] for _ in range(RUNS)]
+    for row, runs in zip(chosen, zip(*rounds, strict=True), strict=True):
+        seconds, megabytes = zip(*runs, strict=True)
+        print(f"{statistics.median(seconds):7.2f} s {max(megabytes):6.0f} MB  {row.name}")
 
 
 if __name__ == "__main__":
