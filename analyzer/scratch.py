@@ -3,8 +3,9 @@
 import secrets
 import shutil
 import time
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 PREFIX = ".stallscope-work-"
@@ -23,12 +24,13 @@ def scratch_in(parent: Path) -> Iterator[Path]:
                     shutil.rmtree(left, ignore_errors=True)
     folder = parent / f"{PREFIX}{secrets.token_hex(6)}"
     folder.mkdir(mode=0o700, parents=True)
-    try:
-        with FileLock(folder / "lock"):
+    with ExitStack() as held:
+        held.callback(shutil.rmtree, folder, ignore_errors=True)
+        # Some NFS and Lustre mounts have no locks. Nobody can clear the folder there either.
+        with suppress(OSError), warnings.catch_warnings(action="ignore"):
+            held.enter_context(FileLock(folder / "lock"))
             (folder / "locked").touch()
-            yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        yield folder
 
 
 def _was_locked(folder: Path) -> bool:

@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 import tempfile
@@ -109,3 +110,12 @@ def test_files_can_be_added_to_a_run_of_format_1(tmp_path):
 def test_format_1_still_opens():
     verdict = diagnose([Path(__file__).parent / "kept_runs" / "format-1"]).verdict
     assert (verdict.cause, verdict.culprit_ranks, verdict.culprit_hosts) == ("gpu-oom", (5,), ("node02",))
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_a_file_system_without_locks_still_keeps_a_run(write, tmp_path, monkeypatch, code):
+    def refuse(*arguments):
+        raise OSError(code, "no locks")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    assert diagnose(write("step 1\n"), store=tmp_path) == diagnose(tmp_path)

@@ -71,8 +71,10 @@ def _answer(diagnosis: Diagnosis, title: str) -> Iterator[str]:
     verdict = diagnosis.verdict
     yield f"## {title}{verdict.cause} ({_text(verdict.kind)}), {verdict.confidence} confidence"
     yield f"> {_text(verdict.summary)}"
-    facts = {"Culprit": phrases.culprit(verdict), "Job": phrases.job(diagnosis), "Or": phrases.runner_up(verdict)}
+    facts = {"Culprit": phrases.culprit(verdict), "Job": phrases.job(diagnosis)}
     yield "\n".join(f"- **{name}:** {_text(value)}" for name, value in facts.items() if value)
+    if verdict.runner_up:
+        yield f"**Runner-up:** {_step(phrases.runner_up(verdict))}"
     if verdict.evidence:
         yield "### Evidence"
         yield from map(_quoted, verdict.evidence)
