@@ -11,13 +11,14 @@ import polars as pl
 from stallscope.analyzer import catalogue
 from stallscope.analyzer.places import Place
 from stallscope.analyzer.progress import COUNTER, Progress
-from stallscope.analyzer.torchrun import ENTRY, FIRST_FAILURE
+from stallscope.analyzer.torchrun import ENTRY, ENTRY_RANK, FIRST_FAILURE
 
 Reason = Literal["start", "restart", "elastic-reset", "re-init"]
 _ENDS = ("first-exit-code", "job-failed", "workers-failed", "stop")
 _REST_OF_AN_END = ("exit", "first-exit", "table")
 _BEGINNINGS = ("init", "world-size", "launch", "nccl-version", "restart")
-_ONCE_IN_A_JOB = ("launchers.mpirun-signal", "launchers.hydra-signal", "launchers.first-exit")
+_FIRST_PROCESS = ("launchers.mpirun-signal", "launchers.first-exit")
+_ONCE_IN_A_JOB = (*_FIRST_PROCESS, "launchers.hydra-signal")
 _TOPICS = {
     # horovodrun reports an elastic worker's exit in mid-run, and by default nothing of the reset that follows.
     "launchers.gloo-exit": "job-failed",
@@ -61,12 +62,12 @@ def _marks(events: pl.DataFrame) -> dict[int, list[_Mark]]:
     wanted = [*_ENDS, *_REST_OF_AN_END, *_BEGINNINGS, "elastic-reset", "shutdown", "uncaught"]
     marks: dict[int, list[_Mark]] = defaultdict(list)
     for row in rows.filter(pl.col("topic").is_in(wanted)).iter_rows(named=True):
-        subject = row["ranks"]
+        subject, rank = row["ranks"], row["rank"]
         if row["message"] == FIRST_FAILURE:
             subject = str(row["size"] or "")
-        elif row["message"] == "torchrun.entry-rank":
-            subject = str(int(subject) - (row["size"] or 0))
-        rank = int(row["ranks"]) if row["message"] == "torchrun.entry-rank" else row["rank"]
+        elif row["message"] == ENTRY_RANK:
+            rank = int(subject)
+            subject = str(rank - (row["size"] or 0))
         marks[row["file"]].append(_Mark(row["topic"], row["message"], subject, rank, row["line"], Place.of(row)))
     return marks
 
@@ -117,23 +118,23 @@ class _Ending:
             self._last_of_earlier_report = self.last
         self.last = mark
         self._is_from_outside |= mark.topic == "stop"
-        if mark.message == "torchrun.entry-rank":
+        if mark.message == ENTRY_RANK:
             self.exited.add(mark.rank)
-        is_of_one_agent = mark.message in (FIRST_FAILURE, "torchrun.entry-rank") and mark.subject
+        is_of_one_agent = mark.message in (FIRST_FAILURE, ENTRY_RANK) and mark.subject
         if not is_of_one_agent and mark.message not in _ONCE_IN_A_JOB:
             return []
         key, end = (mark.message, mark.subject if is_of_one_agent else None), self._last_of_earlier_report
-        if end and self._said.setdefault(key, mark).line <= end.line < mark.line:
+        first = self._said.setdefault(key, mark)
+        if end and first.line <= end.line < mark.line:
             self._said, self.exited = {key: mark}, set()
             self._last_of_earlier_report, self._is_from_outside = None, False
             return [Boundary("restart", end.line + 1, end.place)]
-        self._said.setdefault(key, mark)
         return []
 
     def _starts_a_report(self, mark: _Mark, last: _Mark) -> bool:
-        if mark.message == "launchers.hydra-process" or mark.message == FIRST_FAILURE:
+        if mark.message in ("launchers.hydra-process", FIRST_FAILURE):
             return True
-        is_repeated = mark.message in _ONCE_IN_A_JOB[::2] and (mark.message, None) in self._said
+        is_repeated = mark.message in _FIRST_PROCESS and (mark.message, None) in self._said
         return is_repeated or (last.message == ENTRY and mark.line - last.line > _LINES_WITHIN_A_REPORT)
 
     def is_followed_by_training(self, progress: Progress) -> bool:

@@ -39,7 +39,7 @@ def gather(job: Job, root: Claim) -> Clues | None:
         suspects=tuple(sorted(suspects)),
         only_suspects=_last_of_each(job, only_theirs) if suspects and others else (),
         all_but_suspects=_last_of_each(job, all_but) if suspects and others > 1 else (),
-        last_words=tuple(groups[: _MOST_GROUPS - 1] + groups[_MOST_GROUPS - 1 :][-1:]),
+        last_words=tuple(groups),
     )
 
 
@@ -53,6 +53,7 @@ def _without_noise(job: Job, kinds: pl.DataFrame) -> pl.DataFrame:
 
 
 def _last_words(job: Job, kinds: pl.DataFrame) -> list[LastWords]:
+    """The smallest groups, and the largest."""
     steps = {
         mark.rank: ", ".join(" ".join(c.split()) for c in COUNTER.findall(mark.text)[:2])
         for mark in job.progress.recent
@@ -60,10 +61,10 @@ def _last_words(job: Job, kinds: pl.DataFrame) -> list[LastWords]:
     last = kinds.unique("rank", keep="last", maintain_order=True)
     last = last.with_columns(step=pl.Series([steps.get(rank) or None for rank in last["rank"]], dtype=pl.String))
     groups = last.group_by("template", "step").agg(pl.col("file", "line", "quote").first(), _RANK.sort())
-    smallest_first = groups.sort(_RANK.list.len(), _RANK.list.first())
+    groups = groups.sort(_RANK.list.len(), _RANK.list.first())
+    shown = pl.concat([groups.head(_MOST_GROUPS - 1), groups.slice(_MOST_GROUPS - 1).tail(1)])
     return [
-        LastWords(tuple(row["rank"]), row["step"], job.evidence(Place.of(row)))
-        for row in smallest_first.iter_rows(named=True)
+        LastWords(tuple(row["rank"]), row["step"], job.evidence(Place.of(row))) for row in shown.iter_rows(named=True)
     ]
 
 

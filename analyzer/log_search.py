@@ -11,6 +11,7 @@ import polars as pl
 
 from stallscope.analyzer.details.model import LogIndex
 from stallscope.analyzer.diagnosis import RankPlace
+from stallscope.analyzer.regexes import why_invalid
 from stallscope.analyzer.severity import LINE_KEY, SEVERITIES, Severities, Severity
 from stallscope.analyzer.store import Run
 from stallscope.parsers.errors import InputError
@@ -155,9 +156,6 @@ def _any_case(text: str) -> str:
 
 
 def _checked(pattern: str) -> str:
-    try:
-        pl.Series(["x"]).str.contains(pattern)
-    except pl.exceptions.PolarsError as error:
-        reason = re.search(r"error: (?!regex parse)(.+)", str(error))
-        raise InputError(f"not a regular expression: {reason[1] if reason else pattern}") from error
+    if reason := why_invalid(pattern, otherwise=pattern):
+        raise InputError(f"not a regular expression: {reason}")
     return pattern

@@ -9,6 +9,7 @@ from stallscope.analyzer.places import short_host
 
 FIRST_FAILURE = "launchers.torchrun-exit"
 ENTRY = "torchrun.entry-exit"
+ENTRY_RANK = "torchrun.entry-rank"
 _NUMBER_TASKS = ("launchers.srun-exit", "launchers.mpirun-signal", "launchers.first-exit", "memory.srun")
 _LINES_IN_AN_ENTRY = 3
 
@@ -21,7 +22,7 @@ def with_workers_named(events: list[Event]) -> list[Event]:
     for event in events:
         if event.message.id == "torchrun.entry-host":
             host = event
-        elif event.message.id == "torchrun.entry-rank":
+        elif event.message.id == ENTRY_RANK:
             numbered = event
         elif event.message.id == ENTRY and numbered and _is_just_above(numbered, event):
             name = short_host(host.detail) if host and host.place.file == event.place.file else None

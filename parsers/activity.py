@@ -43,9 +43,8 @@ def marks(progress: pl.DataFrame, spoken: pl.DataFrame) -> pl.DataFrame:
     return _kept(progress, progress, spoken, spoken)
 
 
-def merge(earlier_then_later: pl.DataFrame) -> pl.DataFrame:
-    """The marks of several pieces, as if they had been one."""
-    rows = earlier_then_later
+def merge(rows: pl.DataFrame) -> pl.DataFrame:
+    """The marks of several pieces, in their order, as if they had been one."""
     return _kept(*(rows.filter(pl.col("mark") == mark) for mark in ("first", "progress", "last", "kind")))
 
 

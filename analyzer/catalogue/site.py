@@ -7,13 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from stallscope.analyzer import catalogue, causes
 from stallscope.analyzer.catalogue import Message
+from stallscope.analyzer.regexes import why_invalid
 from stallscope.parsers.errors import InputError, describe_error
 
-PREFIX = "site."
 IGNORED = "ignored"
 _LARGEST_BYTES = 1 << 20
 _SHORTEST_LITERAL = 4
@@ -86,11 +84,8 @@ def _checked(section: str, fields: object) -> dict[str, Any]:
 
 
 def _check_pattern(pattern: str) -> None:
-    try:
-        pl.Series([""]).str.contains(pattern)
-    except pl.exceptions.PolarsError as error:
-        reason = re.search(r"(?m)^error: (.*)", str(error))
-        raise ValueError(f"`pattern` is no regular expression ({reason[1] if reason else 'too large'})") from error
+    if reason := why_invalid(pattern, otherwise="too large"):
+        raise ValueError(f"`pattern` is no regular expression ({reason})")
     if set(re.findall(r"\(\?P?<(\w+)>", pattern)) - {"host", "ranks"}:
         raise ValueError("`pattern` can name only the groups `host` and `ranks`")
 
@@ -98,7 +93,7 @@ def _check_pattern(pattern: str) -> None:
 def _message(section: str, name: str, fields: dict[str, Any]) -> Message:
     cause = fields.get("cause")
     return Message(
-        id=f"{PREFIX}{section}.{name}",
+        id=f"site.{section}.{name}",
         role=_ROLES.get(cause, "fault") if cause else "context",
         meaning=fields.get("meaning", ""),
         printed_by="this site",

@@ -18,6 +18,7 @@ from stallscope.analyzer.survey import Unreadable
 from stallscope.analyzer.wording import some_of
 from stallscope.app import progress_bar
 from stallscope.app.reports.contents import Contents, Excerpt, Illustrations, JobReport
+from stallscope.parsers.locations import printable
 
 _MOST_EXCERPTS = 24
 _LINES_AROUND = 6
@@ -51,19 +52,15 @@ def gather(paths: Sequence[str], each: bool, options: Options, tell: Callable[[s
         try:
             jobs.append(_read([path], options, good, tell))
         except InputError as error:
-            unreadable.append(Unreadable(_printable(path), _printable(str(error))))
+            unreadable.append(Unreadable(printable(path), printable(str(error))))
             tell(f"{path}: {error}")
     if not jobs:
         raise InputError("none of the jobs could be read")
     return Contents(tuple(jobs), is_survey=True, unreadable=tuple(unreadable))
 
 
-def _printable(text: str) -> str:
-    return os.fsencode(text).decode(errors="replace")
-
-
 def _read(paths: Sequence[str], options: Options, good: Profile | None, tell: Callable[[str], None]) -> JobReport:
-    name, kept = _printable(some_of(paths)), list[Path]()
+    name, kept = printable(some_of(paths)), list[Path]()
     with (
         progress_bar.on_stderr() as on_progress,
         loaded(

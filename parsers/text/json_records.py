@@ -20,16 +20,16 @@ def are_usual(head: bytes) -> bool:
 
 def unwrapped(lines: pl.DataFrame) -> pl.DataFrame:
     """A row for each line of each record's text, with its time and rank as a prefix. Other lines stay."""
-    line = pl.col("text")
+    line, message = pl.col("text"), _first_of(lines, _TEXT_KEYS)
     text = pl.concat_str(
-        _first_of(lines, _TEXT_KEYS).str.strip_chars_end("\r\n"),
+        message.str.strip_chars_end("\r\n"),
         _first_of(lines, _TRACEBACK_KEYS),
         separator="\n",
         ignore_nulls=True,
     )
     time = (line.str.extract(_TIME) + " ").fill_null("")
     rank = ("[rank" + line.str.extract(r'[{, ]"(?:global_)?rank": ?"?([0-9]+)') + "]: ").fill_null("")
-    is_record = _first_of(lines, _TEXT_KEYS).is_not_null()
+    is_record = message.is_not_null()
     # A record that is cut off is no JSON, and still has its text.
     broken = pl.when(line.str.starts_with('{"')).then(line.str.replace_all(r"\\n", "\n")).otherwise(line)
     return (
