@@ -1,5 +1,7 @@
 """The layer that undoes what happened to a log on its way here."""
 
+import json
+
 import pytest
 from command import SAMPLES
 from hypothesis import given, settings
@@ -116,3 +118,20 @@ def test_tables_do_not_depend_on_which_files_are_parsed_together(read, monkeypat
 def test_mpich_tags_where_the_breaks_were_lost(answer):
     log = "[0] step 1 [1] step 1 [0] step 2 [1] OSError: [Errno 28] No space left on device [0] bye "
     assert answer(log) == ("storage", [1])
+
+
+def _records(*records, **fields):
+    return "".join(json.dumps({**fields, "rank": 2, **record}) + "\n" for record in records)
+
+
+LOGGED_ERROR = {
+    "message": "the read failed",
+    "exc_info": 'Traceback (most recent call last):\n  File "t.py", line 3, in read\n    shards[n]\nKeyError: 3',
+}
+
+
+@pytest.mark.parametrize("fields", [{}, {"time": "2026-07-08T08:48:20.921Z"}])
+def test_an_exception_in_a_json_record_is_a_crash_only_if_its_rank_stops(answer, fields):
+    progress = [{"message": f"step {step} loss 0.1"} for step in range(1, 5)]
+    assert answer(_records(*progress, LOGGED_ERROR, **fields)) == ("rank-crash", [2])
+    assert answer(_records(LOGGED_ERROR, *progress, **fields))[0] in ("healthy", "inconclusive")

@@ -28,7 +28,8 @@ def unwrapped(lines: pl.DataFrame) -> pl.DataFrame:
         ignore_nulls=True,
     )
     time = (line.str.extract(_TIME) + " ").fill_null("")
-    rank = ("[rank" + line.str.extract(r'[{, ]"(?:global_)?rank": ?"?([0-9]+)') + "]: ").fill_null("")
+    # Not "[rank3]: ", with which PyTorch marks an exception that nothing caught.
+    rank = ("[rank " + line.str.extract(r'[{, ]"(?:global_)?rank": ?"?([0-9]+)') + "] ").fill_null("")
     is_record = message.is_not_null()
     # A record that is cut off is no JSON, and still has its text.
     broken = pl.when(line.str.starts_with('{"')).then(line.str.replace_all(r"\\n", "\n")).otherwise(line)
