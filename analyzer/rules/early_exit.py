@@ -109,8 +109,7 @@ def not_among_the_failures(job: Job) -> Iterator[Claim]:
     # The table must be that of its own node, which it is not with one worker on each.
     widest = max((entry.size or 0 for entry in entries), default=0)
     firsts = {min(entry.ranks) - (entry.size or 0) for entry in entries}
-    is_one_node = any("peer [127.0.0.1]" in event.text for event in complaints)
-    if (widest or is_one_node) and any(0 <= min(left) - first <= widest + 1 for first in firsts):
+    if widest and any(0 <= min(left) - first <= widest + 1 for first in firsts):
         yield Claim(
             cause="early-exit",
             kind="silent",
