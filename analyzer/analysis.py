@@ -6,17 +6,19 @@ from itertools import pairwise
 
 import polars as pl
 
-from stallscope.analyzer import baseline, clues, host_map, story, verdict
-from stallscope.analyzer.attempts import Attempts
-from stallscope.analyzer.details import gather
-from stallscope.analyzer.details.model import Details
-from stallscope.analyzer.diagnosis import SCHEMA_VERSION, Diagnosis, Input, Problem, Stalls, Timeline, Timing
-from stallscope.analyzer.duplicates import without_copies
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.rotation import Rotation
-from stallscope.analyzer.store import Run
-from stallscope.analyzer.timeline_end import read_end
+from stallscope.analyzer.comparison import baseline
+from stallscope.analyzer.diagnosis import clues, story, verdict
+from stallscope.analyzer.explore import gather
+from stallscope.analyzer.explore.model import Details
+from stallscope.analyzer.facts import host_map
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.copies import without_copies
+from stallscope.analyzer.printed.rotation import Rotation
+from stallscope.analyzer.printed.timeline_end import read_end
+from stallscope.analyzer.result import SCHEMA_VERSION, Diagnosis, Input, Problem, Stalls, Timeline, Timing
+from stallscope.analyzer.runs.store import Run
 from stallscope.analyzer.timing.measure import measure
+from stallscope.analyzer.who.attempts import Attempts
 
 _KIND_OF_TABLE = {
     "waits": "horovod",

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from rich.console import RenderableType
 
-from stallscope.analyzer.causes import Cause
+from stallscope.analyzer.catalogue.causes import Cause
 from stallscope.app.terminal import hanging, plain, to_string
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import cast
 
-from stallscope.analyzer import InputError, gate
-from stallscope.analyzer.causes import all_causes, unknown
-from stallscope.analyzer.diagnosis import Confidence
+from stallscope.analyzer import InputError
+from stallscope.analyzer.catalogue.causes import all_causes, unknown
+from stallscope.analyzer.comparison import gate
+from stallscope.analyzer.result import Confidence
 from stallscope.app.reports.contents import Contents
 
 

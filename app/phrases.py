@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.diagnosis import Clues, Evidence, Verdict
+from stallscope.analyzer.result import Clues, Evidence, Verdict
 from stallscope.analyzer.wording import counted, name_ranks, some_of
 
 _MOST_PROBLEMS = 8

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.details.model import Details
-from stallscope.analyzer.diagnosis import Evidence
+from stallscope.analyzer.explore.model import Details
+from stallscope.analyzer.result import Evidence
 
 
 class Links(Protocol):

@@ -7,13 +7,16 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.causes import all_causes
-from stallscope.analyzer.survey import Survey
+from stallscope.analyzer.catalogue.causes import all_causes
+from stallscope.analyzer.comparison.survey import Survey
 from stallscope.app.dashboard.samples import all_samples
 
 
 def causes_page() -> str:
-    page = ["# Causes", "Generated from `analyzer/causes.toml`. `stallscope explain CAUSE` prints the same text."]
+    page = [
+        "# Causes",
+        "Generated from `analyzer/catalogue/causes.toml`, which `stallscope explain CAUSE` prints too.",
+    ]
     for cause in all_causes().values():
         page += [f"## {cause.id}", f"{cause.meaning} Usual action: `{cause.action}`."]
         page.append(f"**Recognised:** {cause.recognised}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "sample_logs"
+KEPT_RUNS = ROOT / "tests" / "kept_runs"
 COMMAND = str(Path(sys.executable).with_name("stallscope"))
 
 

@@ -11,12 +11,12 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from stallscope.analyzer import catalogue, diagnose
-from stallscope.analyzer.store import RunWriter
+from stallscope.analyzer.runs.store import RunWriter
 from stallscope.app import phrases
-from stallscope.parsers.locations import find_files
-from stallscope.parsers.reader import ReadOptions, read_tables
-from stallscope.parsers.sources import open_sources
-from stallscope.parsers.workers import threads
+from stallscope.parsers.intake.locations import find_files
+from stallscope.parsers.intake.sources import open_sources
+from stallscope.parsers.reading.reader import ReadOptions, read_tables
+from stallscope.parsers.reading.workers import threads
 
 
 @pytest.fixture(scope="session")

@@ -20,10 +20,10 @@ from polars.exceptions import PanicException
 
 with atheris.instrument_imports(include=["stallscope"]):
     from stallscope.analyzer import InputError, analysis, catalogue
-    from stallscope.analyzer.ingest import loaded
+    from stallscope.analyzer.runs.ingest import loaded
     from stallscope.app.reports import text
     from stallscope.app.reports.contents import Contents, JobReport
-    from stallscope.parsers.timeline import events, spans  # noqa: F401  (loaded late otherwise)
+    from stallscope.parsers.formats.timeline import events, spans  # noqa: F401  (loaded late otherwise)
 
 import test_nvidia_smi
 

@@ -1,4 +1,4 @@
-"""The known messages. Each is one entry in a TOML file here; docs/development.md describes the fields."""
+"""The known messages. Each is one entry in a TOML file in messages/; docs/development.md describes the fields."""
 
 import tomllib
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-from stallscope.parsers.messages import MessagePattern
+from stallscope.parsers.formats.messages import MessagePattern
 
 Role = Literal[
     "fault",  # a failure that explains itself
@@ -61,7 +61,8 @@ class Message:
 def messages() -> dict[str, Message]:
     entries = []
     for name in _FILES:
-        for key, fields in tomllib.loads((files(__name__) / f"{name}.toml").read_text(encoding="utf-8")).items():
+        text = (files(__name__) / "messages" / f"{name}.toml").read_text(encoding="utf-8")
+        for key, fields in tomllib.loads(text).items():
             fields |= {"literals": tuple(fields["literals"]), "examples": tuple(fields["examples"])}
             entries.append(Message(id=f"{name}.{key}", **fields))
     entries.sort(key=lambda entry: (entry.id.startswith("prints."), entry.fallback))

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from stallscope.analyzer import catalogue, causes
-from stallscope.analyzer.catalogue import Message
-from stallscope.analyzer.regexes import why_invalid
+from stallscope.analyzer import catalogue
+from stallscope.analyzer.catalogue import Message, causes
+from stallscope.analyzer.catalogue.regexes import why_invalid
 from stallscope.parsers.errors import InputError, describe_error
 
 IGNORED = "ignored"

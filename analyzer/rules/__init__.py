@@ -5,8 +5,7 @@ Errors that explain themselves come before the stall that they cause, and a stal
 
 from collections.abc import Callable, Iterator
 
-from stallscope.analyzer.claims import Claim
-from stallscope.analyzer.job import Job
+from stallscope.analyzer.facts.job import Job
 from stallscope.analyzer.rules import (
     absent_rank,
     background,
@@ -35,6 +34,7 @@ from stallscope.analyzer.rules import (
     slow_rank,
     stopped,
 )
+from stallscope.analyzer.rules.claims import Claim
 
 RULES: tuple[Callable[[Job], Iterator[Claim]], ...] = (
     host_fault.tied_to_the_job,

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from stallscope.analyzer import advice, wording
-from stallscope.analyzer.claims import Cited, Claim, cite, last_progress
-from stallscope.analyzer.diagnosis import Confidence
-from stallscope.analyzer.events import printers
-from stallscope.analyzer.hang import SIDE_WORK, Hang, side_work
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.rules import odd_stack
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame.standoff import Standoff
+from stallscope.analyzer.facts.hang import SIDE_WORK, Hang, side_work
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.events import printers
+from stallscope.analyzer.result import Confidence
+from stallscope.analyzer.rules import advice, odd_stack
+from stallscope.analyzer.rules.claims import Cited, Claim, cite, last_progress
 from stallscope.analyzer.rules.divergence import SYNC_BATCH_NORM, is_lone_call
-from stallscope.analyzer.standoff import Standoff
-from stallscope.analyzer.tensor_names import families
+from stallscope.analyzer.stacks.horovod.tensor_names import families
 
 RANK_0_WORK = (
     "Work on one rank alone is harmless if the stall clears. Evaluate on all ranks and average the metrics, "

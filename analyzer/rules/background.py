@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.claims import Claim, cite
-from stallscope.analyzer.diagnosis import Role
-from stallscope.analyzer.events import Event, printers
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.torchrun import FIRST_FAILURE
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.events import Event, printers
+from stallscope.analyzer.result import Role
+from stallscope.analyzer.rules.claims import Claim, cite
+from stallscope.analyzer.who.torchrun import FIRST_FAILURE
 
 
 def find(job: Job) -> Iterator[Claim]:

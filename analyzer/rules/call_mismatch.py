@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from stallscope.analyzer import advice, wording
-from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.standoff import Side
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame.standoff import Side
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.rules import advice
+from stallscope.analyzer.rules.claims import Cited, Claim
 
 _SHOW_THE_CALLS = "Rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL, which raises at the first call that differs."
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.job import Job
+from stallscope.analyzer.facts.job import Job
 from stallscope.analyzer.rules.absent_rank import RANK_0_WORK
-from stallscope.analyzer.stall_warnings import StallWarning
+from stallscope.analyzer.rules.claims import Cited, Claim
+from stallscope.analyzer.stacks.horovod.stall_warnings import StallWarning
 
 
 def find(job: Job) -> Iterator[Claim]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from stallscope.analyzer import attribution, wording
-from stallscope.analyzer.claims import Cited, Claim, cite
-from stallscope.analyzer.diagnosis import Confidence
-from stallscope.analyzer.events import Event
-from stallscope.analyzer.exits import CRASH_SIGNALS, SIGABRT, Exit, ranks_of
-from stallscope.analyzer.fatal_exceptions import ERROR_ROLES, fatal_exceptions, is_near
-from stallscope.analyzer.job import Job
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame import attribution
+from stallscope.analyzer.facts.exits import CRASH_SIGNALS, SIGABRT, Exit, ranks_of
+from stallscope.analyzer.facts.fatal_exceptions import ERROR_ROLES, fatal_exceptions, is_near
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.result import Confidence
+from stallscope.analyzer.rules.claims import Cited, Claim, cite
 
 
 def find(job: Job) -> Iterator[Claim]:

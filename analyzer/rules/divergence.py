@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stallscope.analyzer import advice, tensor_names, wording
-from stallscope.analyzer.calls.waits import WORLD
-from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.standoff import Side, Standoff
-from stallscope.analyzer.tensor_names import families
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame.standoff import Side, Standoff
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.rules import advice
+from stallscope.analyzer.rules.claims import Cited, Claim
+from stallscope.analyzer.stacks.horovod import tensor_names
+from stallscope.analyzer.stacks.horovod.tensor_names import families
+from stallscope.analyzer.stacks.pytorch.waits import WORLD
 from stallscope.analyzer.wording import name_ranks
 
 _BROADCAST_AGAINST_GRADIENTS = (

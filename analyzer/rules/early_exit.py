@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from stallscope.analyzer import torchrun, wording
-from stallscope.analyzer.claims import Cited, Claim, cite, last_progress
-from stallscope.analyzer.events import Event, printers
-from stallscope.analyzer.exits import SIGTERM, ranks_of
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.places import Place
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts.exits import SIGTERM, ranks_of
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.events import Event, printers
+from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.rules.claims import Cited, Claim, cite, last_progress
+from stallscope.analyzer.who import torchrun
 
 _LINES_BEFORE_A_COMPLAINT = 30
 _RESTORE_TOGETHER = "Broadcast the restored step from rank 0, and let all ranks decide together whether to train."

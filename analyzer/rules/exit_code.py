@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from stallscope.analyzer import advice
-from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.exits import CRASH_SIGNALS, SIGABRT, SIGKILL, STOP_SIGNALS
-from stallscope.analyzer.job import Job
+from stallscope.analyzer.facts.exits import CRASH_SIGNALS, SIGABRT, SIGKILL, STOP_SIGNALS
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.rules import advice
+from stallscope.analyzer.rules.claims import Cited, Claim
 
 _TIMED_OUT = 124
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from stallscope.analyzer import attribution, wording
-from stallscope.analyzer.claims import Claim, cite, hosts_of
-from stallscope.analyzer.job import Job
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame import attribution
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.rules.claims import Claim, cite, hosts_of
 
 
 def find(job: Job) -> Iterator[Claim]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from stallscope.analyzer import advice, wording
-from stallscope.analyzer.claims import Cited, Claim, cite
-from stallscope.analyzer.events import printers
-from stallscope.analyzer.exits import SIGKILL, ranks_of
-from stallscope.analyzer.job import Job
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts.exits import SIGKILL, ranks_of
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.events import printers
+from stallscope.analyzer.rules import advice
+from stallscope.analyzer.rules.claims import Cited, Claim, cite
 
 
 def find(job: Job) -> Iterator[Claim]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from stallscope.analyzer import advice, wording
-from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.job import Job
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.rules import advice
+from stallscope.analyzer.rules.claims import Cited, Claim
 
 _SPINNING = 95
 _FEWEST_SPINNING = 2

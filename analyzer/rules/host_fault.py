@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stallscope.analyzer.claims import Claim
-from stallscope.analyzer.host_trouble import troubles
-from stallscope.analyzer.job import Job
+from stallscope.analyzer.facts.host_trouble import troubles
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.rules.claims import Claim
 
 
 def tied_to_the_job(job: Job) -> Iterator[Claim]:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.claims import Claim, cite, hosts_of
-from stallscope.analyzer.events import Event
-from stallscope.analyzer.job import Job
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.rules.claims import Claim, cite, hosts_of
 
 
 def find(job: Job) -> Iterator[Claim]:

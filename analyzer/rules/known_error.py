@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stallscope.analyzer import advice, attribution, wording
-from stallscope.analyzer.claims import Cited, Claim, cite, hosts_of
-from stallscope.analyzer.events import Event
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.rules import majority
-from stallscope.analyzer.setup_oddities import gpu_oddities
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame import attribution
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.rules import advice, majority
+from stallscope.analyzer.rules.claims import Cited, Claim, cite, hosts_of
+from stallscope.analyzer.rules.setup_oddities import gpu_oddities
 
 _SIBLINGS_THAT_SHOW_SHARING = 3
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import replace
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.claims import Claim
-from stallscope.analyzer.events import Event
-from stallscope.analyzer.job import Job
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.rules.claims import Claim
 
 _FINGERPRINT = re.compile(
     r"Rank ([0-9]{1,7}) is running (?:inconsistent )?collective: CollectiveFingerPrint\((?:SequenceNumber=[0-9]+, ?)?"

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.places import Place, short_host
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.places import Place, short_host
+from stallscope.analyzer.rules.claims import Cited, Claim
 
 _CALLER = ["file", "host", "pid", "rank", "comm"]
 _CALL = ["op", "count", "datatype"]

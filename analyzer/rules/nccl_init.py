@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from stallscope.analyzer import advice, wording
-from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.host_differences import LOCAL_INTERFACE
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.places import Place
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.rules import advice
+from stallscope.analyzer.rules.claims import Cited, Claim
+from stallscope.analyzer.rules.host_differences import LOCAL_INTERFACE
 
 
 def find(job: Job) -> Iterator[Claim]:

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from stallscope.analyzer import advice, wording
-from stallscope.analyzer.claims import Cited, Claim, cite
-from stallscope.analyzer.hang import Hang
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.places import Place
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts.hang import Hang
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.rules import advice
+from stallscope.analyzer.rules.claims import Cited, Claim, cite
 
 _TIMELINE = (
     "Rerun with HOROVOD_TIMELINE=timeline.json HOROVOD_TIMELINE_MARK_CYCLES=1: with Gloo, Horovod 0.25 and later "

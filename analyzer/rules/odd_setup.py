@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import astuple, replace
 
-from stallscope.analyzer.claims import Claim, cite
-from stallscope.analyzer.host_differences import host_oddities
-from stallscope.analyzer.host_trouble import troubles
-from stallscope.analyzer.job import Job
+from stallscope.analyzer.facts.host_trouble import troubles
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.rules.claims import Claim, cite
+from stallscope.analyzer.rules.host_differences import host_oddities
+from stallscope.analyzer.rules.setup_oddities import gpu_oddities
 from stallscope.analyzer.rules.slow_rank import late_claim
-from stallscope.analyzer.setup_oddities import gpu_oddities
 
 _SLOWDOWNS = ("thermal-slowdown", "power-brake", "hardware-slowdown")
 _SLOWS_A_RANK = (*_SLOWDOWNS, "same-gpu", "shared-gpu", "cross-socket", "other-gpu-model", "other-transport")

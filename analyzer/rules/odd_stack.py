@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.stack_groups import OddStacks
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.facts.stack_groups import OddStacks
+from stallscope.analyzer.rules.claims import Cited, Claim
 
 _DOING = {
     "data-loading": (

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from stallscope.analyzer import advice, wording
-from stallscope.analyzer.claims import Claim, cite, hosts_of
-from stallscope.analyzer.events import Event, printers
-from stallscope.analyzer.job import Job
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.events import Event, printers
+from stallscope.analyzer.rules import advice
+from stallscope.analyzer.rules.claims import Claim, cite, hosts_of
 
 _FILE_SYSTEM = re.compile(r"wchan=\S*(?:nfs|rpc_|lustre|ll_|osc_|ptlrpc|cl_sync|ceph|fuse|request_wait_answer|cxiWait)")
 _BUSY_PERCENT = 20

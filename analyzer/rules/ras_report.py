@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from stallscope.analyzer import advice, peers, wording
-from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.events import Event
-from stallscope.analyzer.job import Job
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.rules import advice
+from stallscope.analyzer.rules.claims import Cited, Claim
+from stallscope.analyzer.who import peers
 
 _LINES_IN_A_BLOCK = 12
 

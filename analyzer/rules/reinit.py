@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.claims import Cited, Claim, cite
-from stallscope.analyzer.job import Job
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.rules.claims import Cited, Claim, cite
 
 
 def find(job: Job) -> Iterator[Claim]:

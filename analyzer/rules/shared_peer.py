@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from stallscope.analyzer import peers, wording
-from stallscope.analyzer.claims import Claim, cite
-from stallscope.analyzer.job import Job
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.rules.claims import Claim, cite
+from stallscope.analyzer.who import peers
 
 _FEWEST_OTHER_HOSTS = 2
 

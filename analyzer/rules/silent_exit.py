@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.claims import Cited, Claim, cite, hosts_of
-from stallscope.analyzer.events import printers
-from stallscope.analyzer.exits import ranks_of
-from stallscope.analyzer.job import Job
+from stallscope.analyzer.facts.exits import ranks_of
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.events import printers
+from stallscope.analyzer.rules.claims import Cited, Claim, cite, hosts_of
 
 _FIND_ITS_OUTPUT = (
     "Find that rank's own output (`horovodrun --output-filename DIR`, `torchrun --log-dir DIR -r 3`); the "

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.claims import Cited, Claim
-from stallscope.analyzer.diagnosis import Role, Timing
-from stallscope.analyzer.job import Job
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.result import Role, Timing
 from stallscope.analyzer.rules.absent_rank import RANK_0_WORK
+from stallscope.analyzer.rules.claims import Cited, Claim
 from stallscope.analyzer.timing.measure import Measured
 from stallscope.analyzer.timing.slowness import LateRanks
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from stallscope.analyzer import advice, wording
-from stallscope.analyzer.claims import Cited, Claim, cite
-from stallscope.analyzer.exits import SIGHUP, SIGINT, SIGKILL, SIGTERM, STOP_SIGNALS, Exit, ranks_of
-from stallscope.analyzer.job import Job
-from stallscope.analyzer.torchrun import FIRST_FAILURE
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts.exits import SIGHUP, SIGINT, SIGKILL, SIGTERM, STOP_SIGNALS, Exit, ranks_of
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.rules import advice
+from stallscope.analyzer.rules.claims import Cited, Claim, cite
+from stallscope.analyzer.who.torchrun import FIRST_FAILURE
 
 _NAMES = {SIGHUP: "SIGHUP", SIGINT: "SIGINT", SIGKILL: "SIGKILL", SIGTERM: "SIGTERM"}
 _OOM_OR_NOT = (

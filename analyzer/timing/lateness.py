@@ -11,7 +11,7 @@ from statistics import median
 
 import polars as pl
 
-from stallscope.analyzer.diagnosis import Lateness
+from stallscope.analyzer.result import Lateness
 from stallscope.analyzer.timing import intervals
 from stallscope.analyzer.timing.steps import Steps
 

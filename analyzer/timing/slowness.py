@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stallscope.analyzer.diagnosis import Lateness, Timing
+from stallscope.analyzer.result import Lateness, Timing
 
 _WORTH_A_FINDING = 0.05  # of the run
 _WORTH_A_VERDICT = 0.10

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-from stallscope.analyzer.details.model import Machine, RingPath, Slot
+from stallscope.analyzer.explore.model import Machine, RingPath, Slot
 from stallscope.analyzer.wording import name_ranks
 from stallscope.app.charts import style
 from stallscope.app.charts.style import literal

@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 import plotly.graph_objects as go
 
-from stallscope.analyzer.details.model import LatencyBin
-from stallscope.analyzer.diagnosis import Timing
-from stallscope.analyzer.span_window import Span, SpanWindow
+from stallscope.analyzer.explore.model import LatencyBin
+from stallscope.analyzer.explore.span_window import Span, SpanWindow
+from stallscope.analyzer.result import Timing
 from stallscope.app.charts import style
 from stallscope.app.charts.style import literal
 from stallscope.app.scene import Scene

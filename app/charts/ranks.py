@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import plotly.graph_objects as go
 
-from stallscope.analyzer.details.model import Group, History, MarkKind, Period, State, Waiting
+from stallscope.analyzer.explore.model import Group, History, MarkKind, Period, State, Waiting
 from stallscope.analyzer.wording import counted, duration, name_ranks, name_tensors, shortened
 from stallscope.app.charts import style
 from stallscope.app.charts.style import literal

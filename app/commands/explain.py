@@ -10,7 +10,7 @@ def explain(cause: str | None) -> None:
 
     Without CAUSE, all are listed.
     """
-    from stallscope.analyzer.causes import all_causes, unknown
+    from stallscope.analyzer.catalogue.causes import all_causes, unknown
     from stallscope.app import explanations
 
     causes = all_causes()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from stallscope.analyzer.diagnosis import Evidence
+from stallscope.analyzer.result import Evidence
 from stallscope.app import phrases
 
 PAGES = {"verdict": "Verdict", "ranks": "Ranks", "negotiation": "Negotiation", "gpus": "GPUs", "logs": "Logs"}

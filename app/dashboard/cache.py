@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from stallscope import analyzer
 from stallscope.analyzer.analysis import Examination
-from stallscope.analyzer.store import MANIFEST
+from stallscope.analyzer.runs.store import MANIFEST
 from stallscope.app import phrases
 
 _T = TypeVar("_T")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from stallscope.analyzer import InputError
 from stallscope.analyzer.analysis import Examination
-from stallscope.analyzer.log_search import Logs
-from stallscope.analyzer.store import MANIFEST, Run, open_run, time_kept
+from stallscope.analyzer.explore.log_search import Logs
+from stallscope.analyzer.runs.store import MANIFEST, Run, open_run, time_kept
 from stallscope.app.dashboard import cache
 from stallscope.app.inert import inert
 

@@ -1,7 +1,7 @@
 """The Negotiation page, whose span view asks the store again at each zoom."""
 
-from stallscope.analyzer.details.model import TimelineDetails
-from stallscope.analyzer.span_window import span_window
+from stallscope.analyzer.explore.model import TimelineDetails
+from stallscope.analyzer.explore.span_window import span_window
 from stallscope.app.dashboard.address import Address
 from stallscope.app.dashboard.controls import choice, form, region, text_box
 from stallscope.app.dashboard.library import OpenRun

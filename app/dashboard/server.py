@@ -14,14 +14,14 @@ from waitress.server import create_server
 
 from stallscope.analyzer import InputError
 from stallscope.analyzer.catalogue.site import SiteRules
-from stallscope.analyzer.ingest import kept_run_among
-from stallscope.analyzer.store import is_run_folder
+from stallscope.analyzer.runs.ingest import kept_run_among
+from stallscope.analyzer.runs.store import is_run_folder
 from stallscope.analyzer.wording import some_of
 from stallscope.app.dashboard import dash_app, state
 from stallscope.app.dashboard.uploads import CHUNK_BYTES
 from stallscope.app.dashboard.worker import Order
 from stallscope.parsers.errors import describe_error
-from stallscope.parsers.locations import find_files
+from stallscope.parsers.intake.locations import find_files
 
 _USUAL_PORTS = range(8050, 8100)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stallscope.analyzer import InputError
-from stallscope.analyzer.scratch import scratch_in
+from stallscope.analyzer.runs.scratch import scratch_in
 from stallscope.app.dashboard.library import Library
 from stallscope.app.dashboard.tasks import Tasks
 from stallscope.app.dashboard.uploads import IDLE_SECONDS, Uploads

@@ -18,7 +18,7 @@ from stallscope.app.dashboard.tasks import Task, Tasks
 from stallscope.app.dashboard.worker import Order
 from stallscope.app.inert import inert
 from stallscope.parsers.errors import describe_error
-from stallscope.parsers.locations import Location
+from stallscope.parsers.intake.locations import Location
 
 CHUNK_BYTES = 8 << 20
 IDLE_SECONDS = 300

@@ -16,12 +16,12 @@ from pydantic import TypeAdapter
 from stallscope.analyzer import InputError
 from stallscope.analyzer.analysis import examine
 from stallscope.analyzer.catalogue.site import SiteRules
-from stallscope.analyzer.ingest import kept_run_among, read_into
-from stallscope.analyzer.store import RunWriter, is_run_folder, open_run
+from stallscope.analyzer.runs.ingest import kept_run_among, read_into
+from stallscope.analyzer.runs.store import RunWriter, is_run_folder, open_run
 from stallscope.app.dashboard import cache
 from stallscope.app.dashboard.library import name_of, set_name
 from stallscope.parsers.errors import describe_error
-from stallscope.parsers.locations import Location, find_files
+from stallscope.parsers.intake.locations import Location, find_files
 
 
 @dataclass(frozen=True)

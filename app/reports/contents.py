@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.details.model import Details
-from stallscope.analyzer.log_search import LogLine
-from stallscope.analyzer.span_window import SpanWindow
-from stallscope.analyzer.survey import Survey, Unreadable, survey
+from stallscope.analyzer.comparison.survey import Survey, Unreadable, survey
+from stallscope.analyzer.explore.log_search import LogLine
+from stallscope.analyzer.explore.model import Details
+from stallscope.analyzer.explore.span_window import SpanWindow
 
 # By this a report that lies among the logs is not taken for one.
 MARKER = "<!-- stallscope report -->"

@@ -8,17 +8,17 @@ from pathlib import Path
 import polars as pl
 
 from stallscope.analyzer import InputError, analysis
-from stallscope.analyzer.baseline import Profile
 from stallscope.analyzer.catalogue.site import SiteRules
-from stallscope.analyzer.ingest import loaded
-from stallscope.analyzer.log_search import Logs
-from stallscope.analyzer.span_window import span_window
-from stallscope.analyzer.store import Run
-from stallscope.analyzer.survey import Unreadable
+from stallscope.analyzer.comparison.baseline import Profile
+from stallscope.analyzer.comparison.survey import Unreadable
+from stallscope.analyzer.explore.log_search import Logs
+from stallscope.analyzer.explore.span_window import span_window
+from stallscope.analyzer.runs.ingest import loaded
+from stallscope.analyzer.runs.store import Run
 from stallscope.analyzer.wording import some_of
 from stallscope.app import progress_bar
 from stallscope.app.reports.contents import Contents, Excerpt, Illustrations, JobReport
-from stallscope.parsers.locations import printable
+from stallscope.parsers.intake.locations import printable
 
 _MOST_EXCERPTS = 24
 _LINES_AROUND = 6

@@ -10,7 +10,7 @@ from importlib.resources import files
 import orjson
 from plotly.offline import get_plotlyjs
 
-from stallscope.analyzer.diagnosis import Evidence
+from stallscope.analyzer.result import Evidence
 from stallscope.app.charts.style import CONFIG
 from stallscope.app.reports import survey_tables
 from stallscope.app.reports.contents import MARKER, Contents, JobReport

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from stallscope.analyzer.baseline import REGRESSION
-from stallscope.analyzer.diagnosis import Evidence, Finding
+from stallscope.analyzer.comparison.baseline import REGRESSION
+from stallscope.analyzer.result import Evidence, Finding
 from stallscope.app import phrases
 from stallscope.app.inert import INVISIBLE, inert
 from stallscope.app.reports import survey_tables

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.diagnosis import Evidence
+from stallscope.analyzer.result import Evidence
 from stallscope.analyzer.wording import counted, shortened
 from stallscope.app import phrases
 from stallscope.app.inert import INVISIBLE, inert, without_ci_commands

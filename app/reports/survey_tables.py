@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stallscope.analyzer.survey import Offender
+from stallscope.analyzer.comparison.survey import Offender
 from stallscope.analyzer.wording import some_of
 from stallscope.app import phrases
 from stallscope.app.reports.contents import Contents

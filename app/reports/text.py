@@ -8,7 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.diagnosis import Evidence
+from stallscope.analyzer.result import Evidence
 from stallscope.analyzer.wording import counted, shortened
 from stallscope.app import phrases, terminal
 from stallscope.app.inert import without_ci_commands

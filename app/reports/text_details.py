@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.filesize import decimal
 from rich.text import Text
 
-from stallscope.analyzer.diagnosis import Story, Timeline, Timing, Topology
+from stallscope.analyzer.result import Story, Timeline, Timing, Topology
 from stallscope.analyzer.wording import counted, duration, name_ranks, name_tensors, some_of
 from stallscope.app.terminal import hanging, plain
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from stallscope.analyzer.details.model import GpuUser, Machine, Slot
-from stallscope.analyzer.diagnosis import GpuLink
+from stallscope.analyzer.explore.model import GpuUser, Machine, Slot
+from stallscope.analyzer.result import GpuLink
 from stallscope.analyzer.wording import counted, name_ranks, shortened, some_of
 from stallscope.app.charts import hardware as charts
 from stallscope.app.scene import Scene

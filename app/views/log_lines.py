@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from stallscope.analyzer.log_search import LogLine, Position
+from stallscope.analyzer.explore.log_search import LogLine, Position
 from stallscope.app.views.elements import Element, el, link
 
 _SIGNS = {"error": "E", "warning": "W", "info": ""}

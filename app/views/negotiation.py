@@ -2,8 +2,8 @@
 
 from rich.filesize import decimal
 
-from stallscope.analyzer.diagnosis import Timing
-from stallscope.analyzer.span_window import SpanWindow
+from stallscope.analyzer.explore.span_window import SpanWindow
+from stallscope.analyzer.result import Timing
 from stallscope.analyzer.wording import counted, duration, shortened
 from stallscope.app.charts import negotiation as charts
 from stallscope.app.scene import Scene

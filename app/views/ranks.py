@@ -1,6 +1,6 @@
 """Who is missing when, who waits on whom, and in which tensors."""
 
-from stallscope.analyzer.details.model import Waiting
+from stallscope.analyzer.explore.model import Waiting
 from stallscope.analyzer.wording import counted, name_ranks, shortened
 from stallscope.app.charts import ranks as charts
 from stallscope.app.scene import Scene

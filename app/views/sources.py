@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stallscope.analyzer.diagnosis import Input
+from stallscope.analyzer.result import Input
 from stallscope.analyzer.wording import counted, some_of
 from stallscope.app.views.elements import Element, badge, card, el, with_commands
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from stallscope.analyzer.diagnosis import Evidence, Finding, Moment
+from stallscope.analyzer.result import Evidence, Finding, Moment
 from stallscope.analyzer.wording import capitalized, shortened
 from stallscope.app import phrases
 from stallscope.app.scene import Scene

@@ -1,0 +1,1 @@
+"""What explains what. The root is what nothing explains."""

@@ -1,0 +1,28 @@
+"""What each cause means, how it is recognised and how to fix it. The text is in causes.toml."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    action: str
+    meaning: str
+    recognised: str
+    fix: tuple[str, ...]
+
+
+@cache
+def all_causes() -> dict[str, Cause]:
+    entries = tomllib.loads((files("stallscope.analyzer.catalogue") / "causes.toml").read_text(encoding="utf-8"))
+    return {name: Cause(name, **entry | {"fix": tuple(entry["fix"])}) for name, entry in entries.items()}
+
+
+def unknown(name: str, known: list[str]) -> str:
+    from difflib import get_close_matches  # slow to import
+
+    guess = "".join(f"did you mean {match}? " for match in get_close_matches(name, known, n=1))
+    return f"no cause is called {name}; {guess}`stallscope explain` lists them"

@@ -1,0 +1,1 @@
+"""One file of known messages for each program or subject."""

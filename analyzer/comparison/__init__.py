@@ -1,0 +1,1 @@
+"""A diagnosis beside something else: a good run, a pipeline's policy, or other jobs."""

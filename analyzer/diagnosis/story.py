@@ -1,0 +1,103 @@
+"""The incident in time order: last progress, first fault, first stall, shutdown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts.clock import Clock
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS, NO_FILE, Place
+from stallscope.analyzer.result import Moment, Story
+from stallscope.analyzer.rules.claims import Claim
+
+# `dmesg -T` computes its dates from the time of boot, and drifts.
+_KERNEL_SKEW_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class _Entry:
+    text: str
+    place: Place
+    time: datetime | None
+    clock: str | int | None  # the host or rank whose clock stamped it
+    skew: float
+
+
+def tell(job: Job, root: Claim) -> Story:
+    clock = Clock(job)
+    printers = {event.place: event for event in job.events}
+    ordered: list[_Entry] = []
+    for text, place, rank in _moments(job, root):
+        event = printers.get(place)
+        rank = event.rank if event and event.role != "host" else rank
+        process = job.processes.by_rank.get(rank) if rank is not None else None
+        host = (event.host if event else None) or (process.host if process else None)
+        skew = _KERNEL_SKEW_SECONDS if event and event.role == "host" else CLOCK_SKEW_SECONDS
+        entry = _Entry(text, place, clock.time_of(place), host or rank, skew)
+        if all(place != known.place for known in ordered):
+            ordered.insert(next((n for n, known in enumerate(ordered) if _precedes(entry, known)), len(ordered)), entry)
+    unplaced = [clock.why_unplaced(entry.place) for entry in ordered if entry.time is None]
+    return Story(
+        moments=tuple(
+            Moment(
+                entry.time.isoformat(timespec="seconds") if entry.time else None,
+                entry.text,
+                *job.locate(entry.place.file, entry.place.line),
+                order_is_known=number == 0 or _precedes(ordered[number - 1], entry),
+            )
+            for number, entry in enumerate(ordered)
+        ),
+        clock="utc" if clock.is_utc else "local",
+        utc_offset_minutes=None if clock.utc_offset is None else round(clock.utc_offset.total_seconds() / 60),
+        notes=tuple(dict.fromkeys(unplaced)) if len(ordered) > 1 else (),
+    )
+
+
+def _precedes(one: _Entry, other: _Entry) -> bool:
+    """Beyond doubt: two hosts' events are never ordered by less than their clocks may differ."""
+    same_clock = one.clock is not None and one.clock == other.clock and one.skew == other.skew
+    if one.time and other.time and one.time != other.time:
+        gap = (other.time - one.time).total_seconds()
+        # A launcher's stamp has whole seconds only.
+        resolution = 0 if one.time.microsecond and other.time.microsecond else 1
+        if abs(gap) >= resolution if same_clock else abs(gap) > max(one.skew, other.skew):
+            return gap > 0
+    on_two_hosts = isinstance(one.clock, str) and isinstance(other.clock, str) and not same_clock
+    if one.place.file != other.place.file or (on_two_hosts and one.time and other.time):
+        return False
+    return (one.place.line or one.place.seconds or 0) < (other.place.line or other.place.seconds or 0)
+
+
+def _moments(job: Job, root: Claim) -> Iterator[tuple[str, Place, int | None]]:
+    """In their usual order, which stands where the input shows no other. Each has the rank that recorded it."""
+    if (latest := job.progress.latest) and not job.finish:
+        yield "Last sign of progress", latest.place, latest.rank
+    cited = {each.place for each in root.evidence}
+    errors = (e for e in job.events if e.role in ("fault", "suspect", "survivable", "host") or e.topic == "exception")
+    if fault := next((event for event in errors if event.place in cited), None):
+        yield f"First fault: {root.cause}", fault.place, None
+    if job.hang and job.timeline and job.timeline.negotiations:
+        yield "Ranks begin to wait", job.timeline.negotiations[0].place, 0
+    if job.warnings.all:
+        first, last = job.warnings.all[0], job.warnings.all[-1]
+        missing = f", missing {wording.name_ranks(first.missing)}" if first.missing else ""
+        yield f"First stall warning{missing}", first.place, first.reporter
+        yield (
+            "Horovod shuts the stalled job down" if last.is_shutdown else "Last stall warning",
+            last.place,
+            last.reporter,
+        )
+    if job.hang and job.hang.source == "calls":
+        yield "First timeout in a collective" if job.hang.start.line else "Ranks begin to wait", job.hang.start, None
+    snapshots = (gpu for rank in sorted(root.ranks)[:1] if (gpu := job.gpus.of_rank(rank)) and gpu.place.time)
+    for gpu in snapshots:
+        yield f"nvidia-smi snapshot of {gpu.label}", gpu.place, min(gpu.ranks)
+    for victim in job.victims[:1]:
+        yield "First complaint about a peer", victim.place, None
+    if job.stop:
+        yield "The job is ended from outside", job.stop.place, None
+    for ended in job.exits[:1]:
+        yield "First exit" + (f": {wording.name_ranks(ended.ranks)}" if ended.ranks else ""), ended.event.place, None
+    if job.finish and job.finish.place.file != NO_FILE:
+        yield "The job finishes", job.finish.place, None

@@ -1,0 +1,33 @@
+"""The distribution of each timeline's negotiation latency."""
+
+import polars as pl
+
+from stallscope.analyzer.explore.model import LatencyBin, TimelineDetails
+from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.result import Diagnosis
+
+_BINS_PER_DECADE = 10
+
+
+def of_timelines(job: Job, diagnosis: Diagnosis) -> tuple[TimelineDetails, ...]:
+    """In the order of the diagnosis's timelines."""
+    totals = job.run.table("timelines").sort("file").select("file", "last_ts").rows()
+    found = []
+    for (file, last_ts), timeline in zip(totals, diagnosis.timelines, strict=True):
+        warm_up_us = timeline.timing.warm_up_seconds * 1e6 if timeline.timing else 0
+        found.append(TimelineDetails(file, timeline.file, (last_ts or 0) / 1e6, _bins(job, file, warm_up_us)))
+    return tuple(found)
+
+
+def _bins(job: Job, file: int, warm_up_us: float) -> tuple[LatencyBin, ...]:
+    counts = (
+        job.run.scan("spans")
+        .filter(pl.col("file") == file, pl.col("name").str.starts_with("NEGOTIATE_"), pl.col("end") > warm_up_us)
+        .group_by(bin=((pl.col("end") - pl.col("begin")).clip(1).log10() * _BINS_PER_DECADE).floor())
+        .len()
+        .sort("bin")
+    )
+    return tuple(
+        LatencyBin(10 ** (number / _BINS_PER_DECADE - 3), 10 ** ((number + 1) / _BINS_PER_DECADE - 3), count)
+        for number, count in counts.collect(engine="streaming").iter_rows()
+    )

@@ -1,0 +1,1 @@
+"""What happened, in words that are common to all stacks."""

@@ -1,0 +1,85 @@
+"""A rotated log is one log in several files. The rules see it whole, under a file number of its own."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import accumulate, pairwise
+
+import polars as pl
+
+from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS
+from stallscope.parsers.lines import activity
+
+# logrotate's and Python's `job.log.1`, and the dates of `dateext` and the kubelet.
+_ROTATED = re.compile(r"(.+?)(?:\.([0-9]{1,3})|[.-]([0-9]{4}-?[0-9]{2}-?[0-9]{2}[0-9_-]*))?(?:\.(?:gz|bz2|xz|zst))?")
+_LINE_NUMBERS = ("line", "warning", "thread")
+_GAP_LINES = 1
+
+
+@dataclass(frozen=True)
+class _Whole:
+    files: list[int]  # oldest first
+    offsets: list[int]
+
+
+class Rotation:
+    def __init__(self, names: Mapping[int, str], marks: pl.DataFrame) -> None:
+        """`marks` is the activity table."""
+        self.names = dict(names)
+        self._wholes: dict[int, _Whole] = {}
+        for files in _by_name(names):
+            parts = [marks.filter(file=file) for file in files]
+            if _follow_each_other(parts):
+                lengths = (part.select(pl.col("line").max().fill_null(0)).item() + _GAP_LINES for part in parts[:-1])
+                number = max(self.names) + 1
+                self._wholes[number] = _Whole(files, list(accumulate(lengths, initial=0)))
+                self.names[number] = names[files[-1]]
+
+    def joined(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if not self._wholes:
+            return rows
+        numbers = {file: number for number, whole in self._wholes.items() for file in whole.files}
+        offsets = {file: at for w in self._wholes.values() for file, at in zip(w.files, w.offsets, strict=True)}
+        offset = pl.col("file").replace_strict(offsets, default=0, return_dtype=pl.UInt32)
+        shifted = (pl.col(name) + offset for name in _LINE_NUMBERS if name in rows.columns)
+        rows = rows.with_columns(*shifted, pl.col("file").replace(numbers)).sort("file", "line", maintain_order=True)
+        if "mark" not in rows.columns:
+            return rows
+        return (
+            activity.merge(activity.with_kind(rows.with_columns(prefix=pl.lit(""))))
+            .select(rows.columns)
+            .sort("file", "line")
+        )
+
+    def locate(self, file: int, line: int | None) -> tuple[str, int | None]:
+        """The name of the real file, and the line in it."""
+        if (whole := self._wholes.get(file)) and line is not None:
+            part = bisect_left(whole.offsets, line) - 1
+            return self.names[whole.files[part]], line - whole.offsets[part]
+        return self.names[file], line
+
+
+def _by_name(names: Mapping[int, str]) -> Iterator[list[int]]:
+    by_base: dict[str, list[tuple[tuple[int, str], int]]] = defaultdict(list)
+    for file, name in names.items():
+        if parts := _ROTATED.fullmatch(name):
+            base, number, date = parts.groups()
+            by_base[base].append(((-int(number), "") if number else (0, date) if date else (1, ""), file))
+    for files in map(sorted, by_base.values()):
+        ages = [age for age, _ in files]
+        # Numbers from 0, or with no file that is still written to, are ranks.
+        if len(set(ages)) == len(ages) > 1 and ages[-1] == (1, "") and (0, "") not in ages:
+            yield [file for _, file in files]
+
+
+def _follow_each_other(parts: list[pl.DataFrame]) -> bool:
+    """Not if they were written at the same time, or each by another single rank."""
+    writers = [frozenset(part["rank"]) for part in parts]
+    if all(len(own) == 1 and None not in own for own in writers) and len(set(writers)) == len(writers):
+        return False
+    times = [part["time"].drop_nulls().sort() for part in parts]
+    skew = timedelta(seconds=CLOCK_SKEW_SECONDS)
+    return not any(len(one) and len(other) and one[-1] > other[0] + skew for one, other in pairwise(times))

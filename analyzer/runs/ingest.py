@@ -1,0 +1,139 @@
+"""From paths to a Diagnosis: read logs into a run, or open one that was kept."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
+from os import PathLike, fspath
+from os.path import splitext
+from pathlib import Path
+
+from stallscope.analyzer import catalogue, wording
+from stallscope.analyzer.analysis import analyse, inputs
+from stallscope.analyzer.catalogue.site import SiteRules
+from stallscope.analyzer.result import Diagnosis
+from stallscope.analyzer.runs.store import Run, RunWriter, find_kept_run, is_run_folder, open_run
+from stallscope.parsers.errors import InputError
+from stallscope.parsers.intake.locations import Location, find_files
+from stallscope.parsers.intake.sources import Source, open_sources
+from stallscope.parsers.reading.reader import ReadOptions, read_tables
+from stallscope.parsers.reading.workers import Workers, threads
+
+Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
+OnProgress = Callable[[int, int], None]
+
+
+def diagnose(
+    paths: Paths,
+    *,
+    store: str | PathLike[str] | None = None,
+    exit_code: int | None = None,
+    rules: str | PathLike[str] | None = None,
+    on_progress: OnProgress | None = None,
+    on_kept: Callable[[Path], None] | None = None,
+) -> Diagnosis:
+    """Analyse files, folders, archives, `-` for standard input, or one kept run.
+
+    With `store`, the run is kept in a new folder there, which is passed to `on_kept`. `exit_code` is the job's.
+    `rules` is a file of the site's own messages. `on_progress` gets the bytes read so far and the total, which is 0 if
+    unknown. Raises InputError if nothing can be read.
+    """
+    with loaded(paths, store=store, exit_code=exit_code, rules=rules, on_progress=on_progress, on_kept=on_kept) as run:
+        return analyse(run)
+
+
+@contextmanager
+def loaded(
+    paths: Paths,
+    *,
+    store: str | PathLike[str] | None = None,
+    exit_code: int | None = None,
+    rules: str | PathLike[str] | None = None,
+    keep_raw: bool = False,
+    scheduler: str | None = None,
+    on_progress: OnProgress | None = None,
+    on_kept: Callable[[Path], None] | None = None,
+) -> Iterator[Run]:
+    """The run of these paths, which is kept only if the block ends well."""
+    typed = [fspath(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
+    site = SiteRules() if rules is None else SiteRules.read(Path(rules))
+    if kept := kept_run_among(typed):
+        if store is not None:
+            raise InputError(f"{kept}: a kept run is diagnosed by itself, with no other path and no --store")
+        run = open_run(kept)
+        if rules is not None and site != run.rules:
+            raise InputError(f"{kept}: a kept run has the rules that it was read with; give its logs to use others")
+        run.exit_code = run.exit_code if exit_code is None else exit_code
+        yield run
+        return
+    locations = find_files(typed, skip_folder=is_run_folder)
+    # A cluster's workers cannot see this host's temporary folder.
+    scratch = Path.cwd() if scheduler and store is None else None
+    with RunWriter(None if store is None else Path(store), scratch=scratch) as writer:
+        writer.exit_code, writer.rules = exit_code, site
+        read_into(writer, locations, keep_raw or store is not None, on_progress, scheduler)
+        yield writer.run
+        if store is not None:
+            folder = writer.keep()
+            if on_kept:
+                on_kept(folder)
+
+
+def kept_run_among(paths: Sequence[str]) -> Path | None:
+    if not paths:
+        raise InputError("no path was given")
+    kept = [run for path in paths if path != "-" and (run := find_kept_run(Path(path)))]
+    if kept and len(paths) > 1:
+        raise InputError(f"{kept[0]}: a kept run is diagnosed by itself, with no other path and no --store")
+    return kept[0] if kept else None
+
+
+def read_into(
+    writer: RunWriter,
+    locations: Sequence[Location],
+    keep_raw: bool,
+    on_progress: OnProgress | None,
+    scheduler: str | None = None,
+) -> None:
+    """Raises InputError if none of them can be read."""
+    earlier = writer.run.table("files")["name"].to_list()
+    sources = _named_apart(_sources(locations, on_progress), set(earlier))
+    with _cluster(scheduler, writer) if scheduler else threads() as workers:
+        for rows in read_tables(
+            sources, ReadOptions(catalogue.patterns(writer.rules.messages), keep_raw), workers, len(earlier)
+        ):
+            writer.add(rows)
+    if not writer.run.table("files")["readable"].slice(len(earlier)).any():
+        added = inputs(writer.run)[len(earlier) :]
+        reasons = (f"{each.file}: {each.problems[0].text if each.problems else 'empty'}" for each in added)
+        raise InputError(f"nothing readable in the input ({wording.some_of(reasons) or 'an empty archive'})")
+
+
+@contextmanager
+def _cluster(scheduler: str, writer: RunWriter) -> Iterator[Workers]:
+    from stallscope.parsers.reading.dask_workers import connected
+
+    with writer.inbox() as folder, connected(scheduler, folder) as workers:
+        yield workers
+
+
+def _sources(locations: Sequence[Location], on_progress: OnProgress | None) -> Iterator[Source]:
+    total, done = sum(location.size for location in locations), 0
+
+    def on_read(size: int) -> None:
+        nonlocal done
+        done += size
+        if on_progress:
+            on_progress(done, total)
+
+    return (source for location in locations for source in open_sources(location, on_read))
+
+
+def _named_apart(sources: Iterator[Source], taken: set[str]) -> Iterator[Source]:
+    """Evidence names its file, so a second `job.log` becomes `job (2).log`."""
+    for source in sources:
+        if source.stream and source.name in taken:
+            stem, suffix = splitext(source.name)  # noqa: PTH122  (a Path would tidy the name)
+            source = replace(source, name=next(n for i in count(2) if (n := f"{stem} ({i}){suffix}") not in taken))
+        taken.add(source.name)
+        yield source

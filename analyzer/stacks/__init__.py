@@ -1,0 +1,1 @@
+"""Each stack turns its own messages into facts, and owns its advice."""

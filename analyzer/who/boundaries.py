@@ -1,0 +1,174 @@
+"""Where in a file one attempt ends and the next begins."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from stallscope.analyzer import catalogue
+from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.printed.progress import COUNTER, Progress
+from stallscope.analyzer.who.torchrun import ENTRY, ENTRY_RANK, FIRST_FAILURE
+
+Reason = Literal["start", "restart", "elastic-reset", "re-init"]
+_ENDS = ("first-exit-code", "job-failed", "workers-failed", "stop")
+_REST_OF_AN_END = ("exit", "first-exit", "table")
+_BEGINNINGS = ("init", "world-size", "launch", "nccl-version", "restart")
+_FIRST_PROCESS = ("launchers.mpirun-signal", "launchers.first-exit")
+_ONCE_IN_A_JOB = (*_FIRST_PROCESS, "launchers.hydra-signal")
+_TOPICS = {
+    # horovodrun reports an elastic worker's exit in mid-run, and by default nothing of the reset that follows.
+    "launchers.gloo-exit": "job-failed",
+    "launchers.mpirun-signal": "job-failed",
+    FIRST_FAILURE: "workers-failed",
+}
+# Ranks that are told to stop go on for a while.
+_GRACE_SECONDS, _GRACE_LINES = 120, 20
+_LINES_WITHIN_A_REPORT = 40
+
+
+@dataclass(frozen=True)
+class Boundary:
+    reason: Reason
+    line: int
+    cited: Place | None = None
+
+
+@dataclass(frozen=True)
+class _Mark:
+    topic: str
+    message: str
+    subject: str | None  # the ranks that it names, or torchrun's pid, or the first rank of an entry's node
+    rank: int | None
+    line: int
+    place: Place
+
+
+def by_file(tables: Mapping[str, pl.DataFrame]) -> dict[int, list[Boundary]]:
+    progress = Progress(tables["activity"])
+    told = {file: _boundaries(marks, progress) for file, marks in _marks(tables["events"]).items()}
+    renewed = dict(_new_processes(tables["communicators"], tables["interfaces"]))
+    return {file: found for file in sorted({*told, *renewed}) if (found := told.get(file) or renewed.get(file))}
+
+
+def _marks(events: pl.DataFrame) -> dict[int, list[_Mark]]:
+    known = catalogue.messages().values()
+    topics = {m.id: "stop" if m.role == "stop" and m.id.startswith("launchers.") else m.topic for m in known} | _TOPICS
+    topic = pl.col("message").replace_strict(topics, default=None)
+    rows = events.with_columns(topic=pl.when("uncaught").then(pl.lit("uncaught")).otherwise(topic))
+    wanted = [*_ENDS, *_REST_OF_AN_END, *_BEGINNINGS, "elastic-reset", "shutdown", "uncaught"]
+    marks: dict[int, list[_Mark]] = defaultdict(list)
+    for row in rows.filter(pl.col("topic").is_in(wanted)).iter_rows(named=True):
+        subject, rank = row["ranks"], row["rank"]
+        if row["message"] == FIRST_FAILURE:
+            subject = str(row["size"] or "")
+        elif row["message"] == ENTRY_RANK:
+            rank = int(subject)
+            subject = str(rank - (row["size"] or 0))
+        marks[row["file"]].append(_Mark(row["topic"], row["message"], subject, rank, row["line"], Place.of(row)))
+    return marks
+
+
+def _boundaries(marks: list[_Mark], progress: Progress) -> list[Boundary]:
+    if resets := [mark for mark in marks if mark.topic == "elastic-reset"]:
+        return [Boundary("elastic-reset", reset.line, reset.place) for reset in resets[1:]]
+    found: list[Boundary] = []
+    inits: Counter[tuple[str, str | None]] = Counter()
+    ending = _Ending()
+    shut_down: _Mark | None = None
+    for mark in marks:
+        if mark.topic in _ENDS or mark.topic in _REST_OF_AN_END:
+            found += ending.add(mark)
+        elif mark.topic == "uncaught" and mark.rank not in ending.exited:
+            continue  # otherwise a rank that had exited speaks again
+        elif mark.topic == "shutdown":
+            shut_down = mark
+        elif ending.last or (mark.topic == "launch" and inits):
+            found.append(Boundary("restart", ending.last.line + 1 if ending.last else mark.line, mark.place))
+            ending, shut_down, inits = _Ending(), None, Counter()
+        elif mark.topic == "init" and inits[mark.message, mark.subject]:
+            found.append(Boundary("re-init", mark.line, mark.place))
+            shut_down, inits = None, Counter()
+        if mark.topic == "init":
+            inits[mark.message, mark.subject] += 1
+    if ending.last and ending.is_followed_by_training(progress):
+        found.append(Boundary("restart", ending.last.line + 1, ending.last.place))
+    elif shut_down and not ending.last and _trained_again(shut_down.place, progress):
+        found.append(Boundary("re-init", shut_down.line + 1, shut_down.place))
+    return found
+
+
+class _Ending:
+    """The launchers' reports of one attempt. Some things are said only once in it, so a repeat is of the next."""
+
+    def __init__(self) -> None:
+        self.last: _Mark | None = None
+        self.exited: set[int | None] = set()
+        self._last_of_earlier_report: _Mark | None = None
+        self._said: dict[tuple[str, str | None], _Mark] = {}
+        self._is_from_outside = False
+
+    def add(self, mark: _Mark) -> list[Boundary]:
+        if self.last is None and mark.topic not in _ENDS and mark.message not in _ONCE_IN_A_JOB:
+            return []
+        if self.last and self._starts_a_report(mark, self.last):
+            self._last_of_earlier_report = self.last
+        self.last = mark
+        self._is_from_outside |= mark.topic == "stop"
+        if mark.message == ENTRY_RANK:
+            self.exited.add(mark.rank)
+        is_of_one_agent = mark.message in (FIRST_FAILURE, ENTRY_RANK) and mark.subject
+        if not is_of_one_agent and mark.message not in _ONCE_IN_A_JOB:
+            return []
+        key, end = (mark.message, mark.subject if is_of_one_agent else None), self._last_of_earlier_report
+        first = self._said.setdefault(key, mark)
+        if end and first.line <= end.line < mark.line:
+            self._said, self.exited = {key: mark}, set()
+            self._last_of_earlier_report, self._is_from_outside = None, False
+            return [Boundary("restart", end.line + 1, end.place)]
+        return []
+
+    def _starts_a_report(self, mark: _Mark, last: _Mark) -> bool:
+        if mark.message in ("launchers.hydra-process", FIRST_FAILURE):
+            return True
+        is_repeated = mark.message in _FIRST_PROCESS and (mark.message, None) in self._said
+        return is_repeated or (last.message == ENTRY and mark.line - last.line > _LINES_WITHIN_A_REPORT)
+
+    def is_followed_by_training(self, progress: Progress) -> bool:
+        assert self.last is not None
+        end = self.last.place
+        if not progress.went_on_after(end):
+            return False
+        latest = [mark.place for mark in progress.recent if end.is_before(mark.place)][-1]
+        seconds = end.seconds_until(latest)
+        is_long = (latest.line or 0) - self.last.line > _GRACE_LINES if seconds is None else seconds > _GRACE_SECONDS
+        return is_long or not self._is_from_outside
+
+
+def _new_processes(communicators: pl.DataFrame, interfaces: pl.DataFrame) -> Iterator[tuple[int, list[Boundary]]]:
+    """A job that was killed says nothing, but after a restart every rank joins NCCL with another pid."""
+    process = ["file", "rank", "host", "pid"]
+    members = communicators.filter((pl.col("size") == pl.col("size").max()) & (pl.col("rank") == pl.col("comm_rank")))
+    members = members.unique(process, keep="first", maintain_order=True)
+    members = members.with_columns(nth=pl.int_range(pl.len()).over("file", "rank")).filter(pl.col("nth") > 0)
+    if members.is_empty():
+        return
+    members = members.filter(pl.len().over("file", "nth") == pl.col("size"), pl.col("size") > 1)
+    earliest = interfaces.group_by(process).agg(earliest=pl.col("line").min())
+    starts = members.join(earliest, on=process, how="left").group_by("file", "nth")
+    lines = starts.agg(pl.min_horizontal("line", "earliest").min()).sort("file", "line")
+    for (file,), own in lines.partition_by("file", as_dict=True).items():
+        yield file, [Boundary("restart", line) for line in own["line"]]
+
+
+def _trained_again(shutdown: Place, progress: Progress) -> bool:
+    """A counter that starts over. A peer's late line after the shutdown only repeats the last step."""
+    later = [mark.text for mark in progress.recent if shutdown.is_before(mark.place)]
+    return any(_counters(text) <= _counters(first.text) for text in later for first in progress.first[:1])
+
+
+def _counters(text: str) -> list[int]:
+    return [int(number) for counter in COUNTER.findall(text) for number in re.findall("[0-9]{1,18}", counter)]

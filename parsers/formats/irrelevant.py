@@ -1,0 +1,42 @@
+"""Files that lie among a job's artifacts and can pass for a log. Their first bytes give them away."""
+
+import ast
+import re
+import warnings
+
+from stallscope.parsers.formats.pytorch import flight_recorder
+from stallscope.parsers.formats.timeline import is_foreign_trace, is_timeline
+from stallscope.parsers.intake.decoding import HEAD_BYTES, is_text
+
+_KINDS = {
+    "a safetensors checkpoint": rb'.{4}\x00{4}\{"',
+    "model weights or data": rb"GGUF|PAR1|ARROW1|\x89HDF|\x93NUMPY|SQLite format 3",
+    "a stallscope report": rb'\{\s*"schema_version": ?[0-9]+,\s*"(?:verdict|reports)"|'
+    rb".{0,200}<!-- stallscope report -->|[a-z-]+ \([a-z-]+\), (?:high|medium|low) confidence\n",
+}
+_PYTHON_STATEMENT = re.compile(rb"\n(?:import \w|from [\w.]+ import |def \w+\(|class \w+[:(])")
+
+
+def why_skipped(head: bytes) -> str | None:
+    if flight_recorder.is_pickle(head):
+        return "a pickle, but not a Flight Recorder dump; it was not loaded"
+    kind = next((kind for kind, start in _KINDS.items() if re.match(start, head, re.DOTALL)), None)
+    if kind or _is_python(head):
+        return f"{kind or 'Python source'}, not a log"
+    if is_timeline(head):
+        return None
+    if is_foreign_trace(head):
+        return "a Chrome trace, but not a Horovod timeline"
+    return "not a text file" if head.strip() and not is_text(head) else None
+
+
+def _is_python(head: bytes) -> bool:
+    """A script that handles "CUDA out of memory" did not run out of it. Parsing runs nothing."""
+    if len(head) >= HEAD_BYTES or not _PYTHON_STATEMENT.search(b"\n" + head):
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(head)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True

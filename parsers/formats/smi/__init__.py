@@ -1,0 +1,49 @@
+"""nvidia-smi output in all its forms, alone or inside a log."""
+
+import polars as pl
+
+from stallscope.parsers import schema
+from stallscope.parsers.formats.smi import columns, query, table, topo
+from stallscope.parsers.formats.smi.rows import Line, Rows
+from stallscope.parsers.lines import patterns
+from stallscope.parsers.schema import Tables
+
+# What people and tools put above one host's output: a prompt, `==> node1 <==`, `--- node1 ---`, `Host: node1`.
+_NAME = r"[A-Za-z][A-Za-z0-9_.-]*"
+_NUMBERED = r"[A-Za-z][A-Za-z_.-]*[0-9][A-Za-z0-9_.-]*"
+_HEADINGS = (
+    rf"(?:\([^)]*\) )?\[?[A-Za-z0-9_.-]+@({_NAME})[: ][^$#]*[$#] .*nvidia-smi",
+    rf"(?:[=#*-]{{2,}}>?) *({_NUMBERED}):? *(?:<?[=#*-]{{2,}})?$",
+    rf"(?:[Hh]ost(?:name)?|HOST(?:NAME)?|[Nn]ode) ?[:=] ?({_NAME})$",
+)
+LITERALS = ("NVIDIA-SMI ", "<nvidia_smi_log>", "<nvsmi_log>")
+SHAPES = (*_HEADINGS, rf"{patterns.CTIME}\s*$", *table.SHAPES, *query.SHAPES, *topo.SHAPES, *columns.SHAPES)
+_LONGEST_LINE = 4096  # which also bounds the backtracking of `re`
+_LINE_BY_LINE = (table, query, topo)
+
+
+def parse_snapshots(records: pl.DataFrame) -> Tables:
+    text = pl.col("text")
+    records = records.filter(text.str.len_bytes() <= _LONGEST_LINE).filter(
+        text.str.contains("^(?:{})".format("|".join(SHAPES))) | text.str.contains_any(list(LITERALS))
+    )
+    if records.is_empty():
+        return {}
+    heading = pl.coalesce(text.str.extract(f"^{pattern}") for pattern in _HEADINGS)
+    records = records.with_columns(writer=pl.struct("file", "rank", "host")).with_columns(
+        host=pl.coalesce("host", heading.forward_fill().over("writer"))
+    )
+    rows = Rows()
+    frames: list[Tables] = []
+    for written in records.partition_by("writer", maintain_order=True):
+        frames += columns.parse(written)
+        for form in _LINE_BY_LINE:
+            if written["text"].str.contains(form.MARKER).any():
+                own = written.filter(~text.str.contains(f"^(?:{columns.ROW})"))
+                form.parse([Line(*row) for row in own.select(Line._fields).iter_rows()], rows)
+    frames.append({name: schema.from_rows(name, found) for name, found in rows.tables.items()})
+    names = {name for tables in frames for name in tables}
+    return {
+        name: pl.concat(tables[name] for tables in frames if name in tables).sort("file", "line", maintain_order=True)
+        for name in names
+    }

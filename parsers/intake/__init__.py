@@ -1,0 +1,1 @@
+"""From paths to bytes: folders, archives, encodings, and pieces that can be parsed apart."""

@@ -1,0 +1,40 @@
+"""Problem rows for what a log's bytes show was lost."""
+
+import re
+
+import polars as pl
+
+from stallscope.parsers import schema
+from stallscope.parsers.intake.pieces import Piece
+
+UNFINISHED = "the last line has no line end, so the file may be cut off here"
+_NULS = bytes(16)
+# Text in another 8-bit encoding has no control characters among its odd bytes.
+_GARBAGE = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f][^\n]{0,8}[\x80-\xff]")
+
+
+def problems(piece: Piece) -> list[pl.DataFrame]:
+    """The first of each kind. The piece is one file's."""
+    data, start, stop = piece.with_margins, piece.own.start, piece.own.stop
+    found: list[tuple[int, str, bool]] = []
+    if data.find(b"\0", start, stop) >= 0 and (at := data.find(_NULS, start, stop)) >= 0:
+        found.append((at, "a run of NUL bytes stands where text may have been", True))
+    if not piece.is_utf8:
+        try:
+            piece.data.decode()
+        except UnicodeDecodeError as error:
+            if garbage := _GARBAGE.search(data, start, stop):
+                found.append((garbage.start(), "garbage stands where text may have been", True))
+            else:
+                found.append((start + error.start, "bytes that are not UTF-8 were replaced", False))
+    return [
+        schema.problem(piece.file, text, piece.first_line + data.count(b"\n", start, at), is_lost)
+        for at, text, is_lost in found
+    ]
+
+
+def unfinished(file: int, first_line: int, end: bytes) -> list[dict[str, object]]:
+    """`end` is the last part of a file, from the start of `first_line`."""
+    if end.endswith((b"\n", b"\r")):
+        return []
+    return [{"file": file, "line": first_line + end.count(b"\n"), "problem": UNFINISHED, "lost": False}]

@@ -1,0 +1,28 @@
+"""A message that a rank repeats without end is kept only at its beginning and its end, and counted."""
+
+import polars as pl
+
+from stallscope.parsers.lines import patterns
+
+KEPT_AT_EACH_END = 20
+_TIME = rf"{patterns.DATE}|[0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(?:[.,] *[0-9]+)?"
+
+
+def thinned(records: pl.DataFrame, never: str) -> pl.DataFrame:
+    """What is left out is added to the `repeats` of the copy before it. Thinning the parts first changes nothing."""
+    if records.height <= 2 * KEPT_AT_EACH_END:
+        return records
+    timeless = pl.col("prefix", "text").str.replace_all(_TIME, "")
+    key = records.select(pl.struct("file", "rank", "raised_at", timeless).hash().alias("key"))
+    is_flood = key.select(pl.len().over("key") > 2 * KEPT_AT_EACH_END).to_series()
+    if not is_flood.any():
+        return records
+    records = records.hstack(key)
+    kinds = records.filter(is_flood).unique("key").filter(~pl.col("text").str.contains(never))["key"]
+    nth, repeats = pl.col("nth"), pl.col("repeats")
+    records = records.with_columns(nth=pl.int_range(1, pl.len() + 1).over("key"), total=pl.len().over("key"))
+    is_left_out = (nth > KEPT_AT_EACH_END) & (nth + KEPT_AT_EACH_END <= pl.col("total"))
+    records = records.with_columns(out=is_left_out & pl.col("key").is_in(kinds.implode()))
+    left_out = ((repeats + 1) * pl.col("out")).sum().over("key")
+    counted = records.with_columns((repeats + left_out * (nth == KEPT_AT_EACH_END)).cast(pl.UInt32))
+    return counted.filter(~pl.col("out")).drop("key", "nth", "total", "out")

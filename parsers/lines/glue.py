@@ -1,0 +1,53 @@
+"""Split records whose line breaks were lost, or that another message was glued onto."""
+
+import polars as pl
+
+from stallscope.parsers.lines import patterns
+
+_CUT = "\n"
+_BREAK_BEFORE = "|".join(
+    [
+        rf"(?:\[{patterns.DATE} [0-9:.]+\] )?{patterns.NCCL_PROCESS}",
+        patterns.HOROVOD_PREFIX + rf"(?:{patterns.STALL_HEADER})?",
+        rf"(?:WARNING: )?{patterns.STALL_HEADER}",
+        patterns.STALL_TITLE,
+        "Stalled ops:",
+        r'One or more rank \(marked by "!"\)',
+        patterns.TRACEBACK,
+        r"(?:\[rank[0-9]+\]:)?\[[EW](?:[0-9]{3,4} [0-9:.]+)? (?:ProcessGroup[A-Za-z]+|socket)\.cpp:[0-9]+\] ",
+        r"[WE][0-9]{4} [0-9:.]{15} [0-9]+ [^ ]*torch/distributed/",
+        r"Process [0-9]+ exit with status|Process name: |Exit code: ",
+        r"srun: error: |(?:INFO|WARNING|ERROR):root:",
+        r"\[ *[0-9]+\.[0-9]{6}\] NVRM",
+    ]
+)
+_BREAK_AFTER = r"\[(?:missing|ready) ranks:[0-9, ]*\],?"
+_NEXT_ROW = rf"({patterns.STALL_TITLE}|\]) ?([0-9]+!?: \[[A-Za-z_])"
+_PREFIXED_ROW = rf"([^0-9\n]) ([0-9]+!?: \[(?:{patterns.HOROVOD_TENSOR}))"
+_GLUED_TRACEBACK = rf'{patterns.TRACEBACK}.*File "'
+_EXCEPTION = r" ((?:[A-Za-z_][A-Za-z0-9_]*\.)*[A-Z][A-Za-z0-9]*(?:Error|Exception): )"
+_GLUED_TABLE = r"NVIDIA-SMI [0-9].*\|={5}"
+
+
+def split_glued(records: pl.DataFrame) -> pl.DataFrame:
+    text = pl.col("text")
+    marked = (
+        text.str.replace_all(_BREAK_BEFORE, _CUT + "$0")
+        .str.replace_all(_BREAK_AFTER, "$0" + _CUT)
+        .str.replace_all(_NEXT_ROW, "${1}" + _CUT + "${2}")
+        .str.replace_all(_PREFIXED_ROW, "${1}" + _CUT + "${2}")
+    )
+    # A traceback on one line: its exception is the part that matters.
+    marked = (
+        pl.when(text.str.contains(_GLUED_TRACEBACK))
+        .then(marked.str.replace_all(_EXCEPTION, _CUT + "${1}"))
+        .otherwise(marked)
+    )
+    rows = text.str.replace_all(r"([|+]) ?([|+])", "${1}" + _CUT + "${2}")
+    marked = pl.when(text.str.contains(_GLUED_TABLE)).then(rows).otherwise(marked)
+    return (
+        records.with_columns(marked.str.strip_prefix(_CUT).str.split(_CUT))
+        .explode("text")
+        .with_columns(text.str.strip_chars_end().str.strip_suffix("**"))
+        .filter(text != "")
+    )

@@ -1,0 +1,56 @@
+"""Find, for a record that was put together from several parts, a verbatim part of one line to cite."""
+
+import re
+
+import polars as pl
+
+from stallscope.parsers.lines import patterns
+
+_BETWEEN_WRITES = re.compile(rf"{patterns.STREAM_TAG}|[\r\x08]+")
+_BETWEEN_MPICH_WRITES = re.compile(patterns.MPICH_TAG)
+_LONGEST_SEARCH_LINES = 100
+_ANCHOR_LENGTH = 16
+_GOOD_LENGTH = 30
+
+
+def with_quotes(records: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
+    """Add `quote`, and move `line` to where the quote stands. `lines` has the records' lines, in order."""
+    if records.is_empty():
+        return records.with_columns(quote="text")
+    texts, rows = lines["text"], lines["line"].search_sorted(records["line"])
+    records = records.with_columns(quote="text")
+    in_own_line = pl.lit(texts.gather(rows)).str.contains(pl.col("text"), literal=True)
+    pending = (
+        records.with_row_index()
+        .with_columns(row=rows)
+        .filter(~in_own_line)
+        .select("index", "row", "line", "last_line", "text")
+    )
+    if pending.is_empty():
+        return records
+    found = [
+        _best_part(text, line, texts.slice(row, min(last - line, _LONGEST_SEARCH_LINES) + 1).to_list())
+        for _, row, line, last, text in pending.iter_rows()
+    ]
+    return records.with_columns(
+        records["line"].clone().scatter(pending["index"], [line for line, _ in found]),
+        records["quote"].clone().scatter(pending["index"], [quote for _, quote in found]),
+    )
+
+
+def _best_part(text: str, first_line: int, lines: list[str]) -> tuple[int, str]:
+    """The first long part of these lines that is also part of the text, or else the longest."""
+    best_line, best = first_line, ""
+    for number, line in enumerate(lines, first_line):
+        writes = _BETWEEN_WRITES.split(line)
+        for write in writes if len(writes) > 1 else [line, *_BETWEEN_MPICH_WRITES.split(line)]:
+            part = write.strip().removesuffix("$")
+            if part not in text:
+                start = part.find(text.lstrip()[:_ANCHOR_LENGTH])
+                part = part[start : start + len(text)] if start >= 0 else ""
+            if len(part) > len(best):
+                best_line, best = number, part
+        if len(best) >= min(_GOOD_LENGTH, len(text.strip())):
+            break
+    best = best or lines[0].strip()
+    return best_line, ("" if text.lstrip().startswith(best) else "…") + best + ("" if text.endswith(best) else "…")

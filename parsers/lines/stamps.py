@@ -1,0 +1,91 @@
+"""Who printed a record and when, as far as its own prefix or its wrapper says."""
+
+import polars as pl
+
+from stallscope.parsers.lines import patterns, wrappers
+
+_NUMERIC_TIME = rf"({patterns.DATE})[ T]([0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}})(?:[.,]( *[0-9]+))?"
+_ZONE = r"T[0-9:]{8}(?:[.,][0-9]+)?(Z|[+-][0-9]{2}:?[0-9]{2})"
+_STAMP_REACH = 64
+_LONGEST_JUNK = 100
+_NCCL = rf"^(?:\[[^\]]*\] )? ?(?P<host>{patterns.HOST}):(?P<pid>[0-9]+):[0-9]+ \[(?P<device>[0-9]+)\] "
+_OPEN_MPI = rf"^\[(?P<host>{patterns.HOST}):(?P<pid>[0-9]+)(?::[0-9]+)?(?::[0-9]+)?\] "
+_SYSLOG_HOST = rf"(?:^|[0-9]{{2}}:[0-9]{{2}}[0-9:.+Z-]* )({patterns.HOST}) kernel:"
+
+
+def parse_ctime(text: pl.Expr) -> pl.Expr:
+    plain = text.str.slice(4).str.replace_all(" +", " ")
+    return plain.str.to_datetime("%b %d %H:%M:%S %Y", strict=False, time_unit="us")
+
+
+def time_in(text: pl.Expr) -> pl.Expr:
+    """The first date and time in the text, as printed: no zone is applied."""
+    parts = text.str.extract_groups(_NUMERIC_TIME).struct
+    # Horovod pads microseconds with spaces on the left; other fractions are cut or filled on the right.
+    fraction = parts[2].fill_null("0").str.replace_all(" ", "0").str.pad_end(6, "0").str.head(6)
+    numeric = pl.concat_str(parts[0].str.replace_all("/", "-"), pl.lit(" "), parts[1], pl.lit("."), fraction)
+    return pl.coalesce(
+        numeric.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False, time_unit="us"),
+        parse_ctime(text.str.extract(patterns.CTIME, 0)),
+    )
+
+
+def _without_year(records: pl.DataFrame) -> pl.Expr:
+    """PyTorch's `[E1225 05:17:30.648`. Its fraction is not of that second, and its year must come from another line."""
+    text = pl.col("text").str.head(_STAMP_REACH)
+    year = records.select(
+        (pl.col("prefix") + text).str.extract(r"(?:^|[^0-9])(20[0-9]{2})-[01][0-9]-").drop_nulls().max()
+    ).item()
+    parts = text.str.extract_groups(r"^ ?\[?[IWEF]([0-9]{1,2})([0-9]{2}) ([0-9]{2}:[0-9]{2}:[0-9]{2})\.").struct
+    stamp = pl.concat_str(pl.lit(year, pl.String), parts[0].str.zfill(2), parts[1], parts[2], separator=" ")
+    return stamp.str.to_datetime("%Y %m %d %H:%M:%S", strict=False, time_unit="us")
+
+
+def with_time(records: pl.DataFrame) -> pl.DataFrame:
+    """Add `time` and `utc`. A record's own stamp wins over its wrapper's, which tells when it was collected."""
+    # A date further into the text is data, not the time of printing, except in Slurm's notice.
+    own = pl.coalesce(pl.col("text").str.extract("CANCELLED AT ([^ ]+)"), pl.col("text").str.head(_STAMP_REACH))
+    stamp = pl.when(own.str.contains(f"{_NUMERIC_TIME}|{patterns.CTIME}")).then(own).otherwise("prefix")
+    records = records.with_columns(stamp=stamp).with_columns(zone=pl.col("stamp").str.extract(_ZONE))
+    zone = pl.col("zone").str.replace(":", "").replace("Z", "+0000")
+    minutes = zone.str.slice(1, 2).cast(pl.Int32) * 60 + zone.str.slice(3).cast(pl.Int32)
+    offset = pl.duration(minutes=pl.when(zone.str.starts_with("-")).then(-minutes).otherwise(minutes).fill_null(0))
+    time = pl.coalesce(time_in(pl.col("stamp")) - offset, _without_year(records))
+    return (
+        records.with_columns(time=time)
+        .with_columns(utc=pl.when(pl.col("time").is_not_null()).then(pl.col("zone").is_not_null()))
+        .drop("stamp", "zone")
+    )
+
+
+def with_process(records: pl.DataFrame) -> pl.DataFrame:
+    """Add `host`, `pid` and `device`."""
+    text = pl.col("text")
+    nccl, open_mpi = pl.col("nccl").struct, pl.col("open_mpi").struct
+    return (
+        records.with_columns(nccl=text.str.extract_groups(_NCCL), open_mpi=text.str.extract_groups(_OPEN_MPI))
+        .with_columns(
+            host=pl.coalesce(nccl["host"], open_mpi["host"], text.str.extract(_SYSLOG_HOST), wrappers.prefix_host()),
+            pid=pl.coalesce(nccl["pid"], open_mpi["pid"]).cast(pl.Int64, strict=False),
+            device=nccl["device"].cast(pl.Int32, strict=False),
+        )
+        .drop("nccl", "open_mpi")
+    )
+
+
+def mend_glued_hosts(records: pl.DataFrame) -> pl.DataFrame:
+    """A line glued onto a cut one gains junk before its host (`via P2node7:12:13`): take the pid's usual host."""
+    seen = records.filter(pl.col("device").is_not_null()).group_by("pid", "host").len()
+    endings = seen.with_columns(cut=pl.int_ranges(1, pl.col("host").str.len_chars().clip(1, _LONGEST_JUNK))).explode(
+        "cut"
+    )
+    mended = (
+        endings.with_columns(host_right=pl.col("host").str.slice("cut"))
+        .join(seen.rename({"host": "host_right"}), on=["pid", "host_right"])
+        .filter(pl.col("len_right") > pl.col("len"))
+        .sort("len_right", "host_right")
+        .unique(["pid", "host"], keep="last")
+        .select("pid", "host", usual="host_right")
+    )
+    records = records.join(mended, on=["pid", "host"], how="left", maintain_order="left")
+    return records.with_columns(host=pl.coalesce("usual", "host")).drop("usual")

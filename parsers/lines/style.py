@@ -1,0 +1,163 @@
+"""What only a whole file can tell about its lines: ambiguous labels, indentation, and how it was wrapped."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from stallscope.parsers.lines import json_records, patterns
+from stallscope.parsers.lines.repeats import TO_TEMPLATE, once_each
+
+_RANK_FOLDER = re.compile(r"(?:^|/)rank\.([0-9]{1,7})/std(?:out|err)")
+_NARROWEST_TERMINAL = 60
+_WIDEST_REFLOW = 200
+_LINES_IN_A_SNIPPET = 12
+_CODE_BLOCK_INDENT = 4
+_LABELLED_TORCH = rf"^ *[0-9]+: (?:{patterns.TORCH_TAG}|\[[IWEF][0-9 ])"
+_OUTERMOST = (
+    rf"^(?:{patterns.QUOTE_MARKS}| {{{_CODE_BLOCK_INDENT}}})?"
+    rf"(?:{patterns.CONTAINER}|(?:{patterns.STEP_COLUMNS})?(?:{patterns.CI_TIME}))*"
+)
+
+
+@dataclass(frozen=True)
+class Wrap:
+    width: int
+    at_spaces: bool  # as editors wrap; terminals break in mid-word
+
+
+@dataclass(frozen=True)
+class Style:
+    rank: int | None = None  # from the file's place in a per-rank output folder
+    srun_labels: bool = False
+    host_labels: bool = False
+    step_columns: bool = False
+    json_records: bool = False
+    highest_mpich_rank: int | None = None  # None where lines have no `[3] ` tags
+    indent: int = 0
+    is_torn: bool = False  # some line has two tags
+    lost_breaks: bool = False  # a tag in mid-line stands where a line began
+    wrap: Wrap | None = None
+
+
+def detect_styles(heads: Sequence[tuple[str, bytes]]) -> list[Style]:
+    """By the names and first bytes of files. Many are judged in one go, since each query has a fixed cost."""
+    are_json = [json_records.are_usual(head) for _, head in heads]
+    heads = [
+        (name, json_records.as_text(head) if it else head) for (name, head), it in zip(heads, are_json, strict=True)
+    ]
+    texts = pl.Series("text", [head.translate(TO_TEMPLATE).decode("utf-8", "replace") for _, head in heads])
+    split = texts.str.split("\n").to_frame().with_row_index("file").explode("text")
+    lines = once_each(split["text"], _traits).with_columns(split["file"])
+    is_filled = pl.col("length") > 0
+    found = lines.group_by("file", maintain_order=True).agg(
+        pl.col("steps", "srun", "host", "mpich", "indented").filter(is_filled).mean().fill_null(0),
+        pl.col("bare_stall", "is_torn").any(),
+        pl.col("tags", "spaced_tags").sum(),
+        lines=is_filled.sum(),
+        all_lines=pl.len(),
+        width=pl.col("length").max(),
+        # An editor leaves a word that is too long on a line of its own.
+        text_width=pl.col("length").filter("has_words").max().fill_null(0),
+    )
+    found = found.join(_breaks(lines, found), on="file", how="left", maintain_order="left").fill_null(0)
+    rows = found.with_columns(is_json=pl.Series(are_json)).iter_rows(named=True)
+    return [_style(name, head, row) for (name, head), row in zip(heads, rows, strict=True)]
+
+
+def _without_escapes(line: pl.Expr) -> pl.Expr:
+    return line.str.strip_suffix("\r").str.replace_all(patterns.ESCAPES, "").str.replace_all(patterns.HARD_SPACE, " ")
+
+
+def _traits(lines: pl.DataFrame) -> pl.DataFrame:
+    whole, text = pl.col("whole"), pl.col("text")
+    lines = lines.with_columns(whole=_without_escapes(text)).with_columns(text=whole.str.replace(_OUTERMOST, ""))
+    mpich_tags = text.str.count_matches(f" {patterns.MPICH_TAG}") * text.str.contains(f"^{patterns.MPICH_TAG}")
+    return lines.select(
+        steps=whole.str.contains(f"^{patterns.STEP_COLUMNS}(?:{patterns.CI_TIME})"),
+        # `3: [tensor]` in a stall warning looks like an srun label.
+        srun=text.str.contains(f"^{patterns.SRUN_LABEL}")
+        & (~text.str.contains(r"^ *[0-9]+: \[[A-Za-z_]") | text.str.contains(_LABELLED_TORCH)),
+        bare_stall=text.str.contains(f"^{patterns.STALL_TITLE}"),
+        host=text.str.contains(f"^{patterns.HOST_LABEL}"),
+        mpich=text.str.contains(f"^{patterns.MPICH_TAG}"),
+        indented=whole.str.starts_with(" " * _CODE_BLOCK_INDENT),
+        is_torn=whole.str.count_matches(patterns.TAG_END) > whole.str.contains(patterns.TAGGED),
+        tags=whole.str.count_matches("<std", literal=True) + mpich_tags,
+        spaced_tags=whole.str.count_matches(f" {patterns.STREAM_TAG}") + mpich_tags,
+        length=whole.str.len_chars(),
+        has_words=whole.str.contains("[^ ] "),
+        first_word=whole.str.extract("^[^ ]*", 0).str.len_chars(),
+        opening=whole.str.head(8).str.replace_all(" ", "0", literal=True).hash(),
+        starts_afresh=whole.str.contains(f"{patterns.RECORD_START}|^[> ]*{patterns.STREAM_TAG}"),
+        is_table_row=whole.str.contains(patterns.TABLE_ROW),
+        is_lower_case=whole.str.contains("^[^A-Z ]"),
+    )
+
+
+def _breaks(lines: pl.DataFrame, widths: pl.DataFrame) -> pl.DataFrame:
+    """Count the full lines that run on into something unlike themselves, as opposed to rows of equal length."""
+
+    def following(name: str) -> pl.Expr:
+        return pl.col(name).shift(-1)
+
+    length = pl.col("length")
+    lines = lines.with_columns(widths.select("width", "text_width")[lines["file"]])
+    runs_on = (
+        (following("file") == pl.col("file"))
+        & (length + 1 + following("first_word") > pl.col("text_width"))
+        & (following("opening") != pl.col("opening"))
+        & (following("length") > 0)
+        & ~following("starts_afresh")
+        & ~pl.col("is_table_row")
+    )
+    return (
+        lines.select(
+            "file",
+            full=runs_on & (length + 1 >= pl.col("width")),
+            broken=runs_on & (following("first_word") > 0),
+            in_mid_sentence=runs_on & following("is_lower_case"),
+        )
+        .group_by("file")
+        .sum()
+    )
+
+
+def _style(name: str, head: bytes, found: Mapping[str, Any]) -> Style:
+    folder = _RANK_FOLDER.search(name)
+    lost_breaks = found["tags"] > 2 * found["lines"] and found["spaced_tags"] + found["lines"] >= 0.6 * found["tags"]
+    return Style(
+        rank=int(folder[1]) if folder else None,
+        srun_labels=found["srun"] >= 0.2 and not found["bare_stall"],
+        host_labels=found["host"] >= 0.4,
+        step_columns=found["steps"] >= 0.5,
+        highest_mpich_rank=_highest_mpich_rank(head.replace(b" [", b"\n[") if lost_breaks else head)
+        if found["mpich"] >= 0.4
+        else None,
+        indent=_CODE_BLOCK_INDENT if found["indented"] == 1 else 0,
+        is_torn=found["is_torn"],
+        lost_breaks=lost_breaks,
+        wrap=None if found["is_json"] else _wrap(found),
+        json_records=found["is_json"],
+    )
+
+
+def _highest_mpich_rank(head: bytes) -> int | None:
+    lines = pl.Series("text", head.decode("utf-8", "replace").split("\n")).to_frame()
+    rank = _without_escapes(pl.col("text")).str.replace(_OUTERMOST, "").str.extract(r"^\[([0-9]+)\] ")
+    highest: int | None = lines.select(rank.cast(pl.Int32, strict=False).max()).item()
+    return highest
+
+
+def _wrap(found: Mapping[str, int]) -> Wrap | None:
+    if found["width"] < _NARROWEST_TERMINAL:
+        return None
+    # In a few lines, one break in mid-sentence is all the evidence that there can be.
+    is_snippet = found["all_lines"] <= _LINES_IN_A_SNIPPET and found["in_mid_sentence"]
+    enough = 1 if is_snippet else max(2, found["all_lines"] // 100)
+    if found["full"] >= enough and 3 * found["full"] >= 2 * found["broken"]:
+        return Wrap(found["width"], at_spaces=False)
+    is_reflowed = found["in_mid_sentence"] >= enough and _NARROWEST_TERMINAL <= found["text_width"] <= _WIDEST_REFLOW
+    return Wrap(found["text_width"], at_spaces=True) if is_reflowed else None

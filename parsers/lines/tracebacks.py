@@ -1,0 +1,42 @@
+"""Mark the line that ends a Python traceback, whatever the exception is called."""
+
+import polars as pl
+
+from stallscope.parsers.lines import patterns
+
+EXCEPTION_MESSAGE = "python.exception"
+_ANY_NAME = r"^ ?(?:[A-Za-z_][A-Za-z0-9_]*\.)*(?:[A-Z][A-Za-z0-9]*[a-z][A-Z][A-Za-z0-9]*|[a-z_]+\.[A-Za-z]+)(?:: |:?$)"
+_LIBRARY = r"site-packages|dist-packages|/lib/python[0-9]|^<"
+_LINES_PER_FRAME = 4
+_MARK_IF_NAMED = pl.when(pl.col("text").str.contains(f"^{patterns.EXCEPTION}")).then(pl.lit(""))
+
+
+def with_raised_at(records: pl.DataFrame) -> pl.DataFrame:
+    """Add `raised_at`: null, or on an exception line the innermost frame of the user's own code, if any is shown."""
+    text = pl.col("text")
+    if not records["text"].str.contains(f"^{patterns.FRAME}").any():
+        return records.with_columns(raised_at=_MARK_IF_NAMED)
+    frame = text.str.extract_groups(r'^ +File "([^"]+)", line ([0-9]+)').struct
+    records = records.with_columns(
+        is_frame=frame[0].is_not_null(),
+        own=pl.when(~frame[0].str.contains(_LIBRARY)).then(
+            pl.format("{}:{}", frame[0].str.extract("[^/]*$", 0), frame[1])
+        ),
+        stream=pl.col("prefix").str.contains("<stdout>", literal=True),
+    )
+    writer = ["file", "rank", "stream"]
+    after_frame = pl.col("is_frame").shift(1).forward_fill().cast(pl.Int8).rolling_max(_LINES_PER_FRAME, min_samples=1)
+    in_traceback = (after_frame == 1).over(writer)
+    ends_it = in_traceback & text.shift(1).str.starts_with("  ").over(writer) & text.str.contains(_ANY_NAME)
+    own_frame = pl.col("own").forward_fill(limit=200).over(writer)
+    place = pl.when(in_traceback).then(own_frame).fill_null("")
+    return records.with_columns(raised_at=pl.when(ends_it | _MARK_IF_NAMED.is_not_null()).then(place)).drop(
+        "is_frame", "own", "stream"
+    )
+
+
+def after_splitting(parts: pl.DataFrame) -> pl.DataFrame:
+    """Of the parts of one `record`, the first keeps its mark, and a later one can be an exception of its own."""
+    return parts.with_columns(
+        raised_at=pl.when(pl.col("record").is_first_distinct()).then("raised_at").otherwise(_MARK_IF_NAMED)
+    )

@@ -1,0 +1,1 @@
+"""Runs the other three over an input, on threads or a cluster."""

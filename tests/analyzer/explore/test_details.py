@@ -1,0 +1,84 @@
+"""The figures behind the charts."""
+
+import pytest
+import simulate
+from simulate import GRADIENTS, Timeline, stall, steps, tagged
+
+from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.explore.span_window import span_window
+
+
+@pytest.fixture
+def details(read):
+    return lambda files: examine(read(files)).details
+
+
+def test_ranks_with_one_history_share_a_row(details):
+    history = details(simulate.large_job(64, 37)).history
+    culprit, others, untagged = history.rows
+    assert (history.axis, culprit.ranks, len(others.ranks), untagged.ranks) == ("clock", (37,), 63, ())
+    assert [period.end - period.begin for period in culprit.periods if period.state == "missing"] == [180]
+    assert {period.state for period in others.periods} == {"running", "waiting"}
+    assert [mark.kind for row in history.rows for mark in row.marks] == ["oom", "stop"]
+
+
+def test_a_stall_that_cleared_leaves_a_gap(details):
+    log = stall({1: GRADIENTS}, 100) + steps(range(2), seconds=110) + stall({1: GRADIENTS}, 900)
+    row = next(row for row in details(log).history.rows if row.ranks == (1,))
+    assert [period.end - period.begin for period in row.periods if period.state == "missing"] == [60, 60]
+
+
+def test_a_line_with_no_time_is_an_estimate_or_has_no_place(details):
+    error = tagged(1, "RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB")
+    timed = steps(range(2)) + error + stall({1: GRADIENTS})
+    row = details(timed).history.rows[0]
+    assert (row.marks[0].at, row.marks[0].is_estimate) == (row.periods[0].end, True)
+    assert (
+        details({"a.log": error, "b.log": stall({1: GRADIENTS}) + stall({1: GRADIENTS}, 160)})
+        .history.rows[0]
+        .marks[0]
+        .at
+        is None
+    )
+
+
+def test_without_any_time_the_axis_is_the_line_number(details):
+    history = details("text\n" + tagged(1, "RuntimeError: CUDA out of memory.")).history
+    assert (history.axis, history.file, history.rows[0].marks[0].at) == ("lines", "job.log", 2)
+
+
+def test_waiting_for_an_absent_rank_is_no_cycle_and_a_mismatch_is_one(details):
+    absent = details(steps(range(3)) + stall({2: ["a"]})).waiting
+    assert [group.ranks for group in absent.groups] == [(2,), (0, 1)]
+    assert [(edge.waiter, edge.awaited, edge.is_in_cycle) for edge in absent.edges] == [(1, 0, False)]
+    crossed = details(steps(range(3)) + stall({0: ["b"], 1: ["b"], 2: ["a"]})).waiting
+    assert [edge.is_in_cycle for edge in crossed.edges] == [True, True]
+    assert [(tensor.name, tensor.missing) for tensor in crossed.tensors] == [("b", "0-1"), ("a", "2")]
+
+
+@pytest.mark.parametrize("has_ring_line", [True, False])
+def test_each_hop_of_a_ring_has_its_transport(details, has_ring_line):
+    lines = "".join(simulate.nccl_init(rank, 8) for rank in range(8)).splitlines(keepends=True)
+    (ring,) = details("".join(line for line in lines if has_ring_line or "Channel 00/01" not in line)).rings
+    assert (ring.ranks, ring.transports) == (tuple(range(8)), ("P2P", "P2P", "P2P", "NET/IB") * 2)
+
+
+def test_only_the_culprits_gpu_is_marked(details):
+    slots = [(machine.label, slot) for machine in details(simulate.two_host_oom()).machines for slot in machine.slots]
+    ((host, slot),) = [each for each in slots if each[1].is_culprit]
+    assert (host, slot.gpu.index, [(user.pid, user.rank) for user in slot.users]) == (
+        "node02",
+        1,
+        [(4012, 5), (2291, None)],
+    )
+
+
+def test_a_wide_window_is_shares_and_a_narrow_one_is_spans(read):
+    timeline = Timeline().train(4, 400, late=lambda step, rank: 100 * (rank == 2))
+    run = read({"timeline.json": timeline.text()})
+    wide, narrow = span_window(run, 0, 0, timeline.now / 1e6), span_window(run, 0, 0, 0.25, "FC.BIAS", rank=2)
+    assert (wide.spans, wide.span_count) == ((), 400 * 4 * 5)
+    assert sum(wide.shares[0]) / len(wide.shares[0]) == pytest.approx(0.5, abs=0.02)
+    assert narrow.tensors == ("allreduce.fc.bias",)
+    assert sorted(span.phase for span in narrow.spans) == ["copying", "other", "queueing", "transfer", "waiting"]
+    assert narrow.ticks == ((0, pytest.approx(0.192, abs=0.002)),)
