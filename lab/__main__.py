@@ -31,7 +31,7 @@ def _real(seed: int, root: Path) -> tuple[Path, Truth]:
         unfinished = _emptied(folder.with_suffix(".part"))
         launch.run(plan, environment, unfinished)
         unfinished.rename(folder)
-    return folder, oracle.truth(plan, folder)
+    return folder, oracle.truth(plan)
 
 
 def _simulated(seed: int, root: Path) -> tuple[Path, Truth]:
@@ -55,10 +55,11 @@ def _results(make: Callable[[int, Path], tuple[Path, Truth]], seeds: range, root
         except (launch.DidNotStartError, InputError) as error:
             print(f"seed {seed} is left out: {error}", flush=True)
             continue
-        result = tally.Result(truth, truth.grade(verdict.cause, verdict.culprit_ranks), verdict.confidence == "high")
-        if result.grade != "right":
+        result = tally.Result(truth, verdict)
+        if result.grade != "right" or result.accuses_a_waiting_rank:
             said = f"{verdict.cause} {list(verdict.culprit_ranks)[:4]}, {verdict.confidence}"
-            print(f"{folder}: {result.grade}: {truth.fault} {list(truth.ranks)[:4]} is {result.expected}; said {said}")
+            grade = result.grade + ", blames a waiting rank" * result.accuses_a_waiting_rank
+            print(f"{folder}: {grade}: {truth.fault} {sorted(truth.ranks)[:4]} is {truth.cause}; said {said}")
         yield result
 
 

@@ -1,4 +1,4 @@
-"""What was injected, what the kept sources can show of it, and how a verdict compares."""
+"""What was injected, how much of it the kept sources can show, and how a verdict compares."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,18 +12,22 @@ class Truth:
     fault: str
     cause: str
     ranks: Collection[int] = ()
-    shows_cause: bool = True
-    shows_ranks: bool = True
-    otherwise: str = "inconclusive"  # the right answer where the sources do not show the cause
+    shows_cause: bool = True  # if not, `inconclusive` is right too
+    shows_ranks: bool = True  # if not, naming no rank is right too
+    weaker: Collection[str] = ()  # causes that say less, and as much as the sources show
+    waiting: Collection[int] = ()  # ranks that only suffered from the fault
+    lookalikes: Collection[int] = ()  # those of them that the sources cannot tell from a culprit
 
     def grade(self, cause: str, ranks: Collection[int]) -> Grade:
-        """A lucky guess at a cause that the sources do not show is wrong."""
-        if not self.shows_cause:
-            if cause == self.otherwise and not ranks:
-                return "right"
-            return "abstained" if cause == "inconclusive" else "wrong"
-        if cause == "inconclusive":
-            return "abstained"
-        if cause != self.cause or (ranks and set(ranks) != set(self.ranks)):
+        """The injected cause and ranks are always right, whatever the sources show."""
+        if ranks and set(ranks) not in ({*self.ranks}, {*self.ranks, *self.lookalikes}):
             return "wrong"
-        return "right" if ranks or not self.ranks or not self.shows_ranks else "abstained"
+        if cause not in (self.cause, *self.weaker, "inconclusive"):
+            return "wrong"
+        lacks_cause = cause == "inconclusive" and self.shows_cause
+        lacks_ranks = self.ranks and not ranks and self.shows_ranks
+        return "abstained" if lacks_cause or lacks_ranks else "right"
+
+    def accuses_a_waiting_rank(self, ranks: Collection[int], confidence: str) -> bool:
+        """High confidence means "act on it", so it is no excuse that the rank looks like a culprit."""
+        return confidence == "high" and not set(ranks).isdisjoint(self.waiting)

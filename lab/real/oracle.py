@@ -1,61 +1,64 @@
-"""What the kept files can show of the injected fault. It reads them itself, and never asks the product."""
+"""The injected fault, and where the sources that the plan kept excuse a verdict that says less.
 
-import re
-from pathlib import Path
+It reads no output and never asks the product, so that it cannot share the product's mistakes.
+"""
 
 from lab.real.plan import CAUSES, Plan
 from lab.truth import Truth
 
-_ENDS_IN_PYTHON = ("exception", "disk-full", "fewer-batches")
+_ENDS_THE_RANK = ("exception", "disk-full", "fewer-batches", "segfault", "sigkill")
 _MISMATCHES = ("extra-collective", "other-name", "other-shape")
 
 
-def truth(plan: Plan, folder: Path) -> Truth:
-    log = (folder / "job.log").read_text(errors="replace") if plan.keeps_log else ""
-    cause = CAUSES[plan.fault]
-    shows_cause, shows_ranks = (_horovod if plan.stack == "horovod" else _torchrun)(plan, log, folder)
-    if not log and plan.fault in _ENDS_IN_PYTHON and (folder / f"trace_rank_{plan.rank}").exists():
-        cause, shows_cause = "straggler", len(list(folder.iterdir())) > 1  # dumps show that it was absent, not why
-    if plan.fault in _MISMATCHES and plan.size == 2:  # no majority
-        shows_ranks = False
+def truth(plan: Plan) -> Truth:
     ranks = [] if plan.fault in ("none", "terminated") else [plan.rank]
-    otherwise = "healthy" if plan.fault == "slow" else "inconclusive"
-    return Truth(f"{plan.stack} {plan.fault}", cause, ranks, shows_cause, shows_ranks, otherwise)
+    shows_cause, shows_ranks = _horovod(plan) if plan.stack == "horovod" else _torchrun(plan)
+    has_majority = plan.size > 2 or plan.fault not in _MISMATCHES
+    return Truth(
+        f"{plan.stack} {plan.fault}",
+        CAUSES[plan.fault],
+        ranks,
+        shows_cause,
+        shows_cause and shows_ranks and has_majority,
+        _weaker(plan),
+        waiting=[rank for rank in range(plan.size) if rank not in ranks],
+    )
 
 
-def _horovod(plan: Plan, log: str, folder: Path) -> tuple[bool, bool]:
-    timeline = (folder / "timeline.json").read_text() if plan.keeps_trace else ""
-    if plan.fault in ("stuck", "extra-collective", "other-name"):
-        return "Missing ranks" in log or bool(timeline), True
-    if plan.fault == "slow":
-        return bool(timeline), plan.is_verbose
-    if plan.fault == "other-shape":
-        return "Mismatched" in log or '"ERROR"' in timeline, False
-    if plan.fault == "fewer-batches":  # every other rank complains, and the job is known to have this one
-        complaining = _ranks(r"(?m)^\[([0-9]+)\] .*Horovod has been shut down", log)
-        is_known = bool(timeline) or plan.all_print or plan.rank < plan.size - 1
-        return len(complaining) == plan.size - 1 and is_known, True
-    if plan.fault in ("segfault", "sigkill", "terminated"):
-        return bool(re.search(r"\(signal [0-9]+\)", log)), False
-    return bool(log) and plan.fault != "frozen", plan.tags
+def _weaker(plan: Plan) -> list[str]:
+    if plan.fault == "slow" and not plan.keeps_trace:
+        return ["healthy"]
+    if plan.fault in _ENDS_THE_RANK and not plan.keeps_log:  # a trace shows that it is absent, not why
+        return ["straggler"]
+    return []
 
 
-def _torchrun(plan: Plan, log: str, folder: Path) -> tuple[bool, bool]:
-    dumps = {int(path.name.rpartition("_")[2]) for path in folder.glob("trace_rank_*")}
-    complaining = _ranks(r"\[rank([0-9]+)\]: \w*Error", log)
-    is_the_only_silent = complaining == set(range(plan.size)) - {plan.rank}
-    if plan.fault in _MISMATCHES:
-        in_dumps = plan.rank in dumps and len(dumps) > 1
-        told = _ranks(r"Rank ([0-9]+) is running collective", log)
-        return in_dumps or bool(told) or "preamble.length" in log, (in_dumps and len(dumps) > 2) or len(told) > 2
-    if plan.fault in ("stuck", "frozen"):
-        return is_the_only_silent, True
-    if plan.fault == "fewer-batches":  # torchrun lists every worker that did not exit with 0
-        listed = _ranks(r"rank +: ([0-9]+)", log)
-        is_known = bool(dumps) or (plan.tags and plan.all_print) or plan.rank < plan.size - 1
-        return listed == set(range(plan.size)) - {plan.rank} and is_known, True
-    return bool(log), True
+def _horovod(plan: Plan) -> tuple[bool, bool]:
+    """Whether the sources show the cause, and the rank."""
+    match plan.fault:
+        case "stuck" | "extra-collective" | "other-name":  # stall warnings and the timeline both list ranks
+            return True, True
+        case "frozen":  # it stops the coordinator's cycle too, so nothing is written
+            return False, False
+        case "slow":  # cached tensors have no rank's ticks
+            return plan.keeps_trace, plan.is_verbose
+        case "other-shape":  # the error gives the shapes, and no rank
+            return True, False
+        case "segfault" | "sigkill":  # MPICH gives the signal, and no rank
+            return plan.keeps_log, False
+        case "fewer-batches":  # it leaves without a word
+            return plan.keeps_log and plan.tags and _shows_that_the_rank_exists(plan), True
+    return plan.keeps_log, plan.tags
 
 
-def _ranks(pattern: str, log: str) -> set[int]:
-    return set(map(int, re.findall(pattern, log)))
+def _torchrun(plan: Plan) -> tuple[bool, bool]:
+    match plan.fault:
+        case "extra-collective" | "other-shape":  # Gloo alone only times out or aborts
+            return plan.is_verbose or (plan.keeps_trace and plan.fault == "extra-collective"), True
+        case "fewer-batches":  # torchrun does not list a worker that exits with 0
+            return plan.keeps_log and _shows_that_the_rank_exists(plan), True
+    return plan.keeps_log, True
+
+
+def _shows_that_the_rank_exists(plan: Plan) -> bool:
+    return plan.keeps_trace or (plan.tags and plan.all_print) or plan.rank < plan.size - 1

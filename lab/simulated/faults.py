@@ -3,6 +3,7 @@
 import random
 import signal
 from collections.abc import Callable
+from dataclasses import replace
 
 import simulate
 import simulate_torch
@@ -23,7 +24,7 @@ def incident(seed: int) -> tuple[dict[str, str | bytes], Truth]:
         noise.add(job)
         job.train(job.rng.randint(4, 9))
     truth = fault(job)
-    return job.output(), truth
+    return job.output(), replace(truth, waiting=set(job.ranks) - set(truth.ranks))
 
 
 def _healthy(job: Job) -> Truth:
@@ -32,13 +33,13 @@ def _healthy(job: Job) -> Truth:
 
 
 def _just_stops(job: Job) -> Truth:
-    return Truth("log cut short", "straggler", [job.culprit], shows_cause=False)
+    return Truth("log cut short", "straggler", [job.culprit], shows_cause=False, shows_ranks=False)
 
 
 def _only_victims(job: Job) -> Truth:
     job.forget_output()
     cascades.complain(job, job.shuffled(job.others)[:2])
-    return Truth("excerpt of victims", "rank-crash", [job.culprit], shows_cause=False)
+    return Truth("excerpt of victims", "rank-crash", [job.culprit], shows_cause=False, shows_ranks=False)
 
 
 def _stuck(job: Job) -> Truth:
@@ -49,7 +50,7 @@ def _stuck(job: Job) -> Truth:
         job.files[f"nccl_trace_rank_{rank}"] = simulate_torch.dump(calls[: 1 + (rank != job.culprit)], {"0": job.ranks})
     # Unless something gives the size, nothing shows that a last rank exists.
     is_known = job.is_horovod or has_dumps or job.has_nccl_info or job.culprit < job.size - 1
-    return Truth("stuck", "straggler", [job.culprit], shows_cause=is_known)
+    return Truth("stuck", "straggler", [job.culprit], shows_cause=is_known, shows_ranks=is_known)
 
 
 def _other_call(job: Job) -> Truth:
@@ -67,7 +68,7 @@ def _other_name_or_size(job: Job) -> Truth:
         cascades.stall_warnings(job, {f"allreduce.{ours}": [job.culprit], f"allreduce.{theirs}": job.others}, 3)
         return Truth("other name", "name-mismatch", [job.culprit])
     _all_time_out(job, "ALLREDUCE", 4096)
-    return Truth("other size", "shape-mismatch", [job.culprit], shows_cause=job.is_recent)
+    return Truth("other size", "shape-mismatch", [job.culprit], shows_cause=job.is_recent, shows_ranks=job.is_recent)
 
 
 def _all_time_out(job: Job, op: str, numel: int) -> None:
@@ -98,8 +99,10 @@ def _oom_killer(job: Job) -> Truth:
         victim = f"Killed process {job.pid(job.culprit)} (python) total-vm:91263112kB, anon-rss:61200412kB"
         job.kernel_log(job.culprit, f"python invoked oom-killer: order=0\nMemory cgroup out of memory: {victim}")
     cascades.lose_the_culprit(job, -signal.SIGKILL)
-    cause = "host-oom" if has_kernel_log else "killed"
-    return Truth("OOM killer", cause, [job.culprit], shows_ranks=job.launcher != "mpich" or job.has_nccl_info)
+    is_named = job.launcher != "mpich" or job.has_nccl_info
+    return Truth(
+        "OOM killer", "host-oom", [job.culprit], shows_ranks=is_named, weaker=[] if has_kernel_log else ["killed"]
+    )
 
 
 def _xid(job: Job) -> Truth:
