@@ -1,4 +1,4 @@
-"""Make incidents by seed, diagnose them, and compare: python -m lab FOLDER --real 100 --simulated 500
+"""Make incidents by seed, diagnose them, and compare: python -m lab FOLDER --real 100 --simulated 500 --invented 500
 
 FOLDER keeps each incident's files. A real job that is already there is not run again.
 """
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from lab import tally
+from lab.invented import incidents
 from lab.real import launch, oracle
 from lab.real.plan import Plan
 from lab.simulated import faults
@@ -35,8 +36,17 @@ def _real(seed: int, root: Path) -> tuple[Path, Truth]:
 
 
 def _simulated(seed: int, root: Path) -> tuple[Path, Truth]:
-    (files, truth), folder = faults.incident(seed), _emptied(root / "simulated" / str(seed))
+    return _written(*faults.incident(seed), root / "simulated" / str(seed))
+
+
+def _invented(seed: int, root: Path) -> tuple[Path, Truth]:
+    return _written(*incidents.incident(seed), root / "invented" / str(seed))
+
+
+def _written(files: dict[str, str | bytes], truth: Truth, folder: Path) -> tuple[Path, Truth]:
+    _emptied(folder)
     for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return folder, truth
 
@@ -68,12 +78,13 @@ def main() -> None:
     parser.add_argument("folder", metavar="FOLDER", type=Path)
     parser.add_argument("--real", metavar="N", type=int, default=0, help="real jobs; they need micromamba")
     parser.add_argument("--simulated", metavar="N", type=int, default=0)
+    parser.add_argument("--invented", metavar="N", type=int, default=0, help="told in words that no catalogue has")
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="the first one")
     arguments = parser.parse_args()
-    for title, make, count in (("Real", _real, arguments.real), ("Simulated", _simulated, arguments.simulated)):
-        seeds = range(arguments.seed, arguments.seed + count)
+    for kind, make in {"real": _real, "simulated": _simulated, "invented": _invented}.items():
+        seeds = range(arguments.seed, arguments.seed + getattr(arguments, kind))
         if results := list(_results(make, seeds, arguments.folder.absolute())):
-            print(f"\n{title}, seeds {seeds[0]} to {seeds[-1]}\n", *tally.table(results), sep="\n")
+            print(f"\n{kind.capitalize()}, seeds {seeds[0]} to {seeds[-1]}\n", *tally.table(results), sep="\n")
 
 
 if __name__ == "__main__":

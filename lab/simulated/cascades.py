@@ -27,7 +27,9 @@ def stall_warnings(job: Job, missing: Mapping[str, Sequence[int]], count: int) -
             lines += [f"{rank}: [{', '.join(names)}]" for rank, names in sorted(by_rank.items())]
         else:
             lines = [f"WARNING: {STALL_HEADER}", "Stalled ops:"]
-            lines += [f"{name} [missing ranks: {', '.join(map(str, ranks))}]" for name, ranks in missing.items()]
+            lines += [
+                f"{name} [missing ranks: {', '.join(map(str, sorted(ranks)))}]" for name, ranks in missing.items()
+            ]
         job.say(0, "\n".join(lines))
 
 

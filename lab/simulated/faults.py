@@ -14,8 +14,8 @@ from lab.simulated.job import Job
 from lab.truth import Truth
 
 
-def incident(seed: int) -> tuple[dict[str, str | bytes], Truth]:
-    job = Job(random.Random(seed))
+def incident(seed: int, is_renumbered: bool = False) -> tuple[dict[str, str | bytes], Truth]:
+    job = Job(random.Random(seed), is_renumbered)
     fault = job.rng.choice(_FAULTS)
     job.start_nccl(completes=fault is not _set_up)
     if fault is not _set_up:
@@ -47,7 +47,9 @@ def _stuck(job: Job) -> Truth:
     has_dumps = not job.is_horovod and job.size <= 64 and job.rng.random() < 0.5
     for rank in job.ranks if has_dumps else ():
         calls = [("0", 807, "all_reduce", "completed"), ("0", 808, "all_reduce", "scheduled")]
-        job.files[f"nccl_trace_rank_{rank}"] = simulate_torch.dump(calls[: 1 + (rank != job.culprit)], {"0": job.ranks})
+        job.files[f"nccl_trace_rank_{rank}"] = simulate_torch.dump(
+            calls[: 1 + (rank != job.culprit)], {"0": range(job.size)}
+        )
     # Unless something gives the size, nothing shows that a last rank exists.
     is_known = job.is_horovod or has_dumps or job.has_nccl_info or job.culprit < job.size - 1
     return Truth("stuck", "straggler", [job.culprit], shows_cause=is_known, shows_ranks=is_known)

@@ -5,6 +5,9 @@ from datetime import datetime, timedelta
 
 import simulate
 
+from lab.numbering import numbers
+
+HOST_NAMES = ("node{:03}", "gpu-a100-{}", "ip-10-0-7-{}", "trainer-worker-{}")
 _TAGS = {
     "openmpi": "[1,{rank}]<{stream}>:",
     "openmpi5": "[1,{rank}]<{stream}>: ",
@@ -26,20 +29,20 @@ _PROGRESS = (
 
 
 class Job:
-    def __init__(self, rng: random.Random) -> None:
+    def __init__(self, rng: random.Random, is_renumbered: bool = False) -> None:
         self.rng = rng
         self.is_horovod = rng.random() < 0.5
         self.per_host = rng.choice([4, 8])
         self.size = self.per_host * rng.choice([1, 1, 2, 2, 3, 4, 4, 8, 16, 16, 64, 256])
-        self.ranks = range(self.size)
-        self.culprit = rng.randrange(self.size)
+        self.ranks = numbers(self.size, self.per_host, is_renumbered)
+        self.culprit = rng.choice(self.ranks)
         self.others = [rank for rank in self.ranks if rank != self.culprit]
         launchers = ["openmpi", "openmpi", "openmpi5", "gloo", "old-gloo", "mpich", "srun", "none"]
         self.launcher = rng.choice(launchers if self.is_horovod else ["tee", "none", "none", "srun"])
         self.has_nccl_info, self._all_print = rng.random() < 0.6, rng.random() < 0.4
         self.is_recent = rng.random() < 0.6  # NCCL 2.21 and PyTorch 2.5, or NCCL 2.10 and PyTorch 1.13
         self.now = datetime(2025, rng.randint(1, 12), rng.randint(1, 28), rng.randrange(20))
-        self._host = rng.choice(["node{:03}", "gpu-a100-{}", "ip-10-0-7-{}", "trainer-worker-{}"])
+        self._host = rng.choice(HOST_NAMES)
         self._first_pid, self._progress = rng.randrange(2000, 900_000), rng.choice(_PROGRESS)
         self._step = rng.randrange(1, 4000)
         self._lines: list[str] = []
@@ -69,8 +72,8 @@ class Job:
         first = rank - rank % self.per_host
         return range(first, first + self.per_host)
 
-    def shuffled(self, ranks: list[int] | range) -> list[int]:
-        return self.rng.sample(list(ranks), len(ranks))
+    def shuffled(self, ranks: list[int]) -> list[int]:
+        return self.rng.sample(ranks, len(ranks))
 
     def wait(self, seconds: float) -> None:
         self.now += timedelta(seconds=seconds)
