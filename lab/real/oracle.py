@@ -53,8 +53,12 @@ def _horovod(plan: Plan) -> tuple[bool, bool]:
 
 def _torchrun(plan: Plan) -> tuple[bool, bool]:
     match plan.fault:
-        case "extra-collective" | "other-shape":  # Gloo alone only times out or aborts
-            return plan.is_verbose or (plan.keeps_trace and plan.fault == "extra-collective"), True
+        case "extra-collective" | "other-shape" if plan.is_verbose:  # refused before it is recorded in a dump
+            return plan.keeps_log, True
+        case "extra-collective":  # Gloo only times out
+            return plan.keeps_trace, True
+        case "other-shape":  # Gloo may abort a receiver with the two sizes, or only time out
+            return False, False
         case "fewer-batches":  # torchrun does not list a worker that exits with 0
             return plan.keeps_log and _shows_that_the_rank_exists(plan), True
     return plan.keeps_log, True
