@@ -24,7 +24,7 @@ def incident(seed: int, is_renumbered: bool = False) -> tuple[dict[str, str | by
         noise.add(job)
         job.train(job.rng.randint(4, 9))
     truth = fault(job)
-    return job.output(), replace(truth, waiting=set(job.ranks) - set(truth.ranks))
+    return job.output(), replace(truth, waiting=[rank for rank in job.ranks if rank not in truth.ranks])
 
 
 def _healthy(job: Job) -> Truth:
