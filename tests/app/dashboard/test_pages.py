@@ -1,5 +1,9 @@
 """Every page of every sample, drawn without a browser."""
 
+import itertools
+import json
+from urllib.parse import urlencode
+
 import pytest
 import simulate
 from dash._utils import to_json
@@ -15,23 +19,75 @@ ODD_PARAMETERS = "rank=99999&first=999&from=nan&to=-5&at=1e400&after=9.9&context
 
 
 @pytest.fixture
-def drawn(held):
-    def draw_all(path, queries=("",)):
+def opened(held):
+    """The run's diagnosis, and a function that draws one of its pages."""
+
+    def open_run(path):
         kept = []
         with loaded([path], store=held.library.store, on_kept=kept.append) as run:
             examination = examine(run)
         cache.save(kept[0], examination)
         assert cache.examination(kept[0]) == examination
-        addresses = {(page, q): Address.parse(f"runs/{kept[0].name}/{page}?{q}") for page in PAGES for q in queries}
-        return {key: to_json(to_dash(pages.whole_page(held, address))) for key, address in addresses.items()}
+
+        def draw(page, query=""):
+            return to_json(to_dash(pages.whole_page(held, Address.parse(f"runs/{kept[0].name}/{page}?{query}"))))
+
+        return examination.diagnosis, draw
+
+    return open_run
+
+
+@pytest.fixture
+def drawn(opened):
+    def draw_all(path):
+        _, draw = opened(path)
+        return {page: draw(page) for page in PAGES}
 
     return draw_all
 
 
+def text_of(node):
+    """What a reader sees outside the charts."""
+    if isinstance(node, dict):
+        return text_of(node["props"].get("children"))
+    return "".join(map(text_of, node)) if isinstance(node, list) else node or ""
+
+
+def content_of(page, diagnosis):
+    """What the page must show of this diagnosis."""
+    verdict, files = diagnosis.verdict, [each.file for each in diagnosis.inputs]
+    match page:
+        case "verdict":
+            steps = [part for step in verdict.next_steps for part in step.split("`")]
+            quotes = [evidence.text.strip().expandtabs() for evidence in verdict.evidence]
+            return [verdict.cause, f"{verdict.confidence} confidence", verdict.summary, *steps, *quotes]
+        case "ranks":
+            return ["Who waits on whom", *["Ready ranksMissing ranks"] * bool(diagnosis.stalls.missing_ranks)]
+        case "negotiation":
+            timings = [timeline.timing for timeline in diagnosis.timelines if timeline.timing]
+            medians = [f"Median step{timing.step_ms:,.1f} ms" for timing in timings]
+            return ["Spans", *medians] if diagnosis.timelines else ["Negotiation"]
+        case "gpus":
+            hosts = [host.name for host in diagnosis.topology.hosts if host.name]
+            return [*hosts, *(gpu.bus_id for gpu in diagnosis.gpus)] or ["nvidia-smi"]
+    return ["Find", *(file for file in files if file.endswith((".log", ".out")))]
+
+
 @pytest.mark.parametrize("sample", all_samples())
-def test_every_page_of_a_sample_is_drawn_whatever_the_url_says(drawn, sample):
-    for text in drawn(all_samples()[sample].path, ["", "rank=2", ODD_PARAMETERS]).values():
-        assert "aria-current" in text
+def test_every_page_of_a_sample_is_drawn_whatever_the_url_says(opened, sample):
+    diagnosis, draw = opened(all_samples()[sample].path)
+    for page, query in itertools.product(PAGES, ["", "rank=2", ODD_PARAMETERS]):
+        drawing = draw(page, query)
+        assert f'"data-title":"{PAGES[page]} ' in drawing
+        assert '"role":"alert"' not in drawing
+        _, main = json.loads(drawing)
+        assert ("▶ Rank" in text_of(main)) == bool(query)
+        if page == "gpus" and query == ODD_PARAMETERS:  # it asks for the last page of hosts
+            continue
+        assert [part for part in content_of(page, diagnosis) if part not in text_of(main)] == [], (page, query)
+    for evidence in (each for each in diagnosis.verdict.evidence if each.line):
+        around = draw("logs", urlencode({"file": evidence.file, "line": evidence.line}))
+        assert evidence.text.strip("… ").split("…")[0].expandtabs() in text_of(json.loads(around))
 
 
 def test_a_page_with_no_data_says_how_to_collect_it(drawn, write):
@@ -41,11 +97,11 @@ def test_a_page_with_no_data_says_how_to_collect_it(drawn, write):
         ("negotiation", "HOROVOD_TIMELINE"),
         ("gpus", "nvidia-smi topo"),
     ):
-        assert advice in shown[page, ""]
-    assert "--tag-output" in drawn(write({"t.json": simulate.Timeline().train(2, 1).text()}))["logs", ""]
+        assert advice in shown[page]
+    assert "--tag-output" in drawn(write({"t.json": simulate.Timeline().train(2, 1).text()}))["logs"]
 
 
 def test_pages_stay_small_for_a_large_job(drawn, write):
     shown = drawn(write(simulate.large_job(1024, 613)))
     assert max(map(len, shown.values())) < 300_000
-    assert "ranks 0-612, 614-1023" in shown["ranks", ""]
+    assert "ranks 0-612, 614-1023" in shown["ranks"]
