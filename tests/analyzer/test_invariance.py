@@ -82,10 +82,6 @@ def has_stall_warnings(files, truth):
     return "Missing ranks" in files.get("job.log", "")
 
 
-def has_stall_warnings_with_no_times(files, truth):
-    return "Stalled ops" in files.get("job.log", "")
-
-
 def verdict_of(diagnosis):
     return diagnosis.verdict.cause, diagnosis.verdict.culprit_ranks, diagnosis.verdict.confidence
 
@@ -161,9 +157,11 @@ def test_a_copy_of_stall_warnings(report, original, kind, seed, part):
 
 
 @pytest.mark.parametrize("part", ["whole", "head", "tail"])
-@some(3, 0, 2, has_stall_warnings_with_no_times)
-def test_a_copy_of_stall_warnings_with_no_times(report, original, kind, seed, part):
-    assert_a_copy_changes_nothing(report, *original(kind, seed), part)
+@pytest.mark.parametrize("seed", [344, 499])  # too rare to search for at each run
+def test_a_copy_of_stall_warnings_with_no_times(report, original, seed, part):
+    files, before = original("simulated", seed)
+    assert "Stalled ops" in files["job.log"]
+    assert_a_copy_changes_nothing(report, files, before, part)
 
 
 @some(4, 6, 4)
