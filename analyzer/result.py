@@ -1,6 +1,6 @@
 """The result of an analysis. Its fields are the JSON report's: docs/report.schema.json describes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 SCHEMA_VERSION = 1
@@ -45,6 +45,23 @@ class RunnerUp:
 
 
 @dataclass(frozen=True)
+class Link:
+    """Ranks in the chain from the root to the last that suffered from it."""
+
+    ranks: tuple[int, ...]
+    state: str  # `failed`, `killed`, `left`, `absent`, `diverged` or `waited`
+    call: str | None
+    group: str | None
+    evidence: Evidence | None
+
+
+@dataclass(frozen=True)
+class Suspect:
+    ranks: tuple[int, ...]
+    reason: str
+
+
+@dataclass(frozen=True)
 class Verdict:
     cause: str
     kind: str
@@ -58,6 +75,8 @@ class Verdict:
     evidence: tuple[Evidence, ...]
     next_steps: tuple[str, ...]
     runner_up: RunnerUp | None
+    chain: tuple[Link, ...] = ()
+    suspects: tuple[Suspect, ...] = ()  # where no rank is named; the likeliest first
 
 
 @dataclass(frozen=True)
@@ -246,6 +265,16 @@ class Input:
     file: str
     kinds: tuple[str, ...]
     problems: tuple[Problem, ...]
+    skipped: bool = False  # it is whole, and no job or host printed it
+
+
+@dataclass(frozen=True)
+class Reached:
+    """How far the job got."""
+
+    step: str | None = None
+    last_progress: Evidence | None = None
+    last_checkpoint: Evidence | None = None
 
 
 @dataclass(frozen=True)
@@ -262,3 +291,4 @@ class Diagnosis:
     topology: Topology
     story: Story
     inputs: tuple[Input, ...]
+    reached: Reached = field(default_factory=Reached)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.result import Clues, Evidence, Verdict
-from stallscope.analyzer.wording import counted, name_ranks, some_of
+from stallscope.analyzer.result import Clues, Evidence, Input, Link, Verdict
+from stallscope.analyzer.wording import capitalized, counted, name_ranks, some_of
 
 _MOST_PROBLEMS = 8
 
@@ -47,10 +47,43 @@ def problems(diagnosis: Diagnosis) -> list[str]:
     found = [
         f"{each.file}{f':{problem.line}' if problem.line else ''}: {problem.text}"
         for each in diagnosis.inputs
+        if not each.skipped
         for problem in each.problems
     ]
     more = len(found) - _MOST_PROBLEMS
     return found[:_MOST_PROBLEMS] + [f"and {counted(more, 'more problem')}, listed in the JSON report"] * (more > 0)
+
+
+def skipped(inputs: tuple[Input, ...]) -> str:
+    names = [each.file for each in inputs if each.skipped]
+    return f"Skipped {counted(len(names), 'file')} that no job printed: {some_of(names, 5)}." if names else ""
+
+
+def reached(diagnosis: Diagnosis) -> str:
+    step, saved = diagnosis.reached.step, diagnosis.reached.last_checkpoint
+    return "; ".join(filter(None, [step, f"last checkpoint at {where(saved)}" if saved else None]))
+
+
+def suspects(verdict: Verdict) -> str:
+    return "; then ".join(f"{name_ranks(each.ranks)} ({each.reason.rstrip('.')})" for each in verdict.suspects)
+
+
+def link(each: Link) -> str:
+    who = name_ranks(each.ranks) if each.ranks else "other ranks"
+    places = (f" in {place}" for place in (each.call, each.group) if place)
+    return f"{capitalized(who)}: {each.state}{''.join(places)}"
+
+
+def facts(diagnosis: Diagnosis) -> list[tuple[str, str]]:
+    """The labelled lines under the summary."""
+    verdict = diagnosis.verdict
+    found = {
+        "Culprit": culprit(verdict),
+        "Suspects": suspects(verdict),
+        "Job": job(diagnosis),
+        "Reached": reached(diagnosis),
+    }
+    return [(label, text) for label, text in found.items() if text]
 
 
 def runner_up(verdict: Verdict) -> str:

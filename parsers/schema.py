@@ -23,9 +23,17 @@ SCHEMAS: dict[str, pl.Schema] = {
     name: pl.Schema(columns)
     for name, columns in {
         "files": {**_FILE, "name": pl.String, "readable": pl.Boolean},
-        "problems": {**_LINE, "problem": pl.String, "lost": pl.Boolean},
+        "problems": {**_LINE, "problem": pl.String, "lost": pl.Boolean, "cut": pl.Boolean},
         "lines": {**_LINE, "rank": pl.Int32, "text": pl.String},
-        "activity": {**_LINE, "rank": pl.Int32, "mark": pl.String, **_TIME, "text": pl.String, **_QUOTE},
+        "activity": {
+            **_LINE,
+            "rank": pl.Int32,
+            "mark": pl.String,
+            **_TIME,
+            "text": pl.String,
+            **_QUOTE,
+            "since": pl.UInt32,
+        },
         "events": {
             **_PROCESS,
             **_TIME,
@@ -39,6 +47,7 @@ SCHEMAS: dict[str, pl.Schema] = {
             **_QUOTE,
             "repeats": pl.UInt32,
             "uncaught": pl.Boolean,
+            "raised": pl.Boolean,
         },
         "waits": {
             **_PRINTED,
@@ -109,6 +118,7 @@ SCHEMAS: dict[str, pl.Schema] = {
             "source": pl.String,
             "source_line": pl.Int32,
             **_QUOTE,
+            "raised": pl.Boolean,
         },
         "gpus": {
             **_PRINTED,

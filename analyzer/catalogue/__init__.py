@@ -20,8 +20,8 @@ Role = Literal[
     "context",  # no failure: a fact that the rules ask for by topic
 ]
 
-# Where two entries match one line the earlier wins, so fallbacks, and then users' own prints, come last.
-_FILES = (
+# Where two entries match one line the earlier wins. A file that is not listed comes first, as the most specific.
+_LAST_FILES = (
     "collector",
     "cluster",
     "kernel",
@@ -60,8 +60,10 @@ class Message:
 @cache
 def messages() -> dict[str, Message]:
     entries = []
-    for name in _FILES:
-        text = (files(__name__) / "messages" / f"{name}.toml").read_text(encoding="utf-8")
+    folder = files(__name__) / "messages"
+    names = {path.name.removesuffix(".toml") for path in folder.iterdir() if path.name.endswith(".toml")}
+    for name in (*sorted(names.difference(_LAST_FILES)), *_LAST_FILES):
+        text = (folder / f"{name}.toml").read_text(encoding="utf-8")
         for key, fields in tomllib.loads(text).items():
             fields |= {"literals": tuple(fields["literals"]), "examples": tuple(fields["examples"])}
             entries.append(Message(id=f"{name}.{key}", **fields))
@@ -71,3 +73,12 @@ def messages() -> dict[str, Message]:
 
 def patterns(known: Mapping[str, Message]) -> list[MessagePattern]:
     return [MessagePattern(entry.id, entry.literals, entry.pattern) for entry in known.values()]
+
+
+@cache
+def checked(*names: str) -> tuple[str, ...]:
+    """Topics or ids that code asks for. A misspelt one would never match, and nothing would say so."""
+    known = {*messages(), *(entry.topic for entry in messages().values())}
+    if unknown := [name for name in names if name not in known]:
+        raise LookupError(f"the catalogue has no topic or message called {unknown[0]}")
+    return names

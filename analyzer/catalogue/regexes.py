@@ -13,3 +13,7 @@ def why_invalid(pattern: str, otherwise: str) -> str | None:
         reason = re.search(r"error: (?!regex parse)(.+)", str(error))
         return reason[1] if reason else otherwise
     return None
+
+
+def matches(pattern: str | None, text: str) -> bool:
+    return pattern is None or pl.Series([text]).str.contains(pattern).any()

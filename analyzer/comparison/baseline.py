@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.explore.severity import Severities
-from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.diagnosis.judgement import Judged
+from stallscope.analyzer.diagnosis.verdict import ROLE_ORDER
 from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.printed.severity import Severities
 from stallscope.analyzer.result import Diagnosis, Evidence, Finding, Role
 from stallscope.parsers.lines import patterns
 
@@ -31,8 +32,8 @@ class Profile:
     messages: Mapping[str, Evidence] | None  # errors and warnings, by their words; None without a log
 
 
-def profile(job: Job, diagnosis: Diagnosis) -> Profile:
-    timing, hosts = job.measured.timing if job.measured else None, diagnosis.topology.hosts
+def profile(job: Judged, diagnosis: Diagnosis) -> Profile:
+    timing, hosts = job.case.facts.measured.timing if job.case.facts.measured else None, diagnosis.topology.hosts
     figures = {
         "step time": timing.step_ms if timing else None,
         "negotiation latency": timing.latency.p50_ms if timing and timing.latency else None,
@@ -41,21 +42,21 @@ def profile(job: Job, diagnosis: Diagnosis) -> Profile:
     versions: dict[str, set[str | None]] = {
         "driver": {host.driver for host in hosts},
         "CUDA": {host.cuda for host in hosts},
-        "NCCL": {(event.detail or "").partition("+")[0] for event in job.on("nccl-version")},
+        "NCCL": {(event.detail or "").partition("+")[0] for event in job.output.events.about("nccl-version")},
     }
     return Profile(
         {name: ms for name, ms in figures.items() if ms is not None},
         frozenset(transport for host in hosts for transport in host.transports),
         {name: listed for name, seen in versions.items() if (listed := ", ".join(sorted(filter(None, seen))))},
-        _messages(job) if job.run.has("lines") else None,
+        _messages(job) if job.output.run.has("lines") else None,
     )
 
 
-def _logged_step_ms(job: Job) -> float | None:
+def _logged_step_ms(job: Judged) -> float | None:
     """From a rank's first progress line to its last, if one counter runs through them."""
-    last = job.progress.latest
+    last = job.output.progress.latest
     first = next(
-        (m for m in job.progress.first if last and (m.rank, m.place.file) == (last.rank, last.place.file)), None
+        (m for m in job.output.progress.first if last and (m.rank, m.place.file) == (last.rank, last.place.file)), None
     )
     if not first or not last or "epoch" in last.text.lower():  # a counter may start again in each epoch
         return None
@@ -64,17 +65,17 @@ def _logged_step_ms(job: Job) -> float | None:
     return 1000 * seconds / steps if seconds and seconds >= _FEWEST_SECONDS and steps >= _FEWEST_STEPS else None
 
 
-def _messages(job: Job) -> dict[str, Evidence]:
+def _messages(job: Judged) -> dict[str, Evidence]:
     text = pl.col("text").str.replace_all(patterns.ESCAPES, "")
     rows = (
-        job.run.scan("lines")
-        .filter(Severities(job.run).at_least("warning"))
+        job.output.run.scan("lines")
+        .filter(Severities(job.output.run).at_least("warning"))
         .select("file", "line", text.str.head(400))
         .with_columns(words=pl.col("text").str.replace_all(_VARYING, "").str.head(80))
         .unique("words", keep="first", maintain_order=True)
         .head(_MOST_MESSAGES)
     )
-    return {words: job.evidence(Place(*at), "not in the baseline") for *at, words in rows.collect().iter_rows()}
+    return {words: job.output.evidence(Place(*at), "not in the baseline") for *at, words in rows.collect().iter_rows()}
 
 
 def compared(diagnosis: Diagnosis, own: Profile, good: Profile) -> Diagnosis:
@@ -92,8 +93,9 @@ def compared(diagnosis: Diagnosis, own: Profile, good: Profile) -> Diagnosis:
     found.append(("harmless", "baseline", _coverage(own, good), ()))
     attempt = diagnosis.verdict.attempt
     added = [Finding(role, None, kind, attempt, (), (), summary, evidence) for role, kind, summary, evidence in found]
-    roles = ["root-cause", "contributing", "consequence", "harmless"]
-    return replace(diagnosis, findings=tuple(sorted([*added, *diagnosis.findings], key=lambda f: roles.index(f.role))))
+    return replace(
+        diagnosis, findings=tuple(sorted([*added, *diagnosis.findings], key=lambda f: ROLE_ORDER.index(f.role)))
+    )
 
 
 _Change = tuple[str, str, tuple[Evidence, ...]]

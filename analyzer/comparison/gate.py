@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stallscope.analyzer.comparison.baseline import REGRESSION
 from stallscope.analyzer.result import Confidence, Diagnosis
+from stallscope.analyzer.rules import teardown
 
 LEVELS = ("failure", "warning")
 _CONFIDENCES = ("low", "medium", "high")
@@ -38,6 +39,8 @@ def _matched(diagnosis: Diagnosis, fail_on: Collection[str]) -> str | None:
         return f"the cause is {cause}"
     if outcome in ("hung", "failed") and any(level in fail_on for level in LEVELS):
         return f"the job {outcome} ({cause})"
+    if diagnosis.verdict.kind == teardown.KIND and any(level in fail_on for level in LEVELS):
+        return "the job failed at teardown"
     if "warning" not in fail_on:
         return None
     if cause not in ("healthy", "inconclusive"):

@@ -3,28 +3,28 @@
 import polars as pl
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.catalogue.site import IGNORED
-from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.diagnosis.judgement import Judged
+from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.places import Place
-from stallscope.analyzer.printed.progress import COUNTER
 from stallscope.analyzer.result import Clues, Evidence, LastWords
-from stallscope.analyzer.rules.claims import Claim
 from stallscope.parsers.lines import patterns
 
 _MOST_LINES = 4
 _MOST_GROUPS = 8
 _TEXT, _RANK = pl.col("text"), pl.col("rank")
 _TEMPLATE = _TEXT.str.replace_all(rf"{patterns.CTIME}|[\w.:/-]*[0-9][\w.:/-]*", "#").str.replace_all(r"[\s#]+", " ")
-# A traceback's frames say less than its last line, and a rule of dashes nothing.
-_SAYS_LITTLE = _TEXT.str.contains(rf"^\s\s|^ ?{patterns.TRACEBACK}|^[^A-Za-z]*$")
 
 
-def gather(job: Job, root: Claim) -> Clues | None:
-    explaining = {e.place for e in job.events if e.role in ("fault", "host", "stop") or e.topic == "exception"}
-    if job.finish or root.cause == "healthy" or any(cited.place in explaining for cited in root.evidence):
+def gather(job: Judged) -> Clues | None:
+    root = job.claim
+    explaining = {
+        e.place for e in job.output.events.all if e.role in ("fault", "host", "stop") or e.is_about("exception")
+    }
+    explaining -= {failure.place for failure in job.case.blame.failures if failure.nature == "peer"}
+    if job.case.facts.ending.finish or any(cited.place in explaining for cited in root.evidence):
         return None
-    kinds = _without_noise(job, job.progress.kinds_of_line).with_columns(template=_TEMPLATE)
-    if not job.processes.tags_are_ranks or kinds["rank"].n_unique() < 2:
+    kinds = _without_noise(job, job.output.progress.kinds_of_line).with_columns(template=_TEMPLATE)
+    if not job.roster.processes.tags_are_ranks or kinds["rank"].n_unique() < 2:
         return None
     groups = _last_words(job, kinds)
     suspects = root.ranks or _odd_ones(job, groups)
@@ -43,37 +43,35 @@ def gather(job: Job, root: Claim) -> Clues | None:
     )
 
 
-def _without_noise(job: Job, kinds: pl.DataFrame) -> pl.DataFrame:
-    for message in job.run.rules.messages.values():
-        if message.topic == IGNORED:
-            kinds = kinds.filter(
-                ~(_TEXT.str.contains_any(list(message.literals)) & _TEXT.str.contains(message.pattern or ""))
-            )
-    return kinds.filter(_RANK.is_not_null() & ~_SAYS_LITTLE).sort("file", "line")
+def _without_noise(job: Judged, kinds: pl.DataFrame) -> pl.DataFrame:
+    kinds, last_words = kinds.filter(_RANK.is_not_null()), job.case.facts.last_words
+    is_kept = [vocabulary.is_statement(text) and not last_words.is_noise(text) for text in kinds["text"]]
+    return kinds.filter(pl.Series(is_kept, dtype=pl.Boolean)).sort("file", "line")
 
 
-def _last_words(job: Job, kinds: pl.DataFrame) -> list[LastWords]:
+def _last_words(job: Judged, kinds: pl.DataFrame) -> list[LastWords]:
     """The smallest groups, and the largest."""
-    steps = {
-        mark.rank: ", ".join(" ".join(c.split()) for c in COUNTER.findall(mark.text)[:2])
-        for mark in job.progress.recent
-    }
+    steps = {mark.rank: ", ".join(mark.counters[:2]) for mark in job.output.progress.recent}
     last = kinds.unique("rank", keep="last", maintain_order=True)
     last = last.with_columns(step=pl.Series([steps.get(rank) or None for rank in last["rank"]], dtype=pl.String))
     groups = last.group_by("template", "step").agg(pl.col("file", "line", "quote").first(), _RANK.sort())
     groups = groups.sort(_RANK.list.len(), _RANK.list.first())
     shown = pl.concat([groups.head(_MOST_GROUPS - 1), groups.slice(_MOST_GROUPS - 1).tail(1)])
     return [
-        LastWords(tuple(row["rank"]), row["step"], job.evidence(Place.of(row))) for row in shown.iter_rows(named=True)
+        LastWords(tuple(row["rank"]), row["step"], job.output.evidence(Place.of(row)))
+        for row in shown.iter_rows(named=True)
     ]
 
 
-def _odd_ones(job: Job, groups: list[LastWords]) -> frozenset[int]:
+def _odd_ones(job: Judged, groups: list[LastWords]) -> frozenset[int]:
     """The few that did not complain, or else that did not end as most did. Rank 0 always prints more."""
-    odd = job.ranks - (job.victim_ranks or frozenset(groups[-1].ranks) | {0})
-    return odd if 3 * len(odd) <= len(job.ranks) else frozenset()
+    waiting = job.case.blame.hang.waiting.ranks if job.case.blame.hang else None
+    odd = job.roster.ranks - (waiting or frozenset(groups[-1].ranks) | {0})
+    return odd if 3 * len(odd) <= len(job.roster.ranks) else frozenset()
 
 
-def _last_of_each(job: Job, kinds: pl.DataFrame) -> tuple[Evidence, ...]:
+def _last_of_each(job: Judged, kinds: pl.DataFrame) -> tuple[Evidence, ...]:
     rows = kinds.unique("template", keep="last", maintain_order=True).tail(_MOST_LINES)
-    return tuple(job.evidence(Place.of(row), wording.name_ranks([row["rank"]])) for row in rows.iter_rows(named=True))
+    return tuple(
+        job.output.evidence(Place.of(row), wording.name_ranks([row["rank"]])) for row in rows.iter_rows(named=True)
+    )

@@ -4,9 +4,9 @@ import tomllib
 from functools import cache
 from importlib.resources import files
 
-from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.blame.nodes import Error, HostFault
+from stallscope.analyzer.diagnosis.judgement import NO_FAULT, Judged
 from stallscope.analyzer.result import RunnerUp
-from stallscope.analyzer.rules.claims import Claim
 
 
 @cache
@@ -15,13 +15,14 @@ def usual_ones() -> dict[str, RunnerUp]:
     return {name: RunnerUp(**fields) for name, fields in entries.items()}
 
 
-def find(job: Job, root: Claim, others: list[Claim]) -> RunnerUp | None:
-    if root.confidence == "high" or root.cause in ("healthy", "inconclusive"):
+def find(job: Judged) -> RunnerUp | None:
+    claim, blame = job.claim, job.case.blame
+    if claim.cause in NO_FAULT:
         return None
-    faults = {event.place for event in job.in_role("fault", "host")}
-    for other in others:
-        place = next((cited.place for cited in other.evidence if cited.place in faults), None)
-        if place and other.cause and other.cause != root.cause and other.role != "harmless":
-            file, line = job.locate(place.file, place.line)
-            return RunnerUp(other.cause, f"Whether the job was still training just before the error at {file}:{line}.")
-    return usual_ones().get(f"{root.cause}/{root.kind}") or usual_ones().get(root.cause or "")
+    for node in (*blame.rivals, *blame.consequences):
+        cause = node.first.event.message.cause if isinstance(node, Error) and node.nature == "own" else None
+        cause = node.events[0].cause if isinstance(node, HostFault) else cause
+        if cause and cause != claim.cause and node.place:
+            file, line = job.output.files.locate(node.place.file, node.place.line)
+            return RunnerUp(cause, f"Whether the job was still training just before the error at {file}:{line}.")
+    return usual_ones().get(f"{claim.cause}/{claim.kind}") or usual_ones().get(claim.cause or "")

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.facts.clock import Clock
-from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.diagnosis.clock import Clock
+from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS, NO_FILE, Place
 from stallscope.analyzer.result import Moment, Story
-from stallscope.analyzer.rules.claims import Claim
 
 # `dmesg -T` computes its dates from the time of boot, and drifts.
 _KERNEL_SKEW_SECONDS = 60
@@ -24,14 +23,14 @@ class _Entry:
     skew: float
 
 
-def tell(job: Job, root: Claim) -> Story:
+def tell(job: Judged) -> Story:
     clock = Clock(job)
-    printers = {event.place: event for event in job.events}
+    printers = {event.place: event for event in job.output.events.all}
     ordered: list[_Entry] = []
-    for text, place, rank in _moments(job, root):
+    for text, place, rank in _moments(job):
         event = printers.get(place)
         rank = event.rank if event and event.role != "host" else rank
-        process = job.processes.by_rank.get(rank) if rank is not None else None
+        process = job.roster.processes.by_rank.get(rank) if rank is not None else None
         host = (event.host if event else None) or (process.host if process else None)
         skew = _KERNEL_SKEW_SECONDS if event and event.role == "host" else CLOCK_SKEW_SECONDS
         entry = _Entry(text, place, clock.time_of(place), host or rank, skew)
@@ -43,7 +42,7 @@ def tell(job: Job, root: Claim) -> Story:
             Moment(
                 entry.time.isoformat(timespec="seconds") if entry.time else None,
                 entry.text,
-                *job.locate(entry.place.file, entry.place.line),
+                *job.output.files.locate(entry.place.file, entry.place.line),
                 order_is_known=number == 0 or _precedes(ordered[number - 1], entry),
             )
             for number, entry in enumerate(ordered)
@@ -69,35 +68,40 @@ def _precedes(one: _Entry, other: _Entry) -> bool:
     return (one.place.line or one.place.seconds or 0) < (other.place.line or other.place.seconds or 0)
 
 
-def _moments(job: Job, root: Claim) -> Iterator[tuple[str, Place, int | None]]:
+def _moments(job: Judged) -> Iterator[tuple[str, Place, int | None]]:
     """In their usual order, which stands where the input shows no other. Each has the rank that recorded it."""
-    if (latest := job.progress.latest) and not job.finish:
+    root, hang, finish = job.claim, job.case.blame.hang, job.case.facts.ending.finish
+    if (latest := job.output.progress.latest) and not finish:
         yield "Last sign of progress", latest.place, latest.rank
     cited = {each.place for each in root.evidence}
-    errors = (e for e in job.events if e.role in ("fault", "suspect", "survivable", "host") or e.topic == "exception")
+    errors = (
+        e
+        for e in job.output.events.all
+        if e.role in ("fault", "suspect", "survivable", "host") or e.is_about("exception")
+    )
     if fault := next((event for event in errors if event.place in cited), None):
         yield f"First fault: {root.cause}", fault.place, None
-    if job.hang and job.timeline and job.timeline.negotiations:
-        yield "Ranks begin to wait", job.timeline.negotiations[0].place, 0
-    if job.warnings.all:
-        first, last = job.warnings.all[0], job.warnings.all[-1]
+    if hang and hang.waiting.stalls and job.output.timeline and job.output.timeline.negotiations:
+        yield "Ranks begin to wait", job.output.timeline.negotiations[0].place, 0
+    if job.case.reported.alarms:
+        first, last = job.case.reported.alarms[0], job.case.reported.alarms[-1]
         missing = f", missing {wording.name_ranks(first.missing)}" if first.missing else ""
         yield f"First stall warning{missing}", first.place, first.reporter
         yield (
-            "Horovod shuts the stalled job down" if last.is_shutdown else "Last stall warning",
+            "Horovod shuts the stalled job down" if last.ends_the_job else "Last stall warning",
             last.place,
             last.reporter,
         )
-    if job.hang and job.hang.source == "calls":
-        yield "First timeout in a collective" if job.hang.start.line else "Ranks begin to wait", job.hang.start, None
-    snapshots = (gpu for rank in sorted(root.ranks)[:1] if (gpu := job.gpus.of_rank(rank)) and gpu.place.time)
+    for stall in hang.waiting.stalls[:1] if hang and not job.case.reported.alarms and not job.output.timeline else ():
+        yield "First timeout in a collective" if stall.place.line else "Ranks begin to wait", stall.place, None
+    snapshots = (gpu for rank in sorted(root.ranks)[:1] if (gpu := job.roster.gpus.of_rank(rank)) and gpu.place.time)
     for gpu in snapshots:
         yield f"nvidia-smi snapshot of {gpu.label}", gpu.place, min(gpu.ranks)
-    for victim in job.victims[:1]:
+    for victim in hang.waiting.complaints[:1] if hang else ():
         yield "First complaint about a peer", victim.place, None
-    if job.stop:
-        yield "The job is ended from outside", job.stop.place, None
-    for ended in job.exits[:1]:
+    if job.case.facts.stop:
+        yield "The job is ended from outside", job.case.facts.stop.place, None
+    for ended in job.case.facts.exits[:1]:
         yield "First exit" + (f": {wording.name_ranks(ended.ranks)}" if ended.ranks else ""), ended.event.place, None
-    if job.finish and job.finish.place.file != NO_FILE:
-        yield "The job finishes", job.finish.place, None
+    if finish and finish.file != NO_FILE:
+        yield "The job finishes", finish, None

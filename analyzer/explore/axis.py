@@ -5,20 +5,22 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
+from stallscope.analyzer.diagnosis.clock import Clock
+from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.explore.model import Axis
-from stallscope.analyzer.facts.clock import Clock
-from stallscope.analyzer.facts.job import Job
 from stallscope.analyzer.printed.places import Place
 
 _EPOCH = datetime(1970, 1, 1)
 
 
 class Ruler:
-    def __init__(self, job: Job, wanted: Sequence[Place]) -> None:
+    def __init__(self, job: Judged, wanted: Sequence[Place]) -> None:
         """Takes the axis on which most of `wanted` have a place."""
         self._clock = Clock(job)
-        known = [mark.place for mark in (*job.progress.first, *job.progress.recent)]
-        known += [event.place for event in job.events] + [warning.place for warning in job.warnings.all]
+        known = [mark.place for mark in (*job.output.progress.first, *job.output.progress.recent)]
+        known += [event.place for event in job.output.events.all] + [
+            warning.place for warning in job.case.reported.alarms
+        ]
         self._timed: dict[int, list[tuple[int, float]]] = defaultdict(list)
         for place in sorted(known, key=lambda place: place.line or 0):
             if (seconds := self._on_clock(place)) is not None:

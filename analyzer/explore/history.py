@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from stallscope.analyzer.blame.nodes import Absence, Divergence
+from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.explore.axis import Ruler
 from stallscope.analyzer.explore.model import History, Mark, MarkKind, Period, RankRow, State
-from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.facts import standoff
 from stallscope.analyzer.printed.events import Event
 from stallscope.analyzer.printed.places import Place
-from stallscope.analyzer.rules.claims import Claim
 
 _MOST_ROWS = 32
 _MOST_PERIODS = 200
 _MOST_WARNINGS = 2000
-_DEFAULT_THRESHOLD_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,12 @@ class _Stall:
         return "elsewhere" if rank in self.elsewhere else "missing" if rank in self.missing else "waiting"
 
 
-def of_ranks(job: Job, root: Claim) -> History:
-    stalls, happenings, late = list(_stalls(job)), _happenings(job, root), _late_waits(job, root.ranks)
+def of_ranks(job: Judged) -> History:
+    root = job.claim
+    stalls, happenings, late = list(_stalls(job)), _happenings(job), _late_waits(job, root.ranks)
     firsts = {kind: event.place for own in happenings.values() for kind, event in own.items()}
     waits = [stall.place for stall in stalls[-3:]] + [own[0][0] for own in late.values()][:1]
-    ruler = Ruler(job, [*waits, *firsts.values()] or [mark.place for mark in job.progress.recent[-1:]])
+    ruler = Ruler(job, [*waits, *firsts.values()] or [mark.place for mark in job.output.progress.recent[-1:]])
     running = _running(job, ruler)
 
     singled_out: dict[int, list[tuple[int, bool, bool]]] = defaultdict(list)
@@ -46,7 +47,7 @@ def of_ranks(job: Job, root: Claim) -> History:
         for rank in stall.missing | stall.elsewhere | stall.left_out:
             singled_out[rank].append((number, rank in stall.elsewhere, rank in stall.left_out))
     alike: dict[object, list[int]] = defaultdict(list)
-    for rank in sorted(job.ranks):
+    for rank in sorted(job.roster.ranks):
         own_waits = rank if rank in late else None
         alike[rank in root.ranks, tuple(singled_out[rank]), frozenset(happenings.get(rank, ())), own_waits].append(rank)
     groups = sorted(alike.values(), key=lambda g: (g[0] not in root.ranks, -len(g), -len(singled_out[g[0]])))
@@ -62,25 +63,28 @@ def of_ranks(job: Job, root: Claim) -> History:
     rows.append(RankRow((), (running[None],) if None in running else (), _marks(job, happenings.get(None, {}), ruler)))
     return History(
         ruler.axis,
-        job.files[ruler.file] if ruler.axis == "lines" and ruler.file is not None else None,
+        job.output.files.names[ruler.file] if ruler.axis == "lines" and ruler.file is not None else None,
         tuple(row for row in rows if row.ranks or row.periods or row.marks),
         tuple(sorted(rank for group in groups[_MOST_ROWS:] for rank in group)),
     )
 
 
-def _stalls(job: Job) -> Iterator[_Stall]:
-    standoff = job.hang.standoff if job.hang else None
-    lasting = {warning.key for warning in job.warnings.last_episode} if standoff and job.warnings.all else set()
-    for warning in job.warnings.all[-_MOST_WARNINGS:]:
-        if warning.missing:
-            elsewhere = warning.missing & standoff.waiting if standoff and warning.key in lasting else frozenset()
-            yield _Stall(warning.place, warning.threshold or _DEFAULT_THRESHOLD_SECONDS, 0, warning.missing, elsewhere)
-    if job.hang and standoff and not job.hang.from_warnings:
-        elsewhere = standoff.waiting if standoff.sides else frozenset()
+def _stalls(job: Judged) -> Iterator[_Stall]:
+    hang, alarms = job.case.blame.hang, job.case.reported.alarms
+    waits = hang.waiting.waits if hang else ()
+    waiting = standoff.waiting(waits)
+    for alarm in alarms[-_MOST_WARNINGS:]:
+        if alarm.missing:
+            elsewhere = frozenset() if alarm.has_cleared else alarm.missing & waiting
+            yield _Stall(alarm.place, alarm.after_seconds, 0, alarm.missing, elsewhere)
+    if hang and waits and hang.waiting.stalls and all(alarm.has_cleared for alarm in alarms):
+        absent = hang.ranks if isinstance(hang, Absence) else standoff.heads(waits)
+        elsewhere = waiting if isinstance(hang, Divergence) and not absent else frozenset()
         # A timeout is printed at the end of a wait, and a timeline or a dump has its beginning.
-        before, after = (job.hang.seconds or 0, 0.0) if job.hang.start.line else (0.0, job.hang.seconds or 0)
-        unknown = standoff.doubtful | (job.ranks - standoff.waiting - standoff.absent)
-        yield _Stall(job.hang.start, before, after, standoff.absent, elsewhere, unknown)
+        start, seconds = hang.waiting.stalls[0].place, hang.waiting.seconds or 0
+        before, after = (seconds, 0.0) if start.line else (0.0, seconds)
+        unknown = standoff.union(wait.doubtful for wait in waits) | (job.roster.ranks - waiting - absent)
+        yield _Stall(start, before, after, absent, elsewhere, unknown)
 
 
 def _stalled(stalls: list[_Stall], rank: int, ruler: Ruler) -> Iterator[Period]:
@@ -113,15 +117,15 @@ def _spanning(periods: Iterable[Period]) -> list[Period]:
     return [Period("running", min(ends), max(ends))] if ends else []
 
 
-def _running(job: Job, ruler: Ruler) -> dict[int | None, Period]:
+def _running(job: Judged, ruler: Ruler) -> dict[int | None, Period]:
     seen: dict[int | None, list[float]] = defaultdict(list)
-    for mark in (*job.progress.first, *job.progress.recent):
+    for mark in (*job.output.progress.first, *job.output.progress.recent):
         if (at := ruler.at(mark.place)) is not None:
-            seen[mark.rank if job.processes.tags_are_ranks else None].append(at)
-    if job.timeline:  # every rank took part in what the timeline shows as done
-        still_open = min((span.begin for span in job.timeline.open_spans), default=job.timeline.last_ts)
-        ends = [_second(ruler, Place(job.timeline.file, None, "", seconds=ts / 1e6)) for ts in (0, still_open)]
-        for rank in job.timeline.ranks:
+            seen[mark.rank if job.roster.processes.tags_are_ranks else None].append(at)
+    if job.output.timeline:  # every rank took part in what the timeline shows as done
+        still_open = min((span.begin for span in job.output.timeline.open_spans), default=job.output.timeline.last_ts)
+        ends = [_second(ruler, Place(job.output.timeline.file, None, "", seconds=ts / 1e6)) for ts in (0, still_open)]
+        for rank in job.output.timeline.ranks:
             seen[rank] += [end for end in ends if end is not None]
     return {rank: Period("running", min(times), max(times)) for rank, times in seen.items() if times}
 
@@ -130,44 +134,47 @@ def _second(ruler: Ruler, place: Place) -> float | None:
     return None if ruler.axis == "lines" else ruler.at(place)
 
 
-def _late_waits(job: Job, culprits: frozenset[int]) -> dict[int, list[tuple[Place, float]]]:
+def _late_waits(job: Judged, culprits: frozenset[int]) -> dict[int, list[tuple[Place, float]]]:
     """Where each wait for a slow culprit ended, and its seconds. In a long run, close waits are one."""
     late: dict[int, list[tuple[Place, float]]] = defaultdict(list)
-    if job.timeline and job.measured and job.late:
-        costs = job.measured.costs.filter(pl.col("rank").is_in(sorted(job.late.ranks & culprits)[:_MOST_ROWS]))
-        stretch = pl.col("end") // (job.timeline.last_ts // _MOST_PERIODS + 1)
+    if job.output.timeline and job.case.facts.measured and job.case.facts.measured.late:
+        costs = job.case.facts.measured.costs.filter(
+            pl.col("rank").is_in(sorted(job.case.facts.measured.late.ranks & culprits)[:_MOST_ROWS])
+        )
+        stretch = pl.col("end") // (job.output.timeline.last_ts // _MOST_PERIODS + 1)
         joined = costs.group_by("rank", stretch=stretch).agg(
             pl.col("end").max(), begin=(pl.col("end") - pl.col("cost")).min()
         )
         for rank, begin, end in joined.sort("rank", "end").select("rank", "begin", "end").iter_rows():
-            late[rank].append((Place(job.timeline.file, None, "", seconds=end / 1e6), (end - begin) / 1e6))
+            late[rank].append((Place(job.output.timeline.file, None, "", seconds=end / 1e6), (end - begin) / 1e6))
     return late
 
 
-def _happenings(job: Job, root: Claim) -> dict[int | None, dict[MarkKind, Event]]:
+def _happenings(job: Judged) -> dict[int | None, dict[MarkKind, Event]]:
     """Each rank's first event of each kind, or the one that the verdict cites."""
+    root = job.claim
     cited = {each.place for each in root.evidence}
     found: dict[int | None, dict[MarkKind, Event]] = defaultdict(dict)
-    for event in sorted(job.events, key=lambda event: event.place not in cited):
+    for event in sorted(job.output.events.all, key=lambda event: event.place not in cited):
         if (kind := _kind(event)) and (event.role != "host" or event.place in cited):
             is_culprits = event.place in cited and kind in ("oom", "error") and root.ranks
             owners = [event.rank] if event.rank is not None else root.ranks if is_culprits else [None]
             for rank in owners if kind != "stop" else [None]:
-                found[rank if rank in job.ranks else None].setdefault(kind, event)
-    for ended in job.exits:
-        for rank in ended.ranks & job.ranks or [None]:
+                found[rank if rank in job.roster.ranks else None].setdefault(kind, event)
+    for ended in job.case.facts.exits:
+        for rank in ended.ranks & job.roster.ranks or [None]:
             found[rank].setdefault("exit", ended.event)
     return found
 
 
 def _kind(event: Event) -> MarkKind | None:
-    if event.role in ("fault", "suspect", "survivable", "host") or event.topic == "exception":
+    if event.role in ("fault", "suspect", "survivable", "host") or event.is_about("exception"):
         return "oom" if event.message.cause in ("gpu-oom", "host-oom") else "error"
     return "stop" if event.role == "stop" else "complaint" if event.role == "victim" else None
 
 
-def _marks(job: Job, events: dict[MarkKind, Event], ruler: Ruler) -> tuple[Mark, ...]:
+def _marks(job: Judged, events: dict[MarkKind, Event], ruler: Ruler) -> tuple[Mark, ...]:
     return tuple(
-        Mark(kind, ruler.at(event.place), ruler.is_estimate(event.place), job.evidence(event.place))
+        Mark(kind, ruler.at(event.place), ruler.is_estimate(event.place), job.output.evidence(event.place))
         for kind, event in events.items()
     )

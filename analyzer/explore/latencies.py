@@ -2,16 +2,16 @@
 
 import polars as pl
 
+from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.explore.model import LatencyBin, TimelineDetails
-from stallscope.analyzer.facts.job import Job
 from stallscope.analyzer.result import Diagnosis
 
 _BINS_PER_DECADE = 10
 
 
-def of_timelines(job: Job, diagnosis: Diagnosis) -> tuple[TimelineDetails, ...]:
+def of_timelines(job: Judged, diagnosis: Diagnosis) -> tuple[TimelineDetails, ...]:
     """In the order of the diagnosis's timelines."""
-    totals = job.run.table("timelines").sort("file").select("file", "last_ts").rows()
+    totals = job.output.run.table("timelines").sort("file").select("file", "last_ts").rows()
     found = []
     for (file, last_ts), timeline in zip(totals, diagnosis.timelines, strict=True):
         warm_up_us = timeline.timing.warm_up_seconds * 1e6 if timeline.timing else 0
@@ -19,9 +19,9 @@ def of_timelines(job: Job, diagnosis: Diagnosis) -> tuple[TimelineDetails, ...]:
     return tuple(found)
 
 
-def _bins(job: Job, file: int, warm_up_us: float) -> tuple[LatencyBin, ...]:
+def _bins(job: Judged, file: int, warm_up_us: float) -> tuple[LatencyBin, ...]:
     counts = (
-        job.run.scan("spans")
+        job.output.run.scan("spans")
         .filter(pl.col("file") == file, pl.col("name").str.starts_with("NEGOTIATE_"), pl.col("end") > warm_up_us)
         .group_by(bin=((pl.col("end") - pl.col("begin")).clip(1).log10() * _BINS_PER_DECADE).floor())
         .len()

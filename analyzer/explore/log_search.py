@@ -11,7 +11,7 @@ import polars as pl
 
 from stallscope.analyzer.catalogue.regexes import why_invalid
 from stallscope.analyzer.explore.model import LogIndex
-from stallscope.analyzer.explore.severity import LINE_KEY, SEVERITIES, Severities, Severity
+from stallscope.analyzer.printed.severity import LINE_KEY, SEVERITIES, Severities, Severity
 from stallscope.analyzer.result import RankPlace
 from stallscope.analyzer.runs.store import Run
 from stallscope.parsers.errors import InputError

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from stallscope.analyzer.printed.timeline_end import name_of
 from stallscope.analyzer.runs.store import Run
-from stallscope.analyzer.stacks.horovod.tensor_names import name_of
 from stallscope.analyzer.timing.figures import phase_of
 
 _MOST_TENSORS = 32

@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.facts.model import Exit
+from stallscope.analyzer.printed.events import Event, Events
+from stallscope.analyzer.who.torchrun import ENTRY, FIRST_FAILURE
 
 # Linux's numbers, whatever system reads the log.
-SIGHUP, SIGINT, SIGABRT, SIGKILL, SIGTERM = 1, 2, 6, 9, 15
+SIGHUP, SIGINT, SIGABRT, SIGKILL, SIGSEGV, SIGTERM = 1, 2, 6, 9, 11, 15
 STOP_SIGNALS = (SIGHUP, SIGINT, SIGTERM)
 CRASH_SIGNALS = {
     4: "an illegal instruction",
     SIGABRT: "an abort",
     7: "a bus error",
     8: "an arithmetic fault",
-    11: "a segfault",
+    SIGSEGV: "a segfault",
 }
 _BY_NAME = {
     "hangup": SIGHUP,
@@ -26,45 +27,53 @@ _BY_NAME = {
     "floating": 8,
     "fpe": 8,
     "kill": SIGKILL,
-    "seg": 11,
+    "seg": SIGSEGV,
     "term": SIGTERM,
 }
-
-
-@dataclass(frozen=True)
-class Exit:
-    event: Event
-    ranks: frozenset[int]
-    signal: int | None
-    status: int | None
 
 
 def ranks_of(exits: Iterable[Exit]) -> frozenset[int]:
     return frozenset().union(*(ended.ranks for ended in exits))
 
 
-def load_exits(events: list[Event]) -> list[Exit]:
+def load_exits(events: Events) -> list[Exit]:
+    """The first to end comes first."""
+    stopped = {event.size for event in events.about("stopping-worker")}
+    cleanup = events.about("cleanup")[:1]
+    reports = events.about("exit", "signal", "first-exit", "first-exit-code")
     exits = []
-    for position, event in enumerate(events):
-        if event.topic not in ("exit", "signal", "first-exit"):
+    for position, event in enumerate(reports):
+        if event.is_about("first-exit-code"):
             continue
-        code = event.code
-        if event.topic == "first-exit":
-            code = next(
-                (after.code for after in events[position + 1 : position + 3] if after.topic == "first-exit-code"), None
-            )
-        if event.message.id == "launchers.hydra-process":
-            # MPICH prints a signal's number as if it were a status, and names the signal further down.
-            code = next(
-                (e.code for e in events[position : position + 4] if e.message.id == "launchers.hydra-signal"), code
-            )
+        signal, status = _signal_or_status(_code(event, reports[position + 1 : position + 4]))
         # srun's label on a launcher's line means nothing, but a shell or a container reports its own process.
-        own = event.topic == "signal" or event.message.id == "launchers.container-exit"
-        ranks = event.ranks or frozenset([event.rank] if event.rank is not None and (own or event.pid) else [])
-        exits.append(Exit(event, ranks, *_signal_or_status(code)))
+        is_own = event.is_about("signal", "launchers.container-exit") or event.pid
+        ranks = event.ranks or frozenset([event.rank] if event.rank is not None and is_own else [])
+        is_cleanup = (signal in (SIGTERM, SIGKILL) and event.pid is not None and event.pid in stopped) or any(
+            each.place.is_before(event.place) for each in cleanup
+        )
+        is_singled_out = bool(stopped or cleanup) or event.is_about("launchers.mpirun-signal")
+        exits.append(Exit(event, ranks, signal, status, is_cleanup, is_singled_out, event.is_about(FIRST_FAILURE)))
     # torchrun's table lists the workers that it stopped before the one that failed.
-    is_stopped = [ended.event.message.id == "torchrun.entry-exit" and ended.signal == SIGTERM for ended in exits]
-    return [ended for _, ended in sorted(zip(is_stopped, exits, strict=True), key=lambda pair: pair[0])]
+    return sorted(exits, key=lambda ended: ended.event.is_about(ENTRY) and ended.signal == SIGTERM)
+
+
+def outside_stop(events: Events, exits: list[Exit]) -> Event | None:
+    """The line that ended the job from outside. srun cancels a step by itself when a task fails."""
+    failures = [ended.event for ended in exits if ended.signal not in STOP_SIGNALS]
+    before = (*events.about("cleanup")[:1], *failures[:1])
+    for event in events.in_role("stop"):
+        if event.message.kind != "cancelled" or not any(each.place.is_before(event.place) for each in before):
+            return event
+    return None
+
+
+def _code(event: Event, following: list[Event]) -> str | None:
+    """Some reports take several lines. MPICH prints a signal's number as a status, and names it further down."""
+    if not event.is_about("first-exit"):
+        return event.code
+    signals = [each for each in following if each.is_about("launchers.hydra-signal")]
+    return next((each.code for each in (*signals, *following[:1]) if not each.is_about("first-exit")), None)
 
 
 def _signal_or_status(code: str | None) -> tuple[int | None, int | None]:
@@ -77,3 +86,11 @@ def _signal_or_status(code: str | None) -> tuple[int | None, int | None]:
     if text.startswith("signal") or number < 0:
         return abs(number), None
     return (number - 128, None) if 128 < number < 160 else (None, number)
+
+
+def signal_name(number: int) -> str:
+    return {SIGHUP: "SIGHUP", SIGINT: "SIGINT", SIGKILL: "SIGKILL", SIGTERM: "SIGTERM"}[number]
+
+
+def how_it_ended(ended: Exit) -> str:
+    return f"signal {ended.signal}" if ended.signal else f"status {ended.status}" if ended.status else "a failure"

@@ -1,45 +1,78 @@
-"""Whether a script's "finished" marks the end of the job. Scripts also say it of epochs, downloads and failed runs."""
+"""Whether the job ran to its end. Scripts say "finished" of epochs, downloads and failed runs too."""
 
 import re
+from dataclasses import dataclass
 
-from stallscope.analyzer.catalogue import Message
+from stallscope.analyzer.facts.model import Exit
+from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import NO_FILE, Place
-from stallscope.analyzer.printed.progress import Progress
-from stallscope.analyzer.stacks.horovod.stall_warnings import StallWarning
+from stallscope.analyzer.printed.progress import Mark, Progress
+from stallscope.analyzer.who.roster import Roster
 
 _NAMES_THE_RUN = re.compile(r"(?i)train|run_stop|final step|/sec|bandwidth")
 _LINES_OF_EPILOGUE = 30
+_KINDS_IN_A_SUMMARY = 3
+_SUMMARY = re.compile(
+    r"(?i)\b(?:average|avg|mean|total|overall|final|best)\b.{0,30}"
+    r"\b(?:time|throughput|bandwidth|latency|speed|acc(?:uracy)?|loss|score|metrics?|results?)\b.*[0-9]|"
+    r"\b(?:run|final|training|job) (?:stats|statistics|summary|results)\b|\b(?:end|finish)[ _]?time\b"
+)
+_OF_THE_START_UP = re.compile(r"(?i)load|init|compil|build|prepar|token|warm|config|Namespace|estimat|expect|remain")
+_OUT_OF = re.compile(r"(?<![0-9./:-])([0-9]{1,12}) ?(?:/ *|of )([0-9]{1,12})(?![0-9./:]*[0-9])")
+_EPOCH_WITHOUT_TOTAL = re.compile(r"(?i)epoch\W{0,4}[0-9]++(?! ?/| of |\.[0-9])")
 
 
-def announced_finish(events: list[Event], progress: Progress, warnings: list[StallWarning]) -> Event | None:
-    said = [event for event in events if event.topic == "finished"]
-    if any(event.role == "victim" for event in events):  # a rank that fails leaves its process group too
-        said = [event for event in said if event.message.id != "pytorch.left-without-destroy"]
+@dataclass(frozen=True)
+class Ending:
+    has_failed: bool  # a launcher, a shell or the user says so
+    finish: Place | None  # the job ran to its end, and nothing says otherwise
+    is_confirmed: bool = False  # by more than a script's own print
+    is_announced: bool = True  # otherwise its last lines only look like an end
+    work_done: Place | None = None  # training reached its end, whatever came after
+
+
+def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
+    events, code = output.events, output.exit_code
+    has_failed = bool(
+        code
+        or exits
+        or events.about("job-failed", "ci-failed", "stopping-worker")
+        or events.in_role("stop")
+        or any(event.code == "FAILED" for event in events.about("accounting"))
+    )
+    if (success := events.about("success")) and not code:
+        return Ending(has_failed, success[-1].place, is_confirmed=True)
+    said, counted = _announcements(output), _counter_at_its_total(output.progress)
+    work_done = counted or _said_by_all_who_failed(output, said, exits)
+    if has_failed or output.tables["waits"]["shutdown"].any():
+        return Ending(has_failed, None, work_done=work_done)
+    announced, teardown = _announced(output, said), _all_closed_their_communicator(output, roster)
+    if code == 0 and _nothing_outweighs_exit_code_0(output):
+        return Ending(False, announced or Place(NO_FILE, None, ""), is_confirmed=True)
+    if output.timeline and output.timeline.has_waited:
+        return Ending(False, None)
+    if announced:
+        is_at_rest = output.timeline is not None and not output.timeline.open_spans
+        is_confirmed = bool(teardown) or is_at_rest or any(event.message.sure for event in said)
+        return Ending(False, announced, is_confirmed, work_done=work_done)
+    implied = teardown or counted or _closing_summary(output.progress)
+    is_troubled = (
+        not implied or _unresolved(output) or _ends_in_trouble(output.progress) or _last_warning(output, after=implied)
+    )
+    if is_troubled or (events.in_role("victim", "suspect") and not counted):
+        return Ending(False, None, work_done=work_done)
+    return Ending(False, implied, is_announced=bool(teardown), work_done=work_done)
+
+
+def _announcements(output: Output) -> list[Event]:
+    said, progress = output.events.about("finished"), output.progress
+    if output.events.in_role("victim"):  # a rank that fails leaves its process group too
+        said = [event for event in said if not event.is_about("pytorch.left-without-destroy")]
     # What is also printed in mid-run, such as each epoch's time, marks no end.
-    recurring = {_words(event) for event in said if _is_in_mid_run(event, len(said), progress)}
-    trouble = [
-        event
-        for event in events
-        if event.role == "fault" or event.is_uncaught or event.topic in ("exception", "shut-down", "timeout")
-    ]
-    unresolved = [event for event in trouble if event.is_uncaught or not progress.went_on_after(event.place)]
-    if any(warning.is_shutdown for warning in warnings) or any(event.topic == "shut-down" for event in unresolved):
-        return None
-    if any(event.message.sure and progress.lines_after(event.place, event.rank) <= 0 for event in unresolved):
-        return None  # a fatal error was the last that its process wrote
-    last_trouble = [event.place for event in unresolved] + [warning.place for warning in warnings[-1:]]
-    for event in reversed(said):
-        if _words(event) in recurring or any(event.place.is_before(place) for place in last_trouble):
-            continue
-        is_near_the_end = progress.lines_after(event.place, event.rank) <= _LINES_OF_EPILOGUE
-        if _NAMES_THE_RUN.search(event.text):
-            if is_near_the_end or progress.began_before(event.place):
-                return event
-        # A wrapper script prints "Done" whatever happened.
-        elif is_near_the_end and not unresolved and (not warnings or progress.went_on_after(warnings[-1].place)):
-            return event
-    return None
+    recurring = {vocabulary.template(event.text) for event in said if _is_in_mid_run(event, len(said), progress)}
+    return [event for event in said if vocabulary.template(event.text) not in recurring]
 
 
 def _is_in_mid_run(event: Event, announcements: int, progress: Progress) -> bool:
@@ -47,20 +80,92 @@ def _is_in_mid_run(event: Event, announcements: int, progress: Progress) -> bool
     return not is_the_end and progress.went_on_after(event.place, event.rank)
 
 
-def clean_exit(events: list[Event], progress: Progress, warnings: list[StallWarning]) -> Event | None:
-    """What an exit code of 0 stands for. `train | tee log` gives 0 too, so an error at the end outweighs it."""
-    errors = (
+def _unresolved(output: Output) -> list[Event]:
+    trouble = (
         event
-        for event in events
-        if event.role == "fault"
-        or event.topic in ("shut-down", "timeout")
-        or (event.topic == "exception" and progress.lines_after(event.place, event.rank) <= 0)
+        for event in output.events.all
+        if event.role == "fault" or event.is_uncaught or event.is_about("exception", "shut-down", "timeout")
     )
-    if any(warning.is_shutdown for warning in warnings) or not all(progress.went_on_after(e.place) for e in errors):
+    return [event for event in trouble if event.is_uncaught or not output.progress.went_on_after(event.place)]
+
+
+def _last_warning(output: Output, after: Place | None = None) -> Place | None:
+    last = next(map(Place.of, output.tables["waits"].tail(1).iter_rows(named=True)), None)
+    return last if last and (after is None or not last.is_before(after)) else None
+
+
+def _announced(output: Output, said: list[Event]) -> Place | None:
+    if not said:
         return None
-    message = Message("given.exit-code", "context", "The job's exit code was 0.", "the user", (), topic="success")
-    return Event(message, Place(NO_FILE, None, ""), "", None, None, None, frozenset(), None, None, None, None, 1)
+    progress, unresolved, warning = output.progress, _unresolved(output), _last_warning(output)
+    for event in unresolved:
+        if event.is_about("shut-down") or (event.message.sure and progress.lines_after(event.place, event.rank) <= 0):
+            return None  # a fatal error was the last that its process wrote
+    last_trouble = [event.place for event in unresolved] + ([warning] if warning else [])
+    for event in reversed(said):
+        if any(event.place.is_before(place) for place in last_trouble):
+            continue
+        is_near_the_end = progress.lines_after(event.place, event.rank) <= _LINES_OF_EPILOGUE
+        if _NAMES_THE_RUN.search(event.text):
+            if is_near_the_end or progress.began_before(event.place):
+                return event.place
+        # A wrapper script prints "Done" whatever happened.
+        elif is_near_the_end and not unresolved and (not warning or progress.went_on_after(warning)):
+            return event.place
+    return None
 
 
-def _words(event: Event) -> str:
-    return "".join(filter(str.isalpha, event.text))
+def _said_by_all_who_failed(output: Output, said: list[Event], exits: list[Exit]) -> Place | None:
+    """Otherwise one rank has left the others behind."""
+    said = [e for e in said if _NAMES_THE_RUN.search(e.text) and output.progress.began_before(e.place)]
+    done = {event.rank for event in said}
+    waiters = {event.rank for event in output.events.in_role("victim")}
+    left_behind = waiters - (done if len(said) > 1 else done - {None})
+    is_shared = None in done or len(done) > 1 or not any(ended.status == 1 for ended in exits)
+    return said[-1].place if said and not left_behind and is_shared else None
+
+
+def _counter_at_its_total(progress: Progress) -> Place | None:
+    """On every rank that prints one. A bar that is full at the end of an epoch says nothing of the epochs to come."""
+    last = {(mark.place.file, mark.rank): mark for mark in progress.recent}.values()
+    return progress.latest.place if progress.latest and all(map(_is_at_its_total, last)) else None
+
+
+def _is_at_its_total(mark: Mark) -> bool:
+    counters = [(int(done), int(total)) for done, total in _OUT_OF.findall(mark.text)[:2]]
+    is_full = bool(counters) and all(done == total > 1 for done, total in counters)
+    return is_full and not _EPOCH_WITHOUT_TOTAL.search(mark.text) and not _OF_THE_START_UP.search(mark.text)
+
+
+def _closing_summary(progress: Progress) -> Place | None:
+    """Among a printer's very last lines, one that sums up, and that it never printed while it trained."""
+    for last in progress.last_words:
+        for mark in progress.kinds_by(last.rank, last.place.file)[-_KINDS_IN_A_SUMMARY if progress.recent else -1 :]:
+            sums_up = _SUMMARY.search(mark.text[:200]) and not _OF_THE_START_UP.search(mark.text[:200])
+            if sums_up and not any(mark.first_place.is_before(step.place) for step in progress.recent[-1:]):
+                return mark.place
+    return None
+
+
+def _ends_in_trouble(progress: Progress) -> bool:
+    """A wrapper script sums up whatever happened."""
+    ends = (progress.kinds_by(last.rank, last.place.file)[-2 * _KINDS_IN_A_SUMMARY :] for last in progress.last_words)
+    new = (mark for own in ends for mark in own if not progress.went_on_after(mark.first_place))
+    return any(vocabulary.sounds_like_trouble(mark.text) for mark in new)
+
+
+def _all_closed_their_communicator(output: Output, roster: Roster) -> Place | None:
+    rows = output.tables["communicators"].filter(size=roster.world_size or 0, state="destroyed")
+    return Place.of(rows.row(-1, named=True)) if rows.height and frozenset(rows["comm_rank"]) == roster.ranks else None
+
+
+def _nothing_outweighs_exit_code_0(output: Output) -> bool:
+    """`train | tee log` gives 0 too, so an error at the end does."""
+    progress = output.progress
+    return all(
+        progress.went_on_after(event.place)
+        for event in output.events.all
+        if event.role == "fault"
+        or event.is_about("shut-down", "timeout")
+        or (event.is_about("exception") and progress.lines_after(event.place, event.rank) <= 0)
+    )

@@ -1,15 +1,69 @@
-"""Per-rank output folders repeat the console. What a process printed once must count once."""
+"""What a process printed once must count once, however many files hold it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
+_SAID = {
+    "events": ("rank", "host", "time", "text"),
+    "waits": ("rank", "time", "quote"),
+    "calls": ("rank", "time", "quote"),
+    "communicators": ("rank", "quote"),
+}
+_MOST_COMPARED = 8
 
-def without_copies(rows: pl.DataFrame, *same: str) -> pl.DataFrame:
-    """Drop rows that another file also has for the same process, keeping the file with the most rows."""
+
+def without_copies(tables: Mapping[str, pl.DataFrame], hosts_differ: pl.Series) -> dict[str, pl.DataFrame]:
+    """`hosts_differ` are files whose text can be another's without being a copy, such as two hosts' kernel logs."""
+    if tables["activity"]["file"].n_unique() < 2:
+        return dict(tables)
+    copies = set(_copied_files(tables)).difference(hosts_differ)
+    kept = {name: rows.filter(~pl.col("file").is_in(list(copies))) for name, rows in tables.items()}
+    return kept | {
+        "events": _without_repeats(kept["events"], "message", "text"),
+        "waits": _without_repeats(kept["waits"], "time", "listed", "ranks", "tensors"),
+    }
+
+
+def _copied_files(tables: Mapping[str, pl.DataFrame]) -> Iterator[int]:
+    """Those that begin or end as a longer file does, and say nothing that it does not."""
+    activity, said = tables["activity"], defaultdict[int, Counter[int]](Counter)
+    line_of_rank = pl.struct("rank", "time", "text").hash()
+    for name, columns in _SAID.items():
+        for file, row in tables[name].select("file", pl.struct(columns).hash()).iter_rows():
+            said[file][row] += 1
+    ends = activity.group_by("file").agg(
+        length=pl.col("line").max(),
+        opening=pl.struct("rank", "time", "text", "line").hash().filter(pl.col("mark") == "first").first(),
+        closing=line_of_rank.filter(pl.col("mark") == "last").last(),
+        is_tagged=pl.col("rank").filter(pl.col("mark") == "last").last().is_not_null(),
+        last_kind=pl.col("text").filter(pl.col("mark") == "last").last().str.replace_all("[0-9]+", ""),
+        kinds=pl.col("text").str.replace_all("[0-9]+", "").unique(),
+    )
+    longer: dict[int | None, list[tuple[int, list[str]]]] = defaultdict(list)
+    for row in ends.sort("length", "file", descending=[True, False]).iter_rows(named=True):
+        keys = [key for key in (row["opening"], row["closing"], next(iter(said[row["file"]]), None)) if key]
+        # Without tags, a sibling's log can differ in nothing but its last words.
+        if any(
+            said[row["file"]] <= said[other] and (row["is_tagged"] or row["last_kind"] in kinds)
+            for key in keys
+            for other, kinds in longer[key][:_MOST_COMPARED]
+        ):
+            yield row["file"]
+        else:
+            for key in keys:
+                longer[key].append((row["file"], row["kinds"]))
+
+
+def _without_repeats(rows: pl.DataFrame, *same: str) -> pl.DataFrame:
+    """Per-rank folders repeat the console. Of rows that two files have, keep those of the file with the most."""
     if rows["file"].n_unique() < 2:
         return rows
     key = ["rank", "host", *same]
-    # Two hosts' kernel logs can hold the same text, so a row must say whose it is.
     is_attributed = pl.col("rank").is_not_null() | pl.col("host").is_not_null()
+    if "warning" in rows.columns:  # one process prints all of a job's stall warnings
+        is_attributed = pl.lit(True)
     ranked = rows.with_columns(repeat=pl.col("line").cum_count().over("file", *key), breadth=pl.len().over("file"))
     kept = ranked.sort("breadth", "file", descending=[True, False], maintain_order=True).filter(
         ~is_attributed | pl.struct(*key, "repeat").is_first_distinct()

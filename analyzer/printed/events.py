@@ -1,13 +1,18 @@
 """Catalogued messages as objects. A million repeats of one warning become a few."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
+from stallscope.analyzer import catalogue
 from stallscope.analyzer.catalogue import Message
-from stallscope.analyzer.printed.places import Place, short_host
+from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.hearsay import is_hearsay
+from stallscope.analyzer.printed.places import Cited, Place, short_host
+from stallscope.analyzer.printed.progress import Progress
 from stallscope.parsers.schema import MOST_RANKS
 
 LINES_IN_A_TRACEBACK = 300
@@ -29,14 +34,46 @@ class Event:
     detail: str | None
     count: int  # lines that this one stands for
     is_uncaught: bool = False  # surely: it ended its process
+    is_raised: bool = False  # it is the last line of a traceback
 
-    @property
-    def topic(self) -> str | None:
-        return self.message.topic
+    @classmethod
+    def without_a_line(cls, message: Message, place: Place) -> "Event":
+        return cls(message, place, "", None, None, None, frozenset(), None, None, None, None, 1)
+
+    def is_about(self, *names: str) -> bool:
+        """By its topic, or by its id."""
+        return self.message.topic in catalogue.checked(*names) or self.message.id in names
+
+    def is_just_above(self, other: "Event", lines: int = LINES_IN_A_TRACEBACK) -> bool:
+        return self.place.file == other.place.file and 0 <= (other.place.line or 0) - (self.place.line or 0) <= lines
 
     @property
     def role(self) -> str:
         return self.message.role
+
+
+class Events:
+    """One attempt's, in the order of their files."""
+
+    def __init__(self, events: list[Event]) -> None:
+        self.all = events
+        self._kinds = {event.message.id: event.message.topic for event in events}
+        self.by_printer: dict[int | None, list[Event]] = defaultdict(list)
+        for event in events:
+            self.by_printer[event.rank].append(event)
+
+    def about(self, *names: str) -> list[Event]:
+        """By their topics, or by their ids."""
+        catalogue.checked(*names)
+        ids = {each for each, topic in self._kinds.items() if topic in names or each in names}
+        return [event for event in self.all if event.message.id in ids] if ids else []
+
+    def in_role(self, *roles: catalogue.Role) -> list[Event]:
+        return [event for event in self.all if event.role in roles]
+
+    def are_from(self, *files: str) -> bool:
+        """Whether any is of one of these files of the catalogue."""
+        return any(each.partition(".")[0] in files for each in self._kinds)
 
 
 def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]:
@@ -63,10 +100,11 @@ def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]
             detail=row["detail"],
             count=1 + (max(0, row["total"] - 2 * _KEPT_AT_EACH_END) + row["repeats"] if row["nth"] == 0 else 0),
             is_uncaught=bool(row["uncaught"]),
+            is_raised=bool(row["raised"]),
         )
         for row in rows.iter_rows(named=True)
     ]
-    return list(_without_ignored_exceptions(events))
+    return list(_without_ignored_exceptions([event for event in events if not is_hearsay(event.message, event.text)]))
 
 
 def _without_ignored_exceptions(events: list[Event]) -> Iterator[Event]:
@@ -74,10 +112,10 @@ def _without_ignored_exceptions(events: list[Event]) -> Iterator[Event]:
     announced: dict[tuple[int, int | None], int] = {}
     for event in events:
         printer, line = (event.place.file, event.rank), event.place.line or 0
-        if event.topic == "ignored-exception":
+        if event.is_about("ignored-exception"):
             announced[printer] = line
         elif (
-            event.topic == "exception" and line <= announced.pop(printer, -LINES_IN_A_TRACEBACK) + LINES_IN_A_TRACEBACK
+            event.is_about("exception") and line <= announced.pop(printer, -LINES_IN_A_TRACEBACK) + LINES_IN_A_TRACEBACK
         ):
             continue
         yield event
@@ -96,3 +134,35 @@ def _rank_lists(texts: Iterable[str]) -> dict[str, frozenset[int]]:
 
 def printers(events: Iterable[Event]) -> frozenset[int]:
     return frozenset(event.rank for event in events if event.rank is not None)
+
+
+def hosts_of(events: Iterable[Event]) -> tuple[str, ...]:
+    return tuple(sorted({event.host for event in events if event.host}))
+
+
+def cite(events: Iterable[Event], note: str = "") -> tuple[Cited, ...]:
+    """The first line, and the first from another process."""
+    by_printer: dict[tuple[int | None, str | None], Event] = {}
+    for event in events:
+        by_printer.setdefault((event.rank, event.host), event)
+    return tuple(
+        Cited(event.place, note or ("" if event.rank is None else f"printed by rank {event.rank}"))
+        for event in list(by_printer.values())[:2]
+    )
+
+
+def with_logged_times(events: list[Event], progress: Progress) -> list[Event]:
+    """Python stamps no traceback, but a logger's error line just above one has its time."""
+
+    def timed(event: Event) -> Event:
+        marks = (
+            mark
+            for mark in reversed(progress.kinds_by(event.rank, event.place.file))
+            if mark.place.is_before(event.place)
+        )
+        above = next((mark for mark in marks if vocabulary.is_statement(mark.text)), None)
+        if above is None or not above.place.time or not vocabulary.has_error_level(above.text):
+            return event
+        return replace(event, place=replace(event.place, time=above.place.time, is_utc=above.place.is_utc))
+
+    return [timed(event) if event.is_raised and not event.place.time else event for event in events]

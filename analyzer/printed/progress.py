@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import polars as pl
 
@@ -21,6 +21,15 @@ class Mark:
     place: Place
     rank: int | None
     text: str
+    since: int | None = None  # for a kind of line: where it was first seen
+
+    @property
+    def counters(self) -> list[str]:
+        return [" ".join(counter.split()) for counter in COUNTER.findall(self.text)]
+
+    @property
+    def first_place(self) -> Place:
+        return Place(self.place.file, self.since or self.place.line, "")
 
 
 class Progress:
@@ -29,9 +38,9 @@ class Progress:
 
     def _marks(self, kind: str) -> list[Mark]:
         rows = self._rows.filter(mark=kind).select(
-            "rank", "text", "file", "line", "quote", "time", pl.col("utc").fill_null(False)
+            "rank", "text", "since", "file", "line", "quote", "time", pl.col("utc").fill_null(False)
         )
-        return [Mark(Place(*row[2:]), row[0], row[1]) for row in rows.rows()]
+        return [Mark(Place(*row[3:]), *row[:3]) for row in rows.rows()]
 
     @cached_property
     def first(self) -> list[Mark]:
@@ -49,6 +58,18 @@ class Progress:
     def kinds_of_line(self) -> pl.DataFrame:
         return self._rows.filter(mark="kind")
 
+    def kinds_by(self, rank: int | None, file: int | None = None) -> list[Mark]:
+        """The last line of each of that printer's last kinds of line, in order."""
+        return [mark for mark in self._kinds_by_rank.get(rank, ()) if file in (None, mark.place.file)]
+
+    @cached_property
+    def kinds(self) -> list[Mark]:
+        return self._marks("kind")
+
+    @cached_property
+    def _kinds_by_rank(self) -> dict[int | None, list[Mark]]:
+        return _by_rank(self.kinds)
+
     @cached_property
     def _last_lines(self) -> dict[tuple[int, int | None], int]:
         rows = self._rows.filter(mark="last").select("file", "rank", "line").rows()
@@ -56,10 +77,17 @@ class Progress:
 
     @cached_property
     def _recent_by_rank(self) -> dict[int | None, list[Mark]]:
-        by_rank = defaultdict(list)
-        for mark in self.recent:
-            by_rank[mark.rank].append(mark)
-        return by_rank
+        return _by_rank(self.recent)
+
+    def steps_by(self, rank: int | None) -> list[Mark]:
+        return self._recent_by_rank.get(rank, [])
+
+    @cached_property
+    def longest_pause(self) -> float | None:
+        """The most seconds between two of one printer's last steps: the job's own rhythm."""
+        pairs = (pair for marks in self._recent_by_rank.values() for pair in pairwise(marks))
+        pauses = (one.place.seconds_until(other.place) for one, other in pairs if one.place.file == other.place.file)
+        return max((pause for pause in pauses if pause is not None), default=None)
 
     @cached_property
     def ranks(self) -> frozenset[int]:
@@ -67,7 +95,9 @@ class Progress:
 
     @cached_property
     def latest(self) -> Mark | None:
-        return max(self.recent, key=lambda mark: mark.place.line or 0, default=None)
+        last = list({mark.place.file: mark for mark in self.recent}.values())
+        by_clock = all(mark.place.stamp for mark in last)
+        return max(last, key=lambda m: (by_clock and m.place.stamp, m.place.line or 0), default=None)
 
     def began_before(self, place: Place) -> bool:
         """Progress in another file, with no clock to compare, is taken to have come first."""
@@ -92,3 +122,10 @@ class Progress:
 
     def lines_after(self, place: Place, rank: int | None) -> int:
         return self._last_lines.get((place.file, rank), 0) - (place.line or 0)
+
+
+def _by_rank(marks: list[Mark]) -> dict[int | None, list[Mark]]:
+    by_rank = defaultdict(list)
+    for mark in marks:
+        by_rank[mark.rank].append(mark)
+    return by_rank

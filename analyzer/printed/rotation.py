@@ -15,7 +15,7 @@ from stallscope.parsers.lines import activity
 
 # logrotate's and Python's `job.log.1`, and the dates of `dateext` and the kubelet.
 _ROTATED = re.compile(r"(.+?)(?:\.([0-9]{1,3})|[.-]([0-9]{4}-?[0-9]{2}-?[0-9]{2}[0-9_-]*))?(?:\.(?:gz|bz2|xz|zst))?")
-_LINE_NUMBERS = ("line", "warning", "thread")
+_LINE_NUMBERS = ("line", "warning", "thread", "since")
 _GAP_LINES = 1
 
 

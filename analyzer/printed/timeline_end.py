@@ -1,13 +1,12 @@
 """What a timeline shows at its end. An open negotiation is a stall only with more to say so: a cut file looks alike."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import polars as pl
 
-from stallscope.analyzer.blame.standoff import Standoff, Wait
 from stallscope.analyzer.printed.places import Place
 from stallscope.analyzer.runs.store import Run
-from stallscope.analyzer.stacks.horovod import tensor_names
 
 _SHORTEST_STALL_SECONDS = 2.0
 # Before the first step has ended, nothing says what is usual, and ranks take their time.
@@ -59,44 +58,10 @@ class TimelineEnd:
     def has_waited(self) -> bool:
         return self.age(self.negotiations) >= self.stall_seconds
 
-    def standoff(self, ranks: frozenset[int], size_is_known: bool) -> Standoff | None:
-        ticked = [span for span in self.negotiations if span.ready]
-        if not ticked:
-            return None
-        waits = [Wait(span.tensor, span.ready, span.place) for span in ticked]
-        absent = ranks.difference(*(span.ready for span in ticked))
-        rest = Standoff(ranks - absent, tuple(waits), is_whole=False)
-        # The others block each other whatever that rank does, and its tick is probably the lost last event.
-        if len(absent) == 1 and max(span.last_tick for span in ticked) == self.last_ts and conflicts(rest):
-            return rest
-        families = tensor_names.families([span.tensor for span in ticked])
-        for span in self.negotiations:
-            # A cached tensor has no ticks, and a hung job's file lacks its last one. Someone submitted it all the same.
-            is_apart = span.is_first_use or tensor_names.family(span.tensor) not in families
-            if absent and not span.ready and is_apart and not _one_step([span.tensor, ticked[0].tensor]):
-                waits.append(Wait(span.tensor, absent, span.place))
-        return Standoff(ranks, tuple(waits), size_is_known, self._may_have_lost_its_tick(ticked, absent))
 
-    def _may_have_lost_its_tick(self, ticked: list[OpenSpan], absent: frozenset[int]) -> frozenset[int]:
-        """The file's last event is lost. With one open tensor and nothing later, that was a waiting rank's tick."""
-        if len(ticked) > 1 or len(absent) < 2 or ticked[0].last_tick < self.last_ts:
-            return frozenset()
-        # Ticks that a stall check set free arrive in one cycle, in ascending order.
-        return frozenset(rank for rank in absent if rank > max(ticked[0].ready)) if self.has_waited else absent
-
-
-def conflicts(standoff: Standoff) -> bool:
-    """Ranks of a healthy job reach the tensors of one step in different orders. Other disagreements are real."""
-    if not standoff.sides:
-        return False
-    one, other = standoff.sides[0].tensors, standoff.sides[-1].tensors
-    return not _one_step(one + other)
-
-
-def _one_step(names: list[str]) -> bool:
-    is_batch = tensor_names.families(names) in ({"gradient"}, {"broadcast"})
-    wrapped = {"module." in name for name in names} == {True, False}
-    return is_batch and not wrapped and not any(map(tensor_names.is_state_sync, names))
+def name_of(tensor: int, names: Mapping[int, str]) -> str:
+    """A timeline names each tensor once, and that event can be lost."""
+    return names.get(tensor, f"(tensor {tensor})")
 
 
 def newest(run: Run) -> TimelineEnd | None:
@@ -129,7 +94,7 @@ def read_end(run: Run, file: int) -> TimelineEnd:
     sizes = firsts.group_by("tensor").agg(pl.col("rank").n_unique()).select(pl.col("rank").unique()).collect()["rank"]
 
     def place(tensor: int, span: str, at: int) -> Place:
-        return Place(file, None, f"{span} {tensor_names.name_of(tensor, names)}", seconds=at / 1e6)
+        return Place(file, None, f"{span} {name_of(tensor, names)}", seconds=at / 1e6)
 
     errors = spans.filter(name == "ERROR").select("tensor", "name", "begin").sort("begin").tail(1).collect().rows()
     return TimelineEnd(
@@ -139,7 +104,7 @@ def read_end(run: Run, file: int) -> TimelineEnd:
         ranks=frozenset(ticks.select(pl.col("rank").unique()).collect()["rank"]),
         open_spans=tuple(
             OpenSpan(
-                tensor_names.name_of(tensor, names),
+                name_of(tensor, names),
                 span,
                 at,
                 *ticked.get((tensor, at), (frozenset(), at)),

@@ -1,75 +1,77 @@
-"""The rules, in order of precedence: the first to claim a root cause gives the verdict.
+"""Why the root failed or is absent, in no stack's terms. The root is chosen before any rule runs.
 
-Errors that explain themselves come before the stall that they cause, and a stall before whatever ended it.
+For each kind of node the special reasons are tried first, and the last rule always answers.
 """
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from stallscope.analyzer.facts.job import Job
+from stallscope.analyzer.blame import nodes
 from stallscope.analyzer.rules import (
     absent_rank,
     background,
-    call_mismatch,
     cleared_stall,
-    crash,
-    divergence,
+    death,
     early_exit,
-    exit_code,
+    exception,
     failed_allocation,
-    frozen_rank,
-    gpu_activity,
+    first_collective,
+    healthy,
     host_fault,
-    host_limits,
+    inconclusive,
     known_error,
-    nccl_calls,
-    nccl_init,
-    no_fault,
+    mismatch,
     odd_setup,
-    odd_stack,
-    process_state,
-    ras_report,
     reinit,
     shared_peer,
-    silent_exit,
     slow_rank,
     stopped,
+    teardown,
 )
-from stallscope.analyzer.rules.claims import Claim
+from stallscope.analyzer.rules.claims import Case, Claim
 
-RULES: tuple[Callable[[Job], Iterator[Claim]], ...] = (
-    host_fault.tied_to_the_job,
-    known_error.faults,
-    crash.find,
-    reinit.find,
-    early_exit.announced,
-    early_exit.not_among_the_failures,
-    failed_allocation.find,
-    call_mismatch.find,
-    divergence.find,
-    host_fault.severe,
-    stopped.absent_rank_killed,
-    absent_rank.find,
-    frozen_rank.find,
-    odd_stack.find,
-    stopped.one_rank_killed,
-    silent_exit.find,
-    shared_peer.find,
-    odd_setup.behind_an_error,
-    known_error.suspects,
-    early_exit.unannounced,
-    nccl_calls.find,
-    nccl_init.find,
-    process_state.find,
-    ras_report.find,
-    call_mismatch.in_the_first_collective,
-    stopped.from_outside,
-    exit_code.find,
-    cleared_stall.find,
-    odd_setup.behind_slowness,
-    slow_rank.find,
-    gpu_activity.find,
-    host_fault.remaining,
-    host_limits.find,
-    no_fault.find,
-    background.find,
-)
+_RULES: dict[type[nodes.Node], tuple[Callable[[Any, Case], Claim | None], ...]] = {
+    nodes.Error: (
+        teardown.find,
+        failed_allocation.find,
+        odd_setup.behind_full_memory,
+        shared_peer.find,
+        odd_setup.behind_a_failed_connection,
+        known_error.find,
+        exception.find,
+    ),
+    nodes.Death: (teardown.find, death.find),
+    nodes.Leaving: (early_exit.find,),
+    nodes.HostFault: (host_fault.find,),
+    nodes.Reinit: (reinit.find,),
+    nodes.Interruption: (stopped.find,),
+    nodes.Absence: (absent_rank.find,),
+    nodes.Divergence: (mismatch.find,),
+    nodes.Hang: (
+        teardown.find,
+        odd_setup.behind_a_failed_connection,
+        first_collective.find,
+        absent_rank.unnamed,
+        inconclusive.of_a_hang,
+    ),
+}
+
+
+def explain(node: nodes.Node, case: Case) -> Claim:
+    return next(claim for rule in _RULES[type(node)] if (claim := rule(node, case)))
+
+
+def without_a_root(case: Case) -> Claim:
+    return healthy.find(case) or inconclusive.without_a_failure(case)
+
+
+def delays(case: Case) -> Iterator[Claim]:
+    """What cost time without ending the job. With the role of a root cause, it is one if nothing failed."""
+    yield from cleared_stall.find(case)
+    yield from odd_setup.behind_slowness(case)
+    yield from slow_rank.find(case)
+
+
+def asides(case: Case) -> Iterator[Claim]:
+    yield from (host_fault.aside(fault, case) for fault in case.blame.asides)
+    yield from background.find(case)

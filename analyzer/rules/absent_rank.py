@@ -1,169 +1,187 @@
-"""Some ranks never arrive, while the others wait in the same collective."""
+"""Some ranks never arrive, while the others wait. The reason is whatever shows where they were instead."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.blame.standoff import Standoff
-from stallscope.analyzer.facts.hang import SIDE_WORK, Hang, side_work
-from stallscope.analyzer.facts.job import Job
-from stallscope.analyzer.printed.events import printers
-from stallscope.analyzer.result import Confidence
-from stallscope.analyzer.rules import advice, odd_stack
-from stallscope.analyzer.rules.claims import Cited, Claim, cite, last_progress
-from stallscope.analyzer.rules.divergence import SYNC_BATCH_NORM, is_lone_call
-from stallscope.analyzer.stacks.horovod.tensor_names import families
+from stallscope.analyzer.blame.confidence import Support
+from stallscope.analyzer.blame.nodes import Absence, Hang, OddStacks
+from stallscope.analyzer.facts import standoff
+from stallscope.analyzer.facts.model import Basis, Sighting, Wait
+from stallscope.analyzer.facts.phases import Phase
+from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.events import cite
+from stallscope.analyzer.printed.places import Cited
+from stallscope.analyzer.rules.claims import Case, Claim, dump_stacks, last_progress, name_calls
 
-RANK_0_WORK = (
+WORK_ON_ONE_RANK = (
     "Work on one rank alone is harmless if the stall clears. Evaluate on all ranks and average the metrics, "
     "or put a barrier after the work."
 )
-_NEVER_CLEARS = (
-    "If it never clears after an evaluation, ranks may have left the training loop at different steps: replace "
-    "train_and_evaluate with a train/evaluate loop."
-)
-_SLOW_START = (
-    "A rank that restores a checkpoint or prepares data may only be slow to start: wait, and see whether it clears.",
-    "If rank 0 found a checkpoint at max_steps it skips training: broadcast the restored step, and decide together.",
-)
-_BLOCKED_ON_CPU = "Suggested: run with synthetic data, to rule out the input pipeline and network storage."
+_BEFORE_THE_JOB = "Prepare the data once, before the job starts, and keep the result."
+_ACTIVITIES = {
+    "data-loading": (
+        "waiting for data",
+        "Try num_workers=0, and synthetic data, to tell a stuck loader from slow storage.",
+    ),
+    "checkpoint": ("writing a checkpoint", "Check the file system that it writes to."),
+    "lock": ("waiting for a lock", "Find who holds the lock: a killed run can leave a lock file behind."),
+    "evaluation": ("evaluating", WORK_ON_ONE_RANK),
+    "data-preparation": ("preparing data", _BEFORE_THE_JOB),
+    "long-phase": ("in a long loop", _BEFORE_THE_JOB),
+}
 
 
-def find(job: Job) -> Iterator[Claim]:
-    hang = job.hang
-    if hang is None:
-        return
-    standoff = hang.standoff
-    if hang.source == "calls" and not (standoff and standoff.absent):
-        return
-    if standoff is None and hang.from_warnings:
-        return  # with no list of ranks, a late rank and a mismatch look alike
-    if standoff is None or not (standoff.absent or standoff.sides):
-        yield _unnamed(job, hang)
-    elif standoff.absent and not is_lone_call(standoff):
-        yield _named(job, hang, standoff)
-
-
-def _unnamed(job: Job, hang: Hang) -> Claim:
-    if hang.standoff and hang.standoff.doubtful:
-        why = (
-            f"No tick came from {wording.name_ranks(hang.standoff.absent)}, but the timeline's last event is lost, so "
-            "one of them was waiting too."
-        )
-        step = "Rerun with HOROVOD_TIMELINE_MARK_CYCLES=1, which pushes the last tick out to the file."
-    elif hang.standoff:
-        why, step = (
-            "The missing ranks are above those listed, and the job's size is not in the input.",
-            advice.NCCL_DEBUG,
-        )
-    else:
-        why, step = "The response cache hides which.", "Rerun with HOROVOD_CACHE_CAPACITY=0, which names the rank."
-    return Claim(
-        cause="straggler",
-        kind="unnamed",
-        summary=f"Some ranks waited{_for(hang)} for others that never came. {why}",
-        evidence=(Cited(hang.start),),
-        confidence="low",
-        advice=(step, advice.dump_stacks(job, frozenset())),
-        action="collect",
-        usual_advice=False,
-        is_hang=True,
+def find(absence: Absence, case: Case) -> Claim:
+    waits = nearest_waits(absence)
+    reason = next(_reasons(absence, waits, case))
+    who = case.who(absence.ranks) if absence.ranks else wording.capitalized(reason.subject or "a process")
+    if hosts := case.facts.roster.whole_hosts(absence.ranks):
+        who = f"Every rank of {wording.some_of(hosts)} ({wording.name_ranks(absence.ranks)})"
+    missed, evidence = _what_it_missed(absence, waits, case)
+    it = "They" if len(absence.ranks) > 1 else "It"
+    summary = (
+        f"{who} {missed}." + f" {it} {reason.description}." * bool(reason.description)
+        if missed
+        else f"{who} {reason.description}."
     )
+    advice, evidence = list(reason.advice), evidence + reason.evidence
+    for oddity in (each for each in case.reported.oddities if "blocks-on-cpu" in each.effects):
+        summary, evidence = f"{summary} {oddity.description}", evidence + oddity.evidence
+        advice += oddity.advice
+    if not absence.stacks and reason.cause == "straggler":
+        advice.insert(len(reason.advice), dump_stacks(case.facts, absence.ranks))
+    is_brief = absence.phase is not None and absence.basis < Basis.RECORDED  # the timeout is then the first to try
+    return Claim(
+        cause=reason.cause,
+        kind=reason.kind,
+        summary=summary,
+        evidence=evidence,
+        ranks=absence.ranks,
+        hosts=reason.hosts,
+        gpus=reason.gpus,
+        calls=tuple(wait.call for wait in waits),
+        advice=() if is_brief else tuple(advice),
+        general_advice=tuple(advice) if is_brief else (),
+        action=reason.action,
+    )
+
+
+def unnamed(hang: Hang, case: Case) -> Claim | None:
+    """Someone is late, and the source cannot say who."""
+    stall = next((stall for stall in hang.waiting.stalls if stall.shows == "someone-late"), None)
+    if stall is None:
+        return None
+    summary = f"Some ranks waited{_for(hang)} for others that never came. {stall.description}"
+    advice = (dump_stacks(case.facts, frozenset()),)
+    support = Support(Basis.SUGGESTED)
+    return Claim(
+        "straggler", "unnamed", summary, (Cited(stall.place),), general_advice=advice, action="collect", support=support
+    )
+
+
+def nearest_waits(absence: Absence) -> list[Wait]:
+    """Those for the absent ranks themselves, or else all that name nobody."""
+    waits = [wait for wait in absence.waiting.waits if (wait.ready or wait.missing) and not wait.is_assumed]
+    direct = [wait for wait in waits if wait.missing & absence.ranks]
+    nearest = [wait for wait in direct if wait.missing <= absence.ranks] or direct or waits
+    return [wait for wait in nearest if wait.call.group == nearest[0].call.group]
 
 
 def _for(hang: Hang) -> str:
-    return f" at least {wording.duration(hang.seconds)}" if hang.seconds else ""
+    return f" at least {wording.duration(hang.waiting.seconds)}" if hang.waiting.seconds else ""
 
 
-def _named(job: Job, hang: Hang, standoff: Standoff) -> Claim:
-    work = side_work(job.on(*SIDE_WORK), job.progress, standoff.absent, hang.start)
-    ranks = standoff.absent - standoff.doubtful or printers([work] if work else [])
-    if not ranks:
-        return _unnamed(job, hang)
-    kinds = families(standoff.tensors)
-    evidence = tuple(
-        Cited(wait.place, f"not submitted by {wording.name_ranks(standoff.missing_from(wait) & ranks or ranks)}")
-        for wait in standoff.waits[:1]
-    )
-    kind, doing, steps = "stuck", "", [advice.dump_stacks(job, ranks)]
-    rank_0_work = [RANK_0_WORK] if job.is_pytorch else [RANK_0_WORK, _NEVER_CLEARS]
-    stacks = job.odd_stacks
-    is_shown_by_stacks = stacks is not None and stacks.ranks == ranks
-    if stacks and (stacks.ranks <= ranks if stacks.ranks else len(stacks.odd) == len(ranks)):
-        where, shown, own_steps = odd_stack.described(stacks)
-        kind, steps = stacks.odd[0].activity or kind, list(own_steps)
-        doing = f" {'It' if stacks.ranks else 'The one process whose stack differs'} was {where}."
-        evidence += shown[:1]
-    elif standoff.lagging:
-        kind = "gpu-stalled"
-        doing = (
-            f" On {wording.name_ranks(standoff.lagging)}, the GPU never finished a collective that the peers finished."
+def _what_it_missed(absence: Absence, waits: list[Wait], case: Case) -> tuple[str, tuple[Cited, ...]]:
+    complaints, ranks = absence.waiting.complaints, absence.ranks
+    ready = standoff.waiting(waits) or absence.waiting.ranks - ranks
+    is_listed = case.facts.roster.world_size or not any(wait.call.purpose for wait in waits)
+    others = wording.name_ranks(ready) if ready and is_listed else "the other ranks"
+    if waits and waits[0].call.name:
+        verb = "held up" if any(each.kind == "gpu-stalled" for each in absence.sightings) else "never reached"
+        note = (
+            f"{wording.name_ranks(ranks)} {'is' if len(ranks) == 1 else 'are'} not among those that wait"
+            if ranks
+            else ""
         )
-        steps.insert(0, "Look for a CUDA error in that rank's log, and for an Xid in `dmesg -T` on its host.")
-    elif work:
-        kind, doing = work.topic or kind, f" It had begun {'an' if work.topic == 'evaluation' else 'a'} {work.topic}."
-        evidence += cite([work], "announced after its last step")
-        steps += rank_0_work
-    elif kinds == {"broadcast"} and hang.source != "calls" and not job.progress.began_before(hang.start):
-        kind, doing = "slow-start", " This is the first broadcast, so it never got through start-up."
-        steps += _SLOW_START if 0 in ranks else _SLOW_START[:1]
-        steps.append(f"Suggested, in Docker: {advice.NAME_INTERFACES} Also compare parameter names across ranks.")
-    elif ranks == {0}:
-        doing = " Rank 0 alone is often evaluating or saving a checkpoint."
-        steps += rank_0_work
-    else:
-        evidence += last_progress(job.progress, ranks)
-        steps.append(advice.even_out_batches(job))
-    if any("sync_batch_norm" in name for name in standoff.tensors):
-        steps[1:1] = [SYNC_BATCH_NORM, "Suggested: at start-up, wait, since rank 0 may only be slow to start."]
-    in_use = [gpu for gpu in job.gpus.in_use if gpu.utilization is not None]
-    if in_use and not any(gpu.utilization for gpu in in_use):
-        doing += f" All {len(in_use)} GPUs were idle, so it is blocked on the CPU side."
-        evidence += (Cited(in_use[0].place, "idle, like every GPU in use"),)
-        steps.insert(1, _BLOCKED_ON_CPU)
-    evidence += cite(job.on("event-loop")[:1], "also seen in an unresolved hang of this kind")
-    confidence = "high" if is_shown_by_stacks and not standoff.doubtful else _confidence(job, hang, standoff)
-    if job.dumps and (unseen := ranks - set(job.dumps.files)):
-        doing += f" There is no dump of {wording.name_ranks(unseen)}, as when a rank is dead or frozen."
-    elif job.dumps and (unseen := job.ranks - set(job.dumps.files)):
-        doing += f" Nothing is known of {wording.name_ranks(unseen)}, with no dump that could be read."
-    # The timeline holds only the sets that rank 0 is in.
-    if len(ranks) > 1 and not hang.from_warnings and job.timeline and job.timeline.has_process_sets:
-        confidence, doing = "low", f"{doing} The job uses process sets, so some of them may only be waiting in another."
-    direct = [wait for wait in standoff.waits if standoff.missing_from(wait) & ranks] or list(standoff.waits)
-    waiting = frozenset().union(*(wait.ready for wait in direct))
-    others = wording.name_ranks(waiting) if job.world_size else "the other ranks"
-    tensor = wording.name_tensors([wait.tensor.partition(" (")[0] if wait.call else wait.tensor for wait in direct])
-    if further := standoff.waiting - waiting:
-        doing = f" In other groups, {wording.name_ranks(further)} waited too.{doing}"
-    return Claim(
-        cause="straggler",
-        kind=kind,
-        summary=(
-            f"{wording.capitalized(job.describe(ranks))} "
-            f"{'held up' if standoff.lagging else 'never reached'} {tensor}, where {others} "
-            f"waited{_for(hang)}.{doing}"
-        ),
-        evidence=evidence,
-        confidence=confidence,
-        ranks=ranks,
-        otherwise="consequence",
-        action="collect" if kind == "gpu-stalled" else None,
-        advice=(*steps, *advice.end_hangs_sooner(job)),
-        usual_advice=False,
-        is_hang=True,
+        calls = tuple(wait.call for wait in waits)
+        return f"{verb} {name_calls(calls)}, where {others} waited{_for(absence)}", (Cited(waits[0].place, note),)
+    if complaints:
+        stack = next((each.stack for each in complaints if each.stack and each.stack.is_users), None)
+        where = f" in {stack.where}" if stack else ""
+        said = "named it as missing" if waits else "raised one error"
+        evidence = cite([each.event for each in complaints[:1]], "a rank that waited")
+        return f"said nothing, while {others} {said}{where}, as ranks do that wait", evidence
+    return "", ()
+
+
+def _reasons(absence: Absence, waits: list[Wait], case: Case) -> Iterator[Sighting]:
+    """The most telling first. There is always one."""
+    facts, ranks = case.facts, absence.ranks
+
+    def reason(kind: str, description: str, evidence: tuple[Cited, ...], *advice: str) -> Sighting:
+        return Sighting(kind, ranks, description, evidence, None, advice=advice)
+
+    if absence.stacks:
+        yield _by_its_stack(absence.stacks)
+    yield from (sighting for sighting in absence.sightings if sighting.basis)
+    if absence.phase:
+        yield _by_its_phase(absence.phase)
+    words = (
+        [mark for mark in facts.last_words.of(min(ranks))[-1:] if vocabulary.is_alarming(mark.text)] if ranks else []
+    )
+    last = (*(Cited(mark.place, "its last words") for mark in words), *last_progress(facts, ranks))
+    purposes, since = {wait.call.purpose for wait in waits}, absence.place
+    if purposes and purposes <= {"start-up", "state-sync"} and not (since and facts.progress.began_before(since)):
+        step = (
+            "A rank that restores a checkpoint or prepares data may only be slow to start: wait, and see if it clears."
+        )
+        yield reason("slow-start", "never got through start-up", (), step)
+    if absence.waiting.complaints and all(each.manner == "lost" for each in absence.waiting.complaints):
+        step = "Look for its end in its own output, in the launcher's, and in `dmesg -T` on its host."
+        yield replace(
+            reason("vanished", "had gone, with no error in the input", last, step), cause="rank-crash", action="collect"
+        )
+    if hosts := facts.roster.whole_hosts(ranks):
+        step = f"See whether {wording.some_of(hosts)} is up, and what `dmesg -T` shows there."
+        yield replace(reason("silent-host", "", last, step), action="collect")
+    yield from (replace(sighting, evidence=last) for sighting in absence.sightings)
+    if not waits and any(each.is_known for each in absence.waiting.complaints):
+        yield reason(
+            "frozen", "", last, "See whether it was stopped, swapping or blocked on I/O: `ps -o stat,wchan -p PID`."
+        )
+    if ranks == {0}:
+        yield reason(
+            "stuck", "may be evaluating or saving a checkpoint, as rank 0 often does alone", last, WORK_ON_ONE_RANK
+        )
+    yield reason("stuck", "", last)
+
+
+def _by_its_stack(stacks: OddStacks) -> Sighting:
+    first = stacks.odd[0]
+    doing, step = _ACTIVITIES.get(first.activity or "", ("", f"Look at what blocks in {first.where}."))
+    pace = ", and has moved between two dumps, so it is slow rather than stuck" * first.has_moved
+    others = (
+        f", while {wording.counted(len(stacks.others), 'other')} stood in {stacks.others[0].where}"
+        if stacks.others
+        else ""
+    )
+    pids = wording.some_of(str(stack.pid) for stack in stacks.odd if stack.pid)
+    return Sighting(
+        first.activity or "stuck",
+        stacks.ranks,
+        " ".join(filter(None, ["was" if len(stacks.odd) == 1 else "were", doing, f"in {first.where}{others}{pace}"])),
+        (Cited(first.place, "its stack"), *(Cited(other.place, "where the others are") for other in stacks.others[:1])),
+        None,
+        f"pid {pids}" if pids else "one process",
+        tuple(sorted({stack.host for stack in stacks.odd if stack.host})),
+        advice=(step,),
     )
 
 
-def _confidence(job: Job, hang: Hang, standoff: Standoff) -> Confidence:
-    # The first warning of a mismatch can show one side only, but gradients are cached, so theirs is the later one.
-    may_be_warm_up = standoff.is_whole and not job.progress.began_before(hang.start)
-    is_of_gradients = standoff.is_stated and families(standoff.tensors) == {"gradient"}
-    is_settled = hang.is_lasting or (is_of_gradients and not may_be_warm_up)
-    is_clear = (standoff.is_whole or standoff.is_stated) and not standoff.doubtful and not standoff.lagging
-    is_minority = len(standoff.absent) * (1 if standoff.is_whole else 2) <= len(standoff.waiting)
-    # Every rank has gradients, so one that lacks them for long is at fault however small the job may be.
-    if is_settled and is_clear and (is_minority or (hang.is_lasting and is_of_gradients and len(standoff.absent) == 1)):
-        return "high"
-    is_cut = hang.source == "timeline" and not standoff.is_whole
-    is_doubtful = len(standoff.absent) > max(1, len(standoff.waiting)) or is_cut
-    return "low" if is_doubtful else "medium"
+def _by_its_phase(phase: Phase) -> Sighting:
+    kind = phase.kind or "long-phase"
+    doing, step = _ACTIVITIES[kind]
+    lasted = f", {wording.duration(phase.elapsed)} into it" if phase.elapsed else ""
+    evidence = (Cited(phase.place, "its last sign of life"),)
+    return Sighting(kind, frozenset(), f"was {doing}{lasted}", evidence, None, "One process", advice=(step,))

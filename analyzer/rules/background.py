@@ -1,45 +1,58 @@
-"""What else the input holds that looks alarming: victims' errors, harmless warnings, errors that were survived."""
+"""What else looks alarming: victims' errors, errors that were survived, and oddities that explain nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.facts.job import Job
-from stallscope.analyzer.printed.events import Event, printers
+from stallscope.analyzer.blame.nodes import Absence
+from stallscope.analyzer.printed.events import Event, cite, printers
 from stallscope.analyzer.result import Role
-from stallscope.analyzer.rules.claims import Claim, cite
-from stallscope.analyzer.who.torchrun import FIRST_FAILURE
+from stallscope.analyzer.rules.claims import Case, Claim
 
 
-def find(job: Job) -> Iterator[Claim]:
-    for first in [event for event in job.on("exit") if event.message.id == FIRST_FAILURE and event.ranks][:1]:
-        if first.ranks <= job.victim_ranks - job.suspects:
-            summary = (
-                f"torchrun reports {wording.name_ranks(first.ranks)} as failed, which is only the first exit "
-                "on its node."
-            )
-            yield Claim(None, "first-exit", summary, cite([first]), ranks=first.ranks, role="consequence")
-    groups: dict[tuple[str, Role], list[Event]] = defaultdict(list)
-    for event in job.events:
-        if role := _role(job, event):
-            groups[event.message.id, role].append(event)
-    for (message_id, role), events in groups.items():
-        message, ranks = events[0].message, printers(events)
-        meaning = "A Python exception was printed." if message.topic == "exception" else message.meaning
-        survived = " The job went on." if role == "harmless" and message.role != "harmless" else ""
+def find(case: Case) -> Iterator[Claim]:
+    facts, hang = case.facts, case.blame.hang
+    absent = hang.ranks if hang else frozenset()
+    for oddity in case.reported.oddities:
+        if not oddity.only_if_absent or oddity.ranks & absent:
+            is_harmless = facts.ending.finish and not oddity.effects
+            yield replace(Claim.of(oddity), role="harmless" if is_harmless else "contributing")
+    for sighting in case.reported.sightings:
+        if not (isinstance(hang, Absence) and sighting in hang.sightings):
+            who = case.who(sighting.ranks) if sighting.ranks else wording.capitalized(sighting.subject)
+            what = (sighting.cause, sighting.kind, f"{who} {sighting.description}.", sighting.evidence, sighting.ranks)
+            yield Claim(*what, sighting.hosts, advice=sighting.advice, role="contributing")
+    complaints = [failure.event for failure in case.blame.failures if failure.nature == "peer"]
+    for first in [ended for ended in facts.exits if ended.is_first_failure and ended.ranks][:1]:
+        if first.ranks <= printers(complaints) - absent:
+            who = wording.name_ranks(first.ranks)
+            summary = f"The launcher reports {who} as failed, which is only the first exit on its node."
+            yield Claim(None, "first-exit", summary, cite([first.event]), first.ranks, role="consequence")
+    yield from _grouped(complaints, "consequence", "")
+    # A rank that skips a batch after an error is a step out from then on.
+    on_absent = [event for event in facts.survived if event.role == "fault" and event.rank in absent]
+    yield from _grouped(on_absent, "contributing", " The job went on.")
+    retried = [failure.event for failure in case.blame.unused]
+    went_on = [event for event in (*facts.survived, *retried) if not (event.role == "fault" and event.rank in absent)]
+    yield from _grouped(went_on, "harmless", " The job went on.")
+    yield from _grouped((event for event in facts.notices if event.role == "harmless"), "harmless", "")
+    for has_gone_on in (False, True):
+        warnings = (e for e in facts.notices if e.role != "harmless" and _went_on_after(e, case) == has_gone_on)
+        yield from _grouped(warnings, "harmless" if has_gone_on else "contributing", "")
+
+
+def _went_on_after(event: Event, case: Case) -> bool:
+    return case.facts.ending.finish is not None or case.facts.progress.went_on_after(event.place, event.rank)
+
+
+def _grouped(events: Iterable[Event], role: Role, ending: str) -> Iterator[Claim]:
+    groups: dict[str, list[Event]] = defaultdict(list)
+    for event in events:
+        groups[event.message.id].append(event)
+    for kind, own in groups.items():
+        ranks = printers(own)
+        meaning = "An exception was printed." if own[0].is_about("exception") else own[0].message.meaning
         by = f", from {wording.name_ranks(ranks)}" if ranks else ""
-        summary = f"{meaning}{survived} ({wording.counted(sum(event.count for event in events), 'line')}{by})"
-        yield Claim(None, message_id, summary, cite(events[:1]), ranks=ranks, role=role)
-
-
-def _role(job: Job, event: Event) -> Role | None:
-    if event.role == "harmless":
-        return "harmless"
-    if event.role in ("victim", "fault", "suspect") or event.topic in ("exception", "unknown-warning"):
-        if job.outlived(event):
-            # A rank that skips a batch after an error is a step out from then on.
-            return "contributing" if event.role == "fault" and event.rank in job.suspects else "harmless"
-        if event.role == "victim":
-            return "consequence"
-        return "contributing" if event.topic == "unknown-warning" else None
-    return None
+        summary = f"{meaning}{ending} ({wording.counted(sum(event.count for event in own), 'line')}{by})"
+        yield Claim(None, kind, summary, cite(own[:1]), ranks, role=role)

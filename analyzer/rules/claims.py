@@ -1,20 +1,26 @@
-"""What a rule says about a job. One claim becomes the verdict and the others become findings."""
+"""What a rule says, once the root is chosen. One claim becomes the verdict and the others become findings."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from stallscope.analyzer.printed.events import Event
-from stallscope.analyzer.printed.places import Place
-from stallscope.analyzer.printed.progress import Progress
-from stallscope.analyzer.result import Confidence, GpuId, Role
-
-_MOST_CITED = 2
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame.confidence import Support
+from stallscope.analyzer.blame.graph import Blame
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.model import Call, Oddity, Reported
+from stallscope.analyzer.printed.places import Cited
+from stallscope.analyzer.result import GpuId, Role
 
 
 @dataclass(frozen=True)
-class Cited:
-    place: Place
-    note: str = ""
+class Case:
+    """One attempt, as the rules see it. They do not see its lines."""
+
+    facts: Facts
+    reported: Reported
+    blame: Blame
+
+    def who(self, ranks: frozenset[int]) -> str:
+        return wording.capitalized(self.facts.roster.describe(ranks))
 
 
 @dataclass(frozen=True)
@@ -23,34 +29,43 @@ class Claim:
     kind: str
     summary: str
     evidence: tuple[Cited, ...] = ()
-    confidence: Confidence = "medium"
     ranks: frozenset[int] = frozenset()
     hosts: tuple[str, ...] = ()
     gpus: tuple[GpuId, ...] = ()
-    advice: tuple[str, ...] = ()
-    role: Role = "root-cause"
-    otherwise: Role | None = None  # its role if an earlier rule has the root cause; None if it is then untrue
+    calls: tuple[Call, ...] = ()
+    advice: tuple[str, ...] = ()  # before the stacks' own
+    general_advice: tuple[str, ...] | None = None  # after it; None for the cause's
     action: str | None = None  # where it is not the cause's usual one
-    usual_advice: bool = True  # whether the cause's general advice follows
-    is_hang: bool = False
+    support: Support | None = None  # where it is not that of a node
+    role: Role = "root-cause"
+    oddity: Oddity | None = None  # that it rests on
+
+    @classmethod
+    def of(cls, oddity: Oddity) -> "Claim":
+        what = (oddity.cause, oddity.kind, oddity.description, oddity.evidence)
+        return cls(*what, oddity.ranks, oddity.hosts, oddity.gpus, advice=oddity.advice, oddity=oddity)
 
 
-def cite(events: Iterable[Event], note: str = "") -> tuple[Cited, ...]:
-    """The first line, and the first from another process."""
-    by_printer: dict[tuple[int | None, str | None], Event] = {}
-    for event in events:
-        by_printer.setdefault((event.rank, event.host), event)
-    return tuple(Cited(event.place, note or _printer(event)) for event in list(by_printer.values())[:_MOST_CITED])
-
-
-def last_progress(progress: Progress, ranks: frozenset[int]) -> tuple[Cited, ...]:
-    own = [mark for mark in progress.recent if mark.rank in ranks]
+def last_progress(facts: Facts, ranks: frozenset[int]) -> tuple[Cited, ...]:
+    own = [mark for mark in facts.progress.recent if mark.rank in ranks]
     return tuple(Cited(mark.place, f"the last progress of rank {mark.rank}") for mark in own[-1:])
 
 
-def _printer(event: Event) -> str:
-    return f"printed by rank {event.rank}" if event.rank is not None else ""
+def dump_stacks(facts: Facts, ranks: frozenset[int]) -> str:
+    when = "If it hangs again" if facts.ending.has_failed else "While it hangs"
+    if not ranks:
+        return f"{when}, run `py-spy dump --native --pid PID` on every rank, and look for the stack that differs."
+    process = None if facts.ending.has_failed else facts.roster.processes.by_rank.get(min(ranks))
+    where = f" on {process.host}" if process and process.host else ""
+    pid = process.pid if process and process.pid else "PID"
+    return f"{when}, see where rank {min(ranks)} is: `py-spy dump --native --pid {pid}`{where}."
 
 
-def hosts_of(events: Iterable[Event]) -> tuple[str, ...]:
-    return tuple(sorted({event.host for event in events if event.host}))
+def name_calls(calls: tuple[Call, ...]) -> str:
+    """The first, with its group."""
+    named = [call for call in calls if call.name]
+    if not named:
+        return "a collective"
+    if named[0].position or named[0].group or ", called from" in named[0].name:
+        return named[0].name + (f" in {named[0].group}" if named[0].group else "")
+    return wording.name_tensors([call.name for call in named])

@@ -1,28 +1,40 @@
-"""The kernel or nvidia-smi reports trouble. How far it outranks the job's own errors depends on its tie to the job."""
+"""The kernel or a GPU's driver reports trouble."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from stallscope.analyzer.facts.host_trouble import troubles
-from stallscope.analyzer.facts.job import Job
-from stallscope.analyzer.rules.claims import Claim
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame.nodes import HostFault
+from stallscope.analyzer.printed.places import Cited
+from stallscope.analyzer.rules.claims import Case, Claim
+
+_DOUBTS = {
+    "tied": "",
+    "possible": " Nothing in the input ties this to the job's own processes.",
+    "unrelated": " It does not fit this job's time, processes or outcome.",
+}
 
 
-def tied_to_the_job(job: Job) -> Iterator[Claim]:
-    yield from (trouble.claim for trouble in troubles(job) if trouble.is_severe and trouble.tie == "tied")
+def find(fault: HostFault, case: Case) -> Claim:
+    claim = as_reported(fault)
+    return claim if fault.events[0].is_alone else replace(claim, summary=claim.summary + _DOUBTS[fault.tie])
 
 
-def severe(job: Job) -> Iterator[Claim]:
-    """Enough to explain a job that offers no error of its own."""
-    yield from (trouble.claim for trouble in troubles(job) if trouble.is_severe and trouble.tie == "possible")
+def aside(fault: HostFault, case: Case) -> Claim:
+    matters = fault.tie != "unrelated" or (fault.events[0].is_severe and case.facts.ending.finish)
+    return replace(find(fault, case), role="contributing" if matters else "harmless")
 
 
-def remaining(job: Job) -> Iterator[Claim]:
-    for trouble in troubles(job):
-        if trouble.tie == "unrelated":
-            yield replace(trouble.claim, role="contributing" if trouble.is_severe and job.finish else "harmless")
-        elif not trouble.is_severe:
-            # Jobs leave Xids of their own bugs behind, so one that is not tied to this job is anyone's.
-            is_anyones = trouble.claim.cause == "rank-crash" and trouble.tie != "tied"
-            needs_a_cause = (job.has_failed_or_hung and not is_anyones) or not trouble.has_log
-            yield trouble.claim if needs_a_cause else replace(trouble.claim, role="contributing")
+def as_reported(fault: HostFault) -> Claim:
+    first = fault.events[0]
+    gpus = tuple(dict.fromkeys(event.gpu for event in fault.events if event.gpu))
+    hosts = tuple(sorted({event.host for event in fault.events if event.host}))
+    where = [
+        wording.some_of(f"GPU {gpu.bus_id if gpu.index is None else gpu.index}" for gpu in gpus),
+        f"on {wording.some_of(hosts)}" if hosts else "",
+        f"({wording.name_ranks(fault.ranks)})" if fault.ranks else "",
+    ]
+    subject = wording.capitalized(" ".join(filter(None, where)))
+    distinct = {(event.kind, event.is_sure, event.gpu, event.place.quote[-40:]): event for event in fault.events}
+    evidence = tuple(Cited(event.place) for event in (first, *list(distinct.values())[1:3]))
+    summary, advice = f"{subject}{': ' if subject else ''}{first.description}", (first.advice,) if first.advice else ()
+    return Claim(first.cause, first.kind, summary, evidence, fault.ranks, hosts, gpus, advice=advice)

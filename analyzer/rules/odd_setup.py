@@ -3,76 +3,57 @@
 from collections.abc import Iterator
 from dataclasses import astuple, replace
 
-from stallscope.analyzer.facts.host_trouble import troubles
-from stallscope.analyzer.facts.job import Job
-from stallscope.analyzer.rules.claims import Claim, cite
-from stallscope.analyzer.rules.host_differences import host_oddities
-from stallscope.analyzer.rules.setup_oddities import gpu_oddities
-from stallscope.analyzer.rules.slow_rank import late_claim
+from stallscope.analyzer.blame.confidence import Support
+from stallscope.analyzer.blame.nodes import Error, Hang
+from stallscope.analyzer.facts.model import Basis, Effect, Oddity
+from stallscope.analyzer.printed.events import cite
+from stallscope.analyzer.rules import host_fault, known_error, slow_rank
+from stallscope.analyzer.rules.claims import Case, Claim
 
 _SLOWDOWNS = ("thermal-slowdown", "power-brake", "hardware-slowdown")
-_SLOWS_A_RANK = (*_SLOWDOWNS, "same-gpu", "shared-gpu", "cross-socket", "other-gpu-model", "other-transport")
-_STOPS_CONNECTIONS = ("same-gpu", "other-transport", "other-interface", "nccl")
 _TRANSFER_BOUND_SHARE = 0.5
+_AGREES = Support(Basis.INFERRED)
 
 
-def behind_an_error(job: Job) -> Iterator[Claim]:
-    """NCCL fails to connect before any training, and a GPU is shared or one host is set up differently."""
-    errors = [event for event in job.in_role("suspect") + job.victims if "nccl" in event.message.id]
-    if not errors or job.finish or job.progress.began_before(errors[0].place):
+def _with_effect(effect: Effect, case: Case) -> Iterator[Oddity]:
+    return (oddity for oddity in case.reported.oddities if effect in oddity.effects)
+
+
+def behind_full_memory(error: Error, case: Case) -> Claim | None:
+    """Memory ran out because other ranks sit on the same GPU."""
+    claim = known_error.find(error, case) if error.first.event.message.cause == "gpu-oom" else None
+    for oddity in _with_effect("fills-memory", case):
+        if claim and (not oddity.ranks or error.ranks <= oddity.ranks):
+            summary, evidence = f"{claim.summary} {oddity.description}", claim.evidence + oddity.evidence
+            return replace(Claim.of(oddity), summary=summary, evidence=evidence, ranks=frozenset(), support=_AGREES)
+    return None
+
+
+def behind_a_failed_connection(node: Error | Hang, case: Case) -> Claim | None:
+    """The ranks fail to connect before any training, and a GPU is shared or one host is set up differently."""
+    failures = node.failures if isinstance(node, Error) else node.waiting.complaints
+    errors = [each.event for each in failures if each.is_known and each.nature != "own" and each.manner != "left"]
+    oddity = next(_with_effect("stops-connections", case), None)
+    if oddity is None or not errors or case.facts.progress.began_before(errors[0].place):
+        return None
+    summary, evidence = f"{oddity.description} The ranks then failed to connect.", oddity.evidence + cite(errors[:1])
+    return replace(Claim.of(oddity), summary=summary, evidence=evidence, ranks=frozenset(), support=_AGREES)
+
+
+def behind_slowness(case: Case) -> Iterator[Claim]:
+    measured = case.facts.measured
+    if measured is None:
         return
-    for oddity in (*gpu_oddities(job), *host_oddities(job)):
-        if oddity.kind in _STOPS_CONNECTIONS:
-            summary = f"{oddity.summary} NCCL then failed to connect."
-            yield replace(
-                oddity,
-                summary=summary,
-                evidence=oddity.evidence + cite(errors[:1]),
-                ranks=frozenset(),
-                role="root-cause",
-            )
-
-
-def behind_slowness(job: Job) -> Iterator[Claim]:
-    slow = late_claim(job, job.measured, job.late) if job.measured and job.late else None
-    throttled = [trouble.claim for trouble in troubles(job) if trouble.claim.kind in _SLOWDOWNS]
-    for oddity in throttled:
-        yield from _explains(oddity, slow)
-    for oddity in (*gpu_oddities(job), *host_oddities(job)):
-        yield from _explains(oddity, slow) or _transfer_bound(job, oddity) or [oddity]
-
-
-def _explains(oddity: Claim, slow: Claim | None) -> list[Claim]:
-    """The late ranks are exactly those that it affects. Hardware does not come and go every so many steps."""
-    if slow is None or slow.role != "root-cause" or slow.kind == "periodic":
-        return []
-    if oddity.kind not in _SLOWS_A_RANK or oddity.ranks != slow.ranks:
-        return []
-    what = oddity.summary.partition(" It does not fit")[0]
-    explained = replace(oddity, summary=f"{slow.summary} {what}", evidence=slow.evidence + oddity.evidence)
-    return [
-        replace(
-            explained,
-            confidence="medium",
-            role="root-cause",
-            otherwise="contributing",
-            usual_advice=oddity.cause != "straggler",
-        )
-    ]
-
-
-def _transfer_bound(job: Job, oddity: Claim) -> list[Claim]:
-    if (
-        oddity.kind not in ("sockets", "other-transport")
-        or not job.measured
-        or job.has_failed
-        or job.hang
-        or job.victims
-    ):
-        return []
-    split = job.measured.timing.split
-    share = split.transfer_ms / sum(astuple(split))
-    if share < _TRANSFER_BOUND_SHARE:
-        return []
-    summary = f"Transfers take {share:.0%} of each step. {oddity.summary}"
-    return [replace(oddity, summary=summary, ranks=frozenset(), role="root-cause", otherwise="contributing")]
+    slow = slow_rank.late_claim(case, measured, measured.late) if measured.late else None
+    throttled = [host_fault.as_reported(fault) for fault in case.blame.asides if fault.events[0].kind in _SLOWDOWNS]
+    for odd in (*throttled, *map(Claim.of, _with_effect("slows-ranks", case))):
+        # The late ranks are exactly those that it affects. Hardware does not come and go every so many steps.
+        if slow and slow.role == "root-cause" and slow.kind != "periodic" and odd.ranks == slow.ranks:
+            summary, evidence = f"{slow.summary} {odd.summary}", slow.evidence + odd.evidence
+            general = () if odd.cause == "straggler" else None
+            yield replace(odd, summary=summary, evidence=evidence, support=_AGREES, general_advice=general)
+    split = measured.timing.split
+    if (share := split.transfer_ms / sum(astuple(split))) >= _TRANSFER_BOUND_SHARE:
+        for oddity in _with_effect("slows-transfers", case):
+            summary = f"Transfers take {share:.0%} of each step. {oddity.description}"
+            yield replace(Claim.of(oddity), summary=summary, ranks=frozenset(), support=_AGREES)

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.facts.job import Job
-from stallscope.analyzer.result import Role, Timing
-from stallscope.analyzer.rules.absent_rank import RANK_0_WORK
-from stallscope.analyzer.rules.claims import Cited, Claim
+from stallscope.analyzer.blame.confidence import Support
+from stallscope.analyzer.facts.model import Basis
+from stallscope.analyzer.printed.places import Cited
+from stallscope.analyzer.result import Timing
+from stallscope.analyzer.rules.absent_rank import WORK_ON_ONE_RANK
+from stallscope.analyzer.rules.claims import Case, Claim
 from stallscope.analyzer.timing.measure import Measured
 from stallscope.analyzer.timing.slowness import LateRanks
 
@@ -16,27 +18,26 @@ _HIDDEN_PAUSE_MS = 2000
 _STEPS_FOR_HIGH_CONFIDENCE = 20
 _ADVICE = {
     "constant": "Compare its data loading and batch sizes with another rank's: `py-spy record --pid PID` on both.",
-    "periodic": RANK_0_WORK,
+    "periodic": WORK_ON_ONE_RANK,
     "occasional": "Look for slow reads from storage, garbage collection, or other users of its host.",
     "worsening": "Watch its memory and its GPU's temperature (`nvidia-smi dmon -o DT`): a leak or heat does this.",
 }
 
 
-def find(job: Job) -> Iterator[Claim]:
-    if job.measured and job.late:
-        yield late_claim(job, job.measured, job.late)
-    if job.measured and not (job.late and job.late.is_the_cause):
-        yield from _hidden_by_the_cache(job, job.measured)
+def find(case: Case) -> Iterator[Claim]:
+    if measured := case.facts.measured:
+        if measured.late:
+            yield late_claim(case, measured, measured.late)
+        if not (measured.late and measured.late.is_the_cause):
+            yield from _hidden_by_the_cache(measured)
 
 
-def late_claim(job: Job, measured: Measured, late: LateRanks) -> Claim:
+def late_claim(case: Case, measured: Measured, late: LateRanks) -> Claim:
     worst, timing = late.worst, measured.timing
-    hosts = {process.host for rank in late.ranks if (process := job.processes.by_rank.get(rank))}
-    on_those_hosts = {rank for rank, process in job.processes.by_rank.items() if process.host in hosts}
-    is_whole_host = len(hosts) == 1 and len(late.ranks) > 1 and on_those_hosts == late.ranks
+    is_whole_host = len(case.facts.roster.whole_hosts(late.ranks)) == 1
     verb = "are" if len(late.ranks) > 1 else "is"
     summary = (
-        f"{wording.capitalized(job.describe(late.ranks))} {verb} {wording.duration(worst.cost_ms / 1000)} late "
+        f"{case.who(late.ranks)} {verb} {wording.duration(worst.cost_ms / 1000)} late "
         f"{_how_often(late, timing)}, which is {worst.share_of_run:.0%} of the run "
         f"({wording.duration(worst.lost_seconds)})."
     )
@@ -52,18 +53,12 @@ def late_claim(job: Job, measured: Measured, late: LateRanks) -> Claim:
         kind="slow-host" if is_whole_host else "slow" if worst.pattern == "constant" else worst.pattern,
         summary=summary,
         evidence=(Cited(measured.worst_waits[worst.rank], f"the longest wait for rank {worst.rank} ends here"),),
-        confidence="high" if is_sure else "medium",
+        support=Support(Basis.RECORDED, is_sure),
         ranks=late.ranks,
         advice=tuple(steps),
-        role=_role(job) if late.is_the_cause else "contributing",
-        otherwise="contributing",
-        usual_advice=False,
+        role="root-cause" if late.is_the_cause else "contributing",
+        general_advice=(),
     )
-
-
-def _role(job: Job) -> Role:
-    """Slowness does not explain a failure."""
-    return "contributing" if job.has_failed_or_hung else "root-cause"
 
 
 def _how_often(late: LateRanks, timing: Timing) -> str:
@@ -76,7 +71,7 @@ def _how_often(late: LateRanks, timing: Timing) -> str:
     return f"on {worst.late_steps / timing.steps:.0%} of steps{growth}"
 
 
-def _hidden_by_the_cache(job: Job, measured: Measured) -> Iterator[Claim]:
+def _hidden_by_the_cache(measured: Measured) -> Iterator[Claim]:
     hidden = measured.hidden
     if hidden is None:
         return
@@ -92,10 +87,8 @@ def _hidden_by_the_cache(job: Job, measured: Measured) -> Iterator[Claim]:
             "hides who is late, so the rank cannot be named."
         ),
         evidence=(Cited(hidden.place, f"waits {wording.duration(hidden.longest_ms / 1000)}, with no ready ticks"),),
-        advice=("Rerun with HOROVOD_CACHE_CAPACITY=0, and the timeline will name the rank.",),
-        role=_role(job),
-        otherwise="contributing",
+        support=Support(Basis.RECORDED),
         action="collect",
-        usual_advice=False,
+        general_advice=(),
     )
     yield claim if hidden.share_of_run >= _HIDDEN_SHARE / 3 else replace(claim, role="contributing")

@@ -1,4 +1,4 @@
-"""From paths to a Diagnosis: read logs into a run, or open one that was kept."""
+"""From paths to tables: read logs into a run, or open one that was kept."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,9 +9,8 @@ from os.path import splitext
 from pathlib import Path
 
 from stallscope.analyzer import catalogue, wording
-from stallscope.analyzer.analysis import analyse, inputs
 from stallscope.analyzer.catalogue.site import SiteRules
-from stallscope.analyzer.result import Diagnosis
+from stallscope.analyzer.runs.migration import up_to_date
 from stallscope.analyzer.runs.store import Run, RunWriter, find_kept_run, is_run_folder, open_run
 from stallscope.parsers.errors import InputError
 from stallscope.parsers.intake.locations import Location, find_files
@@ -21,25 +20,6 @@ from stallscope.parsers.reading.workers import Workers, threads
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 OnProgress = Callable[[int, int], None]
-
-
-def diagnose(
-    paths: Paths,
-    *,
-    store: str | PathLike[str] | None = None,
-    exit_code: int | None = None,
-    rules: str | PathLike[str] | None = None,
-    on_progress: OnProgress | None = None,
-    on_kept: Callable[[Path], None] | None = None,
-) -> Diagnosis:
-    """Analyse files, folders, archives, `-` for standard input, or one kept run.
-
-    With `store`, the run is kept in a new folder there, which is passed to `on_kept`. `exit_code` is the job's.
-    `rules` is a file of the site's own messages. `on_progress` gets the bytes read so far and the total, which is 0 if
-    unknown. Raises InputError if nothing can be read.
-    """
-    with loaded(paths, store=store, exit_code=exit_code, rules=rules, on_progress=on_progress, on_kept=on_kept) as run:
-        return analyse(run)
 
 
 @contextmanager
@@ -64,7 +44,8 @@ def loaded(
         if rules is not None and site != run.rules:
             raise InputError(f"{kept}: a kept run has the rules that it was read with; give its logs to use others")
         run.exit_code = run.exit_code if exit_code is None else exit_code
-        yield run
+        with up_to_date(run) as current:
+            yield current
         return
     locations = find_files(typed, skip_folder=is_run_folder)
     # A cluster's workers cannot see this host's temporary folder.
@@ -104,8 +85,9 @@ def read_into(
         ):
             writer.add(rows)
     if not writer.run.table("files")["readable"].slice(len(earlier)).any():
-        added = inputs(writer.run)[len(earlier) :]
-        reasons = (f"{each.file}: {each.problems[0].text if each.problems else 'empty'}" for each in added)
+        problems = dict(writer.run.table("problems").select("file", "problem").reverse().iter_rows())
+        added = writer.run.table("files").slice(len(earlier)).select("file", "name")
+        reasons = (f"{name}: {problems.get(file, 'empty')}" for file, name in added.iter_rows())
         raise InputError(f"nothing readable in the input ({wording.some_of(reasons) or 'an empty archive'})")
 
 

@@ -4,17 +4,20 @@ import os
 import secrets
 import shutil
 import tempfile
+import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Self
 
 import orjson
 import polars as pl
 
+from stallscope.analyzer import catalogue
 from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.runs.scratch import PREFIX, scratch_in
 from stallscope.parsers import schema
@@ -22,7 +25,8 @@ from stallscope.parsers.errors import InputError, describe_error
 from stallscope.parsers.reading.parts import Part, write
 from stallscope.parsers.schema import SCHEMAS, Tables
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
+_READER_VERSION = 1  # raise it when the parsers make other rows of the same lines
 _ADDED_IN_FORMAT_2 = ("calls", "dumps", "groups", "stacks")
 MANIFEST = "stallscope-run.json"
 _SPILL_BYTES = 24 << 20
@@ -35,9 +39,21 @@ class Run:
         parts: Mapping[str, Sequence[Path]],
         exit_code: int | None,
         rules: SiteRules,
+        read_with: str | None,
     ) -> None:
-        self._frames, self._parts, self.rules = frames, parts, rules
+        self._frames, self._parts, self.rules, self._read_with = frames, parts, rules, read_with
         self.exit_code = exit_code  # the job's, if the user gave it
+
+    @property
+    def is_current(self) -> bool:
+        """Whether its tables are what this release would make of its lines."""
+        return self._read_with == _this_reader()
+
+    def with_tables(self, other: "Run", names: Collection[str]) -> "Run":
+        """With those tables taken from the other."""
+        frames = {name: (other if name in names else self)._frames.get(name, ()) for name in SCHEMAS}
+        parts = {name: (other if name in names else self)._parts.get(name, ()) for name in SCHEMAS}
+        return Run(frames, parts, self.exit_code, self.rules, other._read_with)
 
     def pieces(self, table: str) -> list[pl.LazyFrame]:
         """The table's rows in order, in pieces that each fit into memory."""
@@ -57,6 +73,12 @@ class Run:
 
     def has(self, table: str) -> bool:
         return bool(self._parts.get(table) or self._frames.get(table))
+
+
+@cache
+def _this_reader() -> str:
+    known = repr(catalogue.patterns(catalogue.messages()))
+    return f"{_READER_VERSION}-{zlib.crc32(known.encode()):08x}"
 
 
 def _scan(table: str, parts: Sequence[Path]) -> pl.LazyFrame:
@@ -79,11 +101,13 @@ class RunWriter:
         self._created = datetime.now(UTC)
         self.exit_code: int | None = None
         self.rules = SiteRules()
+        self._read_with: str | None = _this_reader()
         if extending:
             earlier = _read_manifest(extending)
             self._created, self._rows, self.exit_code = earlier.created, earlier.rows, earlier.exit_code
             self._parts.update(earlier.parts)
             self.rules = earlier.rules
+            self._read_with = self._read_with if earlier.read_with == self._read_with else None
         if store:
             self._working_folder()
 
@@ -123,6 +147,7 @@ class RunWriter:
             {name: parts for name, parts in self._parts.items() if self._rows[name]},
             self.exit_code,
             self.rules,
+            self._read_with,
         )
 
     def keep(self) -> Path:
@@ -139,6 +164,7 @@ class RunWriter:
             "created": self._created.isoformat(timespec="seconds"),
             "exit_code": self.exit_code,
             "rules": self.rules.text,
+            "read_with": self._read_with,
             "tables": {name: {"rows": self._rows[name], "parts": len(self._parts[name])} for name in SCHEMAS},
         }
         folder = self._working_folder()
@@ -221,7 +247,13 @@ def open_run(folder: Path) -> Run:
         for name in (name for name in SCHEMAS if parts[name] or rows[name]):
             if _scan(name, parts[name]).select(pl.len()).collect().item() != rows[name]:
                 raise ValueError(f"table {name} does not have the rows that the manifest lists")
-    return Run({}, {name: paths for name, paths in parts.items() if rows[name]}, manifest.exit_code, manifest.rules)
+    return Run(
+        {},
+        {name: paths for name, paths in parts.items() if rows[name]},
+        manifest.exit_code,
+        manifest.rules,
+        manifest.read_with,
+    )
 
 
 def time_kept(folder: Path) -> datetime:
@@ -233,6 +265,7 @@ class _Manifest:
     created: datetime
     exit_code: int | None
     rules: SiteRules
+    read_with: str | None
     rows: dict[str, int]
     parts: dict[str, list[Path]]
 
@@ -251,6 +284,7 @@ def _read_manifest(folder: Path) -> _Manifest:
             datetime.fromisoformat(manifest["created"]).astimezone(UTC),
             manifest.get("exit_code"),
             SiteRules(manifest.get("rules", "")),
+            manifest.get("read_with"),
             {name: entry["rows"] for name, entry in listed.items()},
             {name: [_part_path(folder, name, n) for n in range(entry["parts"])] for name, entry in listed.items()},
         )

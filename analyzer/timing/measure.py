@@ -8,9 +8,9 @@ from itertools import pairwise
 import polars as pl
 
 from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.printed.timeline_end import name_of
 from stallscope.analyzer.result import Timing
 from stallscope.analyzer.runs.store import Run
-from stallscope.analyzer.stacks.horovod.tensor_names import name_of
 from stallscope.analyzer.timing import figures, lateness
 from stallscope.analyzer.timing.slowness import LONGEST_JITTER_MS, LateRanks, late_ranks
 from stallscope.analyzer.timing.steps import Steps, find_steps

@@ -1,33 +1,69 @@
-"""Split the input into attempts: restarts, elastic resets, and second inits in one process."""
+"""Split the input into attempts: runs that share a file, restarts, elastic resets, and second inits in one process."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from stallscope.analyzer.who.boundaries import Boundary, by_file
+from stallscope.analyzer.printed.events import Events, load_events, with_logged_times
+from stallscope.analyzer.printed.output import Output, Start
+from stallscope.analyzer.printed.progress import Progress
+from stallscope.analyzer.printed.tables import small_tables
+from stallscope.analyzer.printed.timeline_end import newest
+from stallscope.analyzer.runs.store import Run
+from stallscope.analyzer.who import boundaries, census, cluster, identity, new_runs, torchrun
+from stallscope.analyzer.who.gpus import Gpus
+from stallscope.analyzer.who.roster import Roster
 from stallscope.parsers.formats.pytorch.ranks import log_folder
 
 
-class Attempts:
+def attempts_of(run: Run) -> Iterator[tuple[Output, Roster]]:
+    tables, files = small_tables(run)
+    split = _Split(tables, run.table("files"))
+    output: Output | None = None
+    roster: Roster | None = None
+    for number, start in enumerate(split.starts):
+        own = {name: split.rows_of(number, rows) for name, rows in tables.items()}
+        own["calls"] = torchrun.with_global_callers(own["calls"])
+        events = torchrun.with_workers_named(load_events(own["events"], run.rules.messages))
+        events, nodes = cluster.with_pods(cluster.without_other_jobs(events, files.names.values()))
+        seen = pl.concat(own[name].select("host", "pid", "rank") for name in ("links", "interfaces", "callers"))
+        events = torchrun.without_task_numbers(events, own["communicators"])
+        processes = identity.identify(own["communicators"], own["links"], seen, events)
+        if not processes.tags_are_ranks:
+            own["activity"] = own["activity"].with_columns(rank=pl.lit(None, pl.Int32))
+        is_last = number == len(split.starts) - 1
+        progress, timeline = Progress(own["activity"]), newest(run) if is_last else None
+        events = new_runs.without_earlier_ends(list(map(processes.attributed, events)), progress)
+        attributed = Events(with_logged_times(events, progress))
+        output = Output(run, files, start, is_last, own, attributed, progress, timeline, output)
+        size, ranks = census.count_ranks(output, processes)
+        # A second init that hangs prints nothing new, and the job has not changed its size.
+        if roster and start.reason == "re-init" and size is None and len(ranks) <= len(roster.ranks):
+            size, ranks = roster.world_size, roster.ranks
+        roster = Roster(ranks, size, processes, Gpus(run, files.names, processes), nodes)
+        yield output, roster
+
+
+class _Split:
     """Each file is split by its own lines, and the files are lined up at their ends."""
 
     def __init__(self, tables: Mapping[str, pl.DataFrame], files: pl.DataFrame) -> None:
-        self._by_file = by_file(tables)
-        self.starts: list[Boundary] = [Boundary("start", 0), *max(self._by_file.values(), key=len, default=[])]
+        self._by_file = boundaries.by_file(tables)
+        self.starts: list[Start] = [Start("start", 0), *max(self._by_file.values(), key=len, default=[])]
         # torchrun's log folders are numbered by attempt.
         numbered = {file: at[0] for file, name in files.select("file", "name").iter_rows() if (at := log_folder(name))}
         numbers = sorted(set(numbered.values()), reverse=True)
         self._from_the_end = {file: numbers.index(number) for file, number in numbered.items()}
-        self.starts += [Boundary("restart", 0)] * (len(numbers) - len(self.starts))
+        self.starts += [Start("restart", 0)] * (len(numbers) - len(self.starts))
 
     def rows_of(self, attempt: int, rows: pl.DataFrame) -> pl.DataFrame:
         last = len(self.starts) - 1
-        if not last:
+        if not last or rows.is_empty():
             return rows
         from_the_end = pl.col("file").replace_strict(self._from_the_end, default=0, return_dtype=pl.Int64)
         keep = ~pl.col("file").is_in(list(self._by_file)) & (from_the_end == last - attempt)
-        for file, boundaries in self._by_file.items():
-            edges = [0, *(boundary.line for boundary in boundaries), 2**32 - 1]
-            if (own := attempt - (last - len(boundaries))) >= 0:
+        for file, starts in self._by_file.items():
+            edges = [0, *(start.line for start in starts), 2**32 - 1]
+            if (own := attempt - (last - len(starts))) >= 0:
                 keep |= (pl.col("file") == file) & pl.col("line").is_between(edges[own], edges[own + 1], closed="left")
         return rows.filter(keep)

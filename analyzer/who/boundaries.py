@@ -4,37 +4,30 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from itertools import pairwise
 
 import polars as pl
 
 from stallscope.analyzer import catalogue
-from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.catalogue import checked
+from stallscope.analyzer.printed.output import Start
+from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS, Place
 from stallscope.analyzer.printed.progress import COUNTER, Progress
+from stallscope.analyzer.who import new_runs
 from stallscope.analyzer.who.torchrun import ENTRY, ENTRY_RANK, FIRST_FAILURE
 
-Reason = Literal["start", "restart", "elastic-reset", "re-init"]
-_ENDS = ("first-exit-code", "job-failed", "workers-failed", "stop")
-_REST_OF_AN_END = ("exit", "first-exit", "table")
-_BEGINNINGS = ("init", "world-size", "launch", "nccl-version", "restart")
-_FIRST_PROCESS = ("launchers.mpirun-signal", "launchers.first-exit")
-_ONCE_IN_A_JOB = (*_FIRST_PROCESS, "launchers.hydra-signal")
-_TOPICS = {
-    # horovodrun reports an elastic worker's exit in mid-run, and by default nothing of the reset that follows.
-    "launchers.gloo-exit": "job-failed",
-    "launchers.mpirun-signal": "job-failed",
-    FIRST_FAILURE: "workers-failed",
-}
-# Ranks that are told to stop go on for a while.
-_GRACE_SECONDS, _GRACE_LINES = 120, 20
-_LINES_WITHIN_A_REPORT = 40
-
-
-@dataclass(frozen=True)
-class Boundary:
-    reason: Reason
-    line: int
-    cited: Place | None = None
+_ENDS = (*checked("first-exit-code", "job-failed"), "workers-failed", "stop")
+_REST_OF_AN_END = checked("exit", "first-exit", "table")
+_BEGINNINGS = checked("init", "world-size", "launch", "nccl-version", "restart")
+_WITHIN_A_PROCESS = checked("elastic-reset", "shutdown")
+_BETWEEN_RUNS = checked("banner", "finished", "traceback")
+_FIRST_PROCESS = checked("launchers.mpirun-signal", "launchers.first-exit")
+_ONCE_IN_A_JOB = checked(*_FIRST_PROCESS, "launchers.hydra-signal")
+_HEADS_A_REPORT = checked("launchers.hydra-process", FIRST_FAILURE)
+# horovodrun reports an elastic worker's exit in mid-run, and by default nothing of the reset that follows.
+_TOPICS = dict.fromkeys(checked("launchers.gloo-exit", "launchers.mpirun-signal"), "job-failed")
+_TOPICS[FIRST_FAILURE] = "workers-failed"
+_GRACE_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -47,11 +40,36 @@ class _Mark:
     place: Place
 
 
-def by_file(tables: Mapping[str, pl.DataFrame]) -> dict[int, list[Boundary]]:
-    progress = Progress(tables["activity"])
-    told = {file: _boundaries(marks, progress) for file, marks in _marks(tables["events"]).items()}
+def by_file(tables: Mapping[str, pl.DataFrame]) -> dict[int, list[Start]]:
+    told = {file: _of_file(file, marks, tables) for file, marks in _marks(tables["events"]).items()}
     renewed = dict(_new_processes(tables["communicators"], tables["interfaces"]))
     return {file: found for file in sorted({*told, *renewed}) if (found := told.get(file) or renewed.get(file))}
+
+
+def _of_file(file: int, marks: list[_Mark], tables: Mapping[str, pl.DataFrame]) -> list[Start]:
+    """First into runs, and then each run into its attempts."""
+    activity = tables["activity"].filter(file=file)
+    columns = ["file", "line", "rank", "time", "utc", "quote"]
+    rows = pl.concat([activity.select(columns), tables["events"].filter(file=file).select(columns)]).sort("line")
+    reports = [mark.place for mark in marks if mark.topic in _ENDS]
+    ends = [mark.place for mark in marks if mark.topic in (*_ENDS, "finished", "traceback")]
+    steps = [Place.of(row) for row in activity.filter(pl.col("mark").is_in(["first", "progress"])).rows(named=True)]
+    failures = [mark.place for mark in marks if mark.topic in (*_ENDS, "traceback")]
+    runs = list(new_runs.by_banners([mark.place for mark in marks if mark.topic == "banner"], failures + steps, rows))
+    found = list(runs)
+    for first, stop in pairwise([0, *(run.line for run in runs), 2**32 - 1]):
+        own = [mark for mark in marks if first <= mark.line < stop and mark.topic not in _BETWEEN_RUNS]
+        found += _within_a_run(own, Progress(activity.filter(pl.col("line") < stop))) if own else []
+    # Under a launcher that reports the end, a traceback is none.
+    unsplit = max((start.line for start in found), default=0)
+    last_report = max((report.line or 0 for report in reports), default=0)
+    ends = [end for end in ends if (end.line or 0) >= unsplit and (end in reports or (end.line or 0) > last_report)]
+    if ends and (again := new_runs.by_repeated_lines(ends, Progress(activity), rows)):
+        found.append(again)
+    if len(found) > 1 and last_report < (unsplit := max(start.line for start in found)):
+        exceptions = tables["events"].filter("raised", pl.col("line") >= unsplit, file=file)
+        found += filter(None, [new_runs.by_the_last_error(exceptions)])
+    return sorted(found, key=lambda start: start.line)
 
 
 def _marks(events: pl.DataFrame) -> dict[int, list[_Mark]]:
@@ -59,7 +77,7 @@ def _marks(events: pl.DataFrame) -> dict[int, list[_Mark]]:
     topics = {m.id: "stop" if m.role == "stop" and m.id.startswith("launchers.") else m.topic for m in known} | _TOPICS
     topic = pl.col("message").replace_strict(topics, default=None)
     rows = events.with_columns(topic=pl.when("uncaught").then(pl.lit("uncaught")).otherwise(topic))
-    wanted = [*_ENDS, *_REST_OF_AN_END, *_BEGINNINGS, "elastic-reset", "shutdown", "uncaught"]
+    wanted = [*_ENDS, *_REST_OF_AN_END, *_BEGINNINGS, *_WITHIN_A_PROCESS, *_BETWEEN_RUNS, "uncaught"]
     marks: dict[int, list[_Mark]] = defaultdict(list)
     for row in rows.filter(pl.col("topic").is_in(wanted)).iter_rows(named=True):
         subject, rank = row["ranks"], row["rank"]
@@ -72,12 +90,15 @@ def _marks(events: pl.DataFrame) -> dict[int, list[_Mark]]:
     return marks
 
 
-def _boundaries(marks: list[_Mark], progress: Progress) -> list[Boundary]:
+def _within_a_run(marks: list[_Mark], progress: Progress) -> list[Start]:
     if resets := [mark for mark in marks if mark.topic == "elastic-reset"]:
-        return [Boundary("elastic-reset", reset.line, reset.place) for reset in resets[1:]]
-    found: list[Boundary] = []
+        return [Start("elastic-reset", reset.line, reset.place) for reset in resets[1:]]
+    found: list[Start] = []
     inits: Counter[tuple[str, str | None]] = Counter()
-    ending = _Ending()
+    # Each of torchrun's agents reports a failure once, unless it restarts. In containers they all have one pid.
+    nodes = {mark.subject for mark in marks if mark.message == ENTRY_RANK}
+    may_restart = not 0 < sum(mark.message == FIRST_FAILURE for mark in marks) <= len(nodes)
+    ending = _Ending(may_restart, progress)
     shut_down: _Mark | None = None
     for mark in marks:
         if mark.topic in _ENDS or mark.topic in _REST_OF_AN_END:
@@ -87,31 +108,32 @@ def _boundaries(marks: list[_Mark], progress: Progress) -> list[Boundary]:
         elif mark.topic == "shutdown":
             shut_down = mark
         elif ending.last or (mark.topic == "launch" and inits):
-            found.append(Boundary("restart", ending.last.line + 1 if ending.last else mark.line, mark.place))
-            ending, shut_down, inits = _Ending(), None, Counter()
+            found.append(Start("restart", ending.last.line + 1 if ending.last else mark.line, mark.place))
+            ending, shut_down, inits = _Ending(may_restart, progress), None, Counter()
         elif mark.topic == "init" and inits[mark.message, mark.subject]:
-            found.append(Boundary("re-init", mark.line, mark.place))
+            found.append(Start("re-init", mark.line, mark.place))
             shut_down, inits = None, Counter()
         if mark.topic == "init":
             inits[mark.message, mark.subject] += 1
-    if ending.last and ending.is_followed_by_training(progress):
-        found.append(Boundary("restart", ending.last.line + 1, ending.last.place))
+    if ending.last and ending.is_followed_by_training():
+        found.append(Start("restart", ending.last.line + 1, ending.last.place))
     elif shut_down and not ending.last and _trained_again(shut_down.place, progress):
-        found.append(Boundary("re-init", shut_down.line + 1, shut_down.place))
+        found.append(Start("re-init", shut_down.line + 1, shut_down.place))
     return found
 
 
 class _Ending:
     """The launchers' reports of one attempt. Some things are said only once in it, so a repeat is of the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_restart: bool, progress: Progress) -> None:
+        self._may_restart, self._progress = may_restart, progress
         self.last: _Mark | None = None
         self.exited: set[int | None] = set()
         self._last_of_earlier_report: _Mark | None = None
         self._said: dict[tuple[str, str | None], _Mark] = {}
         self._is_from_outside = False
 
-    def add(self, mark: _Mark) -> list[Boundary]:
+    def add(self, mark: _Mark) -> list[Start]:
         if self.last is None and mark.topic not in _ENDS and mark.message not in _ONCE_IN_A_JOB:
             return []
         if self.last and self._starts_a_report(mark, self.last):
@@ -120,35 +142,45 @@ class _Ending:
         self._is_from_outside |= mark.topic == "stop"
         if mark.message == ENTRY_RANK:
             self.exited.add(mark.rank)
-        is_of_one_agent = mark.message in (FIRST_FAILURE, ENTRY_RANK) and mark.subject
+        is_of_one_agent = mark.message in (FIRST_FAILURE, ENTRY_RANK) and mark.subject and self._may_restart
         if not is_of_one_agent and mark.message not in _ONCE_IN_A_JOB:
             return []
         key, end = (mark.message, mark.subject if is_of_one_agent else None), self._last_of_earlier_report
         first = self._said.setdefault(key, mark)
-        if end and first.line <= end.line < mark.line:
+        if end and first.line <= end.line < mark.line and not self._are_two_agents(first, mark):
             self._said, self.exited = {key: mark}, set()
             self._last_of_earlier_report, self._is_from_outside = None, False
-            return [Boundary("restart", end.line + 1, end.place)]
+            return [Start("restart", end.line + 1, end.place)]
         return []
 
+    def _are_two_agents(self, first: _Mark, second: _Mark) -> bool:
+        """One agent cannot restart its workers and see them fail again within a moment."""
+        gap = first.place.seconds_until(second.place) if second.message == FIRST_FAILURE else None
+        return gap is not None and abs(gap) <= CLOCK_SKEW_SECONDS and not self._progress.went_on_after(first.place)
+
     def _starts_a_report(self, mark: _Mark, last: _Mark) -> bool:
-        if mark.message in ("launchers.hydra-process", FIRST_FAILURE):
+        if mark.message in _HEADS_A_REPORT:
             return True
         is_repeated = mark.message in _FIRST_PROCESS and (mark.message, None) in self._said
-        return is_repeated or (last.message == ENTRY and mark.line - last.line > _LINES_WITHIN_A_REPORT)
+        is_repeated &= last.message not in checked("launchers.job-failed")  # the heading of this very report
+        return is_repeated or (
+            mark.topic == "job-failed" and (last.message == ENTRY or last.topic == "first-exit-code")
+        )
 
-    def is_followed_by_training(self, progress: Progress) -> bool:
+    def is_followed_by_training(self) -> bool:
         assert self.last is not None
-        end = self.last.place
+        end, progress = self.last.place, self._progress
         if not progress.went_on_after(end):
             return False
         latest = [mark.place for mark in progress.recent if end.is_before(mark.place)][-1]
         seconds = end.seconds_until(latest)
-        is_long = (latest.line or 0) - self.last.line > _GRACE_LINES if seconds is None else seconds > _GRACE_SECONDS
+        is_long = (
+            (latest.line or 0) - self.last.line > _GRACE_LINES if seconds is None else seconds > new_runs.GRACE_SECONDS
+        )
         return is_long or not self._is_from_outside
 
 
-def _new_processes(communicators: pl.DataFrame, interfaces: pl.DataFrame) -> Iterator[tuple[int, list[Boundary]]]:
+def _new_processes(communicators: pl.DataFrame, interfaces: pl.DataFrame) -> Iterator[tuple[int, list[Start]]]:
     """A job that was killed says nothing, but after a restart every rank joins NCCL with another pid."""
     process = ["file", "rank", "host", "pid"]
     members = communicators.filter((pl.col("size") == pl.col("size").max()) & (pl.col("rank") == pl.col("comm_rank")))
@@ -161,7 +193,7 @@ def _new_processes(communicators: pl.DataFrame, interfaces: pl.DataFrame) -> Ite
     starts = members.join(earliest, on=process, how="left").group_by("file", "nth")
     lines = starts.agg(pl.min_horizontal("line", "earliest").min()).sort("file", "line")
     for (file,), own in lines.partition_by("file", as_dict=True).items():
-        yield file, [Boundary("restart", line) for line in own["line"]]
+        yield file, [Start("restart", line) for line in own["line"]]
 
 
 def _trained_again(shutdown: Place, progress: Progress) -> bool:

@@ -10,31 +10,33 @@ from stallscope.analyzer.printed.events import Event
 
 def without_other_jobs(events: list[Event], file_names: Iterable[str]) -> list[Event]:
     """sacct lists all of a user's jobs. This one is the one that the input names, or else the last."""
-    ids = [event.size for event in events if event.topic == "accounting"]
+    ids = [event.size for event in events if event.is_about("accounting")]
     if len(set(ids)) < 2:
         return events
     said = (
-        event.text for event in events if re.search("slurm|srun|JOB|STEP", event.text) and event.topic != "accounting"
+        event.text
+        for event in events
+        if re.search("slurm|srun|JOB|STEP", event.text) and not event.is_about("accounting")
     )
     named = set(map(int, re.findall("[0-9]{1,12}", " ".join([*file_names, *said]))))
     own = next((each for each in reversed(ids) if each in named), ids[-1])
-    return [event for event in events if event.topic != "accounting" or event.size == own]
+    return [event for event in events if not event.is_about("accounting") or event.size == own]
 
 
 def with_pods(events: list[Event]) -> tuple[list[Event], dict[str, str]]:
     """A job's lines name pods and the kernel's name nodes. Gives all in terms of pods, and each pod's node."""
-    if not any(event.topic == "pod" for event in events):
+    if not any(event.is_about("pod") for event in events):
         return events, {}
     nodes: dict[str, str] = {}
     described: dict[int, str | None] = {}
     placed = []
     for event in events:
-        if event.message.id == "cluster.pod-name":
+        if event.is_about("cluster.pod-name"):
             described[event.place.file] = event.detail
-        pod = event.host or (event.detail if event.topic == "pod" else None) or described.get(event.place.file)
-        if event.topic == "pod" and pod and event.code:
+        pod = event.host or (event.detail if event.is_about("pod") else None) or described.get(event.place.file)
+        if event.is_about("pod") and pod and event.code:
             nodes[pod] = event.code
-        is_status = event.topic == "pod" or event.message.id == "memory.container"
+        is_status = event.is_about("pod") or event.is_about("memory.container")
         placed.append(replace(event, host=pod) if is_status and event.role != "context" else event)
     pods: dict[str | None, list[str]] = defaultdict(list)
     for pod, node in nodes.items():

@@ -73,7 +73,7 @@ def identify(communicators: pl.DataFrame, links: pl.DataFrame, others: pl.DataFr
         ):
             own_ranks[short_host(host), pid, tag] = ranks
     printed = [
-        (e.host, e.pid, e.rank) for e in events if e.pid and e.role != "host" and e.topic not in ("exit", "first-exit")
+        (e.host, e.pid, e.rank) for e in events if e.pid and e.role != "host" and not e.is_about("exit", "first-exit")
     ]
     for host, pid, tag in (*others.drop_nulls("pid").select(key).unique(maintain_order=True).rows(), *printed):
         at = (short_host(host), pid, tag)
@@ -100,7 +100,7 @@ def identify(communicators: pl.DataFrame, links: pl.DataFrame, others: pl.DataFr
 
 def _with_launcher_facts(processes: list[Process], events: list[Event], tags_are_ranks: bool) -> list[Process]:
     """The collector maps pids to ranks. Exit reports name a rank's host, and sometimes its pid."""
-    seen = sorted({(e.host or "", e.pid or 0, min(e.ranks)) for e in events if e.topic == "process" and e.ranks})
+    seen = sorted({(e.host or "", e.pid or 0, min(e.ranks)) for e in events if e.is_about("process") and e.ranks})
     claims = Counter(rank for *_, rank in seen)  # a user may have two jobs on one host
     by_pid = {(process.host, process.pid): process for process in processes}
     known = {process.rank for process in processes}
@@ -112,7 +112,7 @@ def _with_launcher_facts(processes: list[Process], events: list[Event], tags_are
     processes = [mapped.get((process.host or "", process.pid or 0), process) for process in processes]
     known |= {process.rank for process in processes}
     for event in events if tags_are_ranks else []:
-        if event.topic in ("exit", "first-exit") and (event.host or (event.pid and event.message.id == ENTRY)):
+        if event.is_about("exit", "first-exit") and (event.host or (event.pid and event.is_about(ENTRY))):
             pid = event.pid if len(event.ranks) == 1 else None
             for rank in sorted(event.ranks - known):
                 if pid:

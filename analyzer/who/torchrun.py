@@ -1,46 +1,48 @@
-"""torchrun's failure table, whose entries take several lines, as one exit for each worker."""
+"""Global ranks in a PyTorch job, whose lines also hold local ranks, ranks in a group, and the numbers of tasks."""
 
 import re
 from collections import Counter
 from dataclasses import replace
 
+import polars as pl
+
+from stallscope.analyzer.catalogue import checked
 from stallscope.analyzer.printed.events import Event
 from stallscope.analyzer.printed.places import short_host
 
-FIRST_FAILURE = "launchers.torchrun-exit"
-ENTRY = "torchrun.entry-exit"
-ENTRY_RANK = "torchrun.entry-rank"
-_NUMBER_TASKS = ("launchers.srun-exit", "launchers.mpirun-signal", "launchers.first-exit", "memory.srun")
+WORLD = "0"  # the name of PyTorch's default group
+FIRST_FAILURE, ENTRY, ENTRY_RANK = checked("launchers.torchrun-exit", "torchrun.entry-exit", "torchrun.entry-rank")
+_NUMBER_TASKS = checked("launchers.srun-exit", "launchers.mpirun-signal", "launchers.first-exit", "memory.srun")
 _LINES_IN_AN_ENTRY = 3
 
 
 def with_workers_named(events: list[Event]) -> list[Event]:
-    """An entry's `size` is its local rank."""
-    if not any(event.message.id.startswith("torchrun.") or event.message.id == FIRST_FAILURE for event in events):
+    """One exit for each entry of torchrun's failure table, with its local rank as `size`."""
+    if not any(event.message.id.startswith("torchrun.") or event.is_about(FIRST_FAILURE) for event in events):
         return events
     joined, host, numbered = [], None, None
     for event in events:
-        if event.message.id == "torchrun.entry-host":
+        if event.is_about("torchrun.entry-host"):
             host = event
-        elif event.message.id == ENTRY_RANK:
+        elif event.is_about(ENTRY_RANK):
             numbered = event
-        elif event.message.id == ENTRY and numbered and _is_just_above(numbered, event):
+        elif event.is_about(ENTRY) and numbered and numbered.is_just_above(event, _LINES_IN_AN_ENTRY):
             name = short_host(host.detail) if host and host.place.file == event.place.file else None
             event = replace(
                 event, ranks=numbered.ranks, size=numbered.size, host=None if name == "localhost" else name, rank=None
             )
         joined.append(event)
-    entries = [event for event in joined if event.message.id == ENTRY]
+    entries = [event for event in joined if event.is_about(ENTRY)]
     # In containers pids repeat, and then one alone names no worker.
     sharing = Counter((entry.place.file, entry.pid) for entry in entries)
     by_pid = {(entry.place.file, entry.pid): entry for entry in entries if sharing[entry.place.file, entry.pid] == 1}
-    has_own_launcher = any(e.topic in ("exit", "stopping-worker") and e.message.id not in _NUMBER_TASKS for e in joined)
+    has_own_launcher = any(e.is_about("exit", "stopping-worker") and not e.is_about(*_NUMBER_TASKS) for e in joined)
 
     def named(event: Event) -> Event:
-        if event.message.id == FIRST_FAILURE and (entry := by_pid.get((event.place.file, event.pid))):
+        if event.is_about(FIRST_FAILURE) and (entry := by_pid.get((event.place.file, event.pid))):
             return replace(event, ranks=entry.ranks, host=entry.host, rank=None)
         # srun and mpirun started one launcher on each node, and their numbers are not ranks.
-        return replace(event, ranks=frozenset()) if has_own_launcher and event.message.id in _NUMBER_TASKS else event
+        return replace(event, ranks=frozenset()) if has_own_launcher and event.is_about(*_NUMBER_TASKS) else event
 
     return list(map(named, joined))
 
@@ -52,8 +54,22 @@ def launched_size(command: str) -> int | None:
     return int(nodes[1] or 1) * int(workers[1]) if nodes and workers else None
 
 
-def _is_just_above(one: Event, other: Event) -> bool:
-    return (
-        one.place.file == other.place.file
-        and 0 <= (other.place.line or 0) - (one.place.line or 0) <= _LINES_IN_AN_ENTRY
-    )
+def without_task_numbers(events: list[Event], communicators: pl.DataFrame) -> list[Event]:
+    """srun's tasks are no ranks if NCCL has one of those ranks on another host."""
+    widest = communicators.filter(pl.col("size") == pl.col("size").max())
+    world = widest.filter(pl.col("host").n_unique().over("comm_rank") == 1)
+    hosts = {rank: short_host(host) for rank, host in world.select("comm_rank", "host").drop_nulls().iter_rows()}
+    exits = (event for event in events if event.is_about("launchers.srun-exit"))
+    if all(hosts.get(rank, event.host) == event.host for event in exits for rank in event.ranks):
+        return events
+    return [replace(event, ranks=frozenset()) if event.is_about(*_NUMBER_TASKS) else event for event in events]
+
+
+def with_global_callers(calls: pl.DataFrame) -> pl.DataFrame:
+    """The watchdog's lines, with a global `rank` where it can be told. `?` begins a group that has no common name."""
+    rank, within, group = pl.col("rank"), pl.col("group_rank"), pl.col("group")
+    unnamed = calls.filter(group.is_null() & (pl.col("state") == "pending"))
+    # Without a name, the group is the world unless someone's two numbers differ, or two ranks have one number.
+    is_world = (rank == within).all() & pl.struct(rank, "host", within, "file").is_unique().all()
+    calls = calls.with_columns(group.fill_null(WORLD if unnamed.select(is_world).item() else "?"))
+    return calls.with_columns(rank=pl.when(group == WORLD).then(within).otherwise(rank))

@@ -63,7 +63,7 @@ def diagnose(
         contents = redaction.redacted(contents)
     if targets.get("-") != "text":  # the text report lists them itself
         for job in contents.jobs:
-            for problem in phrases.problems(job.diagnosis):
+            for problem in filter(None, [*phrases.problems(job.diagnosis), phrases.skipped(job.diagnosis.inputs)]):
                 console.tell(f"{job.name}: " * each + problem)
     failures = []
     for target, chosen in targets.items():

@@ -4,7 +4,7 @@ import re
 
 from stallscope.analyzer import InputError
 from stallscope.analyzer.explore.log_search import LogFilter, LogLine, LogPage, Position
-from stallscope.analyzer.explore.severity import Severity
+from stallscope.analyzer.printed.severity import Severity
 from stallscope.app.dashboard.address import Address
 from stallscope.app.dashboard.controls import choice, form, text_box
 from stallscope.app.dashboard.library import OpenRun

@@ -17,6 +17,7 @@ from stallscope.analyzer import InputError
 from stallscope.analyzer.analysis import examine
 from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.runs.ingest import kept_run_among, read_into
+from stallscope.analyzer.runs.migration import up_to_date
 from stallscope.analyzer.runs.store import RunWriter, is_run_folder, open_run
 from stallscope.app.dashboard import cache
 from stallscope.app.dashboard.library import name_of, set_name
@@ -62,7 +63,8 @@ def _read(order: Order, locations: list[Location], store: Path, scratch: Path) -
         writer.rules = writer.rules if order.run else SiteRules(order.rules)
         read_into(writer, locations, keep_raw=True, on_progress=on_progress)
         _tell(percent=100)
-        examination = examine(writer.run)
+        with up_to_date(writer.run) as current:
+            examination = examine(current)
         run = writer.keep()
     if order.run is None:
         set_name(run, order.name)
@@ -72,7 +74,8 @@ def _read(order: Order, locations: list[Location], store: Path, scratch: Path) -
 
 def _analysed(run: Path) -> Path:
     if cache.examination(run) is None:
-        cache.save(run, examine(open_run(run)))
+        with up_to_date(open_run(run)) as current:
+            cache.save(run, examine(current))
     return run
 
 

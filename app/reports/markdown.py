@@ -71,8 +71,7 @@ def _answer(diagnosis: Diagnosis, title: str) -> Iterator[str]:
     verdict = diagnosis.verdict
     yield f"## {title}{verdict.cause} ({_text(verdict.kind)}), {verdict.confidence} confidence"
     yield f"> {_text(verdict.summary)}"
-    facts = {"Culprit": phrases.culprit(verdict), "Job": phrases.job(diagnosis)}
-    yield "\n".join(f"- **{name}:** {_text(value)}" for name, value in facts.items() if value)
+    yield "\n".join(f"- **{name}:** {_text(value)}" for name, value in phrases.facts(diagnosis))
     if verdict.runner_up:
         yield f"**Runner-up:** {_step(phrases.runner_up(verdict))}"
     if verdict.evidence:
@@ -102,6 +101,8 @@ def _background(diagnosis: Diagnosis) -> Iterator[str]:
         ]
         yield "\n".join(lines + [f"- and {len(others) - _MOST_FINDINGS} more"] * (len(others) > _MOST_FINDINGS))
     yield f"stallscope read {counted(sum(bool(each.kinds) for each in diagnosis.inputs), 'file')}."
+    if skipped := phrases.skipped(diagnosis.inputs):
+        yield _text(skipped)
     if problems := phrases.problems(diagnosis):
         yield "\n".join(f"- Warning: {_text(problem)}" for problem in problems)
 

@@ -48,7 +48,7 @@ def _answer(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
         plain(f" ({verdict.kind}), {verdict.confidence} confidence"),
     )
     yield plain(verdict.summary, "bold")
-    facts = [("Culprit", phrases.culprit(verdict)), ("Job", phrases.job(diagnosis)), ("Or", phrases.runner_up(verdict))]
+    facts = [*phrases.facts(diagnosis), ("Or", phrases.runner_up(verdict))]
     yield hanging((plain(f"{label:8}", "cyan"), plain(value)) for label, value in facts if value)
     if verdict.evidence:
         yield plain("Evidence", "cyan")
@@ -77,6 +77,8 @@ def _whole(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
     kinds = {kind for each in diagnosis.inputs for kind in each.kinds}
     read = counted(sum(bool(each.kinds) for each in diagnosis.inputs), "file")
     yield plain(f"Read {read} ({', '.join(sorted(kinds))}). More: stallscope explain {diagnosis.verdict.cause}", "dim")
+    if skipped := phrases.skipped(diagnosis.inputs):
+        yield plain(skipped, "dim")
     yield from (plain(f"warning: {problem}", "yellow") for problem in phrases.problems(diagnosis))
 
 

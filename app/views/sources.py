@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from stallscope.analyzer.result import Input
 from stallscope.analyzer.wording import counted, some_of
+from stallscope.app import phrases
 from stallscope.app.views.elements import Element, badge, card, el, with_commands
 
 _MOST_PROBLEMS = 20
@@ -59,7 +60,7 @@ def trace(is_pytorch: bool) -> Source:
 
 
 def inventory(inputs: tuple[Input, ...], is_pytorch: bool) -> Element:
-    problems = [(each.file, problem) for each in inputs for problem in each.problems]
+    problems = [(each.file, problem) for each in inputs if not each.skipped for problem in each.problems]
     return card(
         "Sources",
         el(
@@ -74,6 +75,7 @@ def inventory(inputs: tuple[Input, ...], is_pytorch: bool) -> Element:
             ),
             el("li", f"and {len(problems) - _MOST_PROBLEMS:,} more") if problems[_MOST_PROBLEMS:] else None,
         ),
+        el("p.note", skipped) if (skipped := phrases.skipped(inputs)) else None,
         note=counted(len(inputs), "file") + (f", {counted(len(problems), 'problem')}" if problems else ""),
     )
 

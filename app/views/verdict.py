@@ -26,23 +26,22 @@ def page(scene: Scene) -> Content:
         *(card(title, _quoted(scene, lines)) for title, lines in phrases.clues(scene.diagnosis.clues)),
         _findings(scene),
     ]
-    side = [_story(scene), sources.inventory(scene.diagnosis.inputs, scene.details.is_pytorch)]
+    side = [_chain(scene), _story(scene), sources.inventory(scene.diagnosis.inputs, scene.details.is_pytorch)]
     return [_headline(scene), el(".columns", el(".stack", main), el(".stack", side)) if any(main) else side]
 
 
 def _headline(scene: Scene) -> Element:
     verdict = scene.diagnosis.verdict
-    facts: list[tuple[str, Content]] = []
-    if culprit := phrases.culprit(verdict):
-        facts.append(("Culprit", link(scene.links.here(rank=min(scene.culprits)) if scene.culprits else None, culprit)))
-    facts.append(("Job", phrases.job(scene.diagnosis)))
+    facts: dict[str, Content] = dict(phrases.facts(scene.diagnosis))
+    if "Culprit" in facts and scene.culprits:
+        facts["Culprit"] = link(scene.links.here(rank=min(scene.culprits)), phrases.culprit(verdict))
     other = phrases.runner_up(verdict)
     dots = {"high": "●●●", "medium": "●●○", "low": "●○○"}[verdict.confidence]
     return el(
         f"section.card.headline{tone(verdict.cause)}",
         el(".title", el("h1", verdict.cause), badge(verdict.kind), badge(f"{dots} {verdict.confidence} confidence")),
         el("p.summary", verdict.summary),
-        el("dl.facts", (el("div", el("dt", name), el("dd", value)) for name, value in facts)),
+        el("dl.facts", (el("div", el("dt", name), el("dd", value)) for name, value in facts.items())),
         el("p.note", "Runner-up: ", with_commands(other)) if other else None,
     )
 
@@ -54,6 +53,14 @@ def cited(scene: Scene, evidence: Evidence) -> Element:
 def _quoted(scene: Scene, lines: Iterable[Evidence]) -> Element:
     items = (el("li", el("div", cited(scene, e), el("span.dim", e.note)), el("pre", e.text.strip())) for e in lines)
     return el("ul.evidence", items)
+
+
+def _chain(scene: Scene) -> Element | None:
+    links = scene.diagnosis.verdict.chain
+    items = (
+        el("li", phrases.link(each), " ", cited(scene, each.evidence) if each.evidence else None) for each in links
+    )
+    return card("From cause to effect", el("ol.steps", items)) if len(links) > 1 else None
 
 
 def _story(scene: Scene) -> Element | None:

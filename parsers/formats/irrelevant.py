@@ -22,7 +22,7 @@ def why_skipped(head: bytes) -> str | None:
         return "a pickle, but not a Flight Recorder dump; it was not loaded"
     kind = next((kind for kind, start in _KINDS.items() if re.match(start, head, re.DOTALL)), None)
     if kind or _is_python(head):
-        return f"{kind or 'Python source'}, not a log"
+        return f"skipped as {kind or 'Python source'}, not a log"
     if is_timeline(head):
         return None
     if is_foreign_trace(head):

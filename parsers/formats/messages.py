@@ -55,6 +55,7 @@ def parse_events(records: pl.DataFrame, messages: Sequence[MessagePattern]) -> p
         pid=pl.coalesce(pl.col("pid").cast(pl.Int64, strict=False), "pid_printer"),
         # PyTorch puts this prefix on a traceback only in its hook for uncaught exceptions.
         uncaught=pl.col("raised_at").is_not_null() & pl.col("prefix").str.contains(r"\[rank[0-9]+\]: $"),
+        raised=pl.col("raised_at").is_not_null(),
         text=_around_literal(pl.col("text"), _LONGEST_TEXT),
         quote=_around_literal(pl.col("quote"), _LONGEST_TEXT),
     )

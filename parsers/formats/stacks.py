@@ -1,4 +1,4 @@
-"""Python stacks, from py-spy and faulthandler. Both print the innermost frame first."""
+"""Python stacks, from py-spy, faulthandler and tracebacks. In the table the innermost frame comes first."""
 
 import polars as pl
 
@@ -8,10 +8,27 @@ _PROCESS = r"Process ([0-9]{1,10}): "
 _THREAD = r"(?:Current t|T)hread (?:0x[0-9A-Fa-f]+|[0-9]+) [(\[]|Stack \(most recent call first\)"
 _PY_SPY = r" {4}(?P<function>[^ ].*) \((?P<source>[^()]+\.py):(?P<source_line>[0-9]{1,8})\)$"
 _FAULTHANDLER = r'  File "(?P<source>[^"]+)", line (?P<source_line>[0-9]{1,8}) in (?P<function>.+)$'
+_TRACEBACK = r'^ +File "(?P<source>[^"]+)", line (?P<source_line>[0-9]{1,8}), in (?P<function>\S+)'
 SHAPES = (r"Process [0-9]+: ", _THREAD, r" {4}[^ ].*\.py:[0-9]+\)$", r'  File "[^"]+", line [0-9]+ in ')
 
 
 def parse_frames(records: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat([_of_dumps(records), _of_tracebacks(records)])
+
+
+def _of_tracebacks(records: pl.DataFrame) -> pl.DataFrame:
+    """Their `thread` is the line of the exception."""
+    is_end = pl.col("raised_at").is_not_null()
+    frames = records.filter(is_end | pl.col("text").str.contains(_TRACEBACK)).with_columns(
+        pl.col("text").str.extract_groups(_TRACEBACK).struct.unnest(),
+        thread=pl.when(is_end).then("line").backward_fill().over("file", "rank"),
+        raised=True,
+    )
+    frames = frames.drop_nulls(["function", "thread"]).sort("file", "thread", "line", descending=[False, False, True])
+    return schema.conform("stacks", frames)
+
+
+def _of_dumps(records: pl.DataFrame) -> pl.DataFrame:
     text, writer = pl.col("text"), ["file", "rank"]
     is_thread = text.str.contains(f"^(?:{_THREAD})")
     if not records.select(is_thread.any()).item():

@@ -5,10 +5,11 @@ import polars as pl
 # Counters that training loops print: `step 12`, `Epoch: 1 [10/20]`, `Iter #3`, tqdm and Keras bars.
 PROGRESS = (
     r"(?:[Ss]teps?|STEP|[Ee]poch|EPOCH|[Ii]ter(?:ation)?|[Bb]atch)(?:[\t:=#\[(]| {1,8}|(?:_num)?[\"']: ){0,4}[0-9]"
-    r"|[0-9]/[0-9]+ \[[0-9=>.]"
+    r"|[0-9]/[0-9]+ \[[0-9=>.]|[0-9]%\|[^|]*\| *[0-9]+/[0-9]"
 )
 _NOT_TRAINING = (
     r"(?i:eval|valid|test|checkpoint|saving|saved|restor|resum|download|loading|finish|starting at|warn|error|fail)"
+    r"|(?i:prepar|pre-?process|tokeniz)ing|^(?:Map|Filter)\b"
     r"|srun:|slurmstepd|Namespace\(|^\+ |^ +File |NCCL |<module>|[0-9]: \[[A-Za-z]|ranks:|[kMG]i?B/s"
 )
 _METRICS = r"(?i:train|loss[ :=]+[0-9])"
@@ -38,8 +39,9 @@ def with_kind(records: pl.DataFrame) -> pl.DataFrame:
 def marks(progress: pl.DataFrame, spoken: pl.DataFrame) -> pl.DataFrame:
     """The records worth keeping, with `mark`: `first` or `progress` (the last few), `last` words, or last of a `kind`.
 
-    Both have a column `kind`, as `with_kind` gives it.
+    Both have a column `kind`, as `with_kind` gives it. `since` is the line on which a kind was first seen.
     """
+    progress, spoken = (rows.with_columns(since="line") for rows in (progress, spoken))
     return _kept(progress, progress, spoken, spoken)
 
 
@@ -51,7 +53,9 @@ def merge(rows: pl.DataFrame) -> pl.DataFrame:
 def _kept(first: pl.DataFrame, recent: pl.DataFrame, last: pl.DataFrame, kinds: pl.DataFrame) -> pl.DataFrame:
     from_end = pl.col("line").cum_count(reverse=True).over(_WRITER)
     is_recent = from_end <= pl.when(pl.col("rank").is_null()).then(KEPT_WITHOUT_RANK).otherwise(KEPT_PER_RANK)
-    kinds = kinds.drop_nulls("kind").filter(pl.col("kind").xor(_WRITER.hash()).is_last_distinct())
+    own_kind = pl.col("kind").xor(_WRITER.hash())
+    kinds = kinds.drop_nulls("kind").with_columns(pl.col("since").min().over(own_kind))
+    kinds = kinds.filter(own_kind.is_last_distinct())
     return pl.concat(
         [
             first.filter(_WRITER.is_first_distinct()).with_columns(mark=pl.lit("first")),

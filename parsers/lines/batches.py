@@ -63,4 +63,4 @@ def numbered_by_file(rows: pl.DataFrame, piece: Piece) -> pl.DataFrame:
     if piece.files is None:
         return rows
     before = piece.files["before"].gather(piece.files["file"].search_sorted(rows["file"]))
-    return rows.with_columns(rows["line"] - before)
+    return rows.with_columns(rows[name] - before for name in ("line", "since") if name in rows.columns)

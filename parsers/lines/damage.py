@@ -7,7 +7,8 @@ import polars as pl
 from stallscope.parsers import schema
 from stallscope.parsers.intake.pieces import Piece
 
-UNFINISHED = "the last line has no line end, so the file may be cut off here"
+_CUT = "the last line stops short of others like it, so the file may be cut off here"
+_LOOK_BACK_BYTES = 1 << 16
 _NULS = bytes(16)
 # Text in another 8-bit encoding has no control characters among its odd bytes.
 _GARBAGE = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f][^\n]{0,8}[\x80-\xff]")
@@ -34,7 +35,10 @@ def problems(piece: Piece) -> list[pl.DataFrame]:
 
 
 def unfinished(file: int, first_line: int, end: bytes) -> list[dict[str, object]]:
-    """`end` is the last part of a file, from the start of `first_line`."""
+    """`end` is the last part of a file, from the start of `first_line`. Any paste lacks its last newline."""
     if end.endswith((b"\n", b"\r")):
         return []
-    return [{"file": file, "line": first_line + end.count(b"\n"), "problem": UNFINISHED, "lost": False}]
+    *earlier, last = re.sub(rb"[0-9]+", b"0", end[-_LOOK_BACK_BYTES:]).splitlines() or [b""]
+    if last in earlier or not any(line.startswith(last) for line in earlier):
+        return []
+    return [{"file": file, "line": first_line + end.count(b"\n"), "problem": _CUT, "lost": False, "cut": True}]

@@ -21,6 +21,11 @@ STEP_COLUMNS = r"[^\t]+\t[^\t]+\t"  # `gh run view --log` puts the job and the s
 CI_TIME = r"\[?[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]+Z\]? (?:[0-9a-f]{2}[OE][ +]|std(?:out|err) [FP] )?|[0-9:]{8}  "
 CONTAINER = r"\[pod/[^\] ]+\] |[A-Za-z][A-Za-z0-9_.-]*[-_][0-9]{1,4} +\| "  # kubectl's and compose's
 TORCH_TAG = r"(?:\[default[0-9]+\]:)?\[rank[0-9]+\]:|\[default[0-9]+\]:"
+# A script's logger can put the rank after its time and level.
+LOGGED_RANK = (
+    r"^(?:[\[(]?[0-9][0-9/:.,T -]{6,30}[\])]?[ |-]*)?(?:\[?[A-Z]{4,8}\]?[ :|-]+)?(?:[\w.]+ - )?"
+    r"\[(?:rank|Rank|RANK)[ :=]?([0-9]{1,7})\] "
+)
 QUOTE_MARKS = r" ?(?:> ?)+"
 
 NCCL_PROCESS = rf"{HOST}:[0-9]+:[0-9]+ \[[0-9]+\] "

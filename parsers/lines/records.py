@@ -33,4 +33,4 @@ def to_records(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
     if style.indent:
         lines = lines.with_columns(pl.col("text").str.strip_prefix(" " * style.indent))
     records = wraps.join_wrapped(wrappers.peel(lines, style), style).select("line", "last_line", "prefix", "text")
-    return wrappers.with_rank(tears.mend_torn(records, style), style)
+    return wrappers.with_logged_rank(wrappers.with_rank(tears.mend_torn(records, style), style))

@@ -4,7 +4,9 @@ import polars as pl
 
 from stallscope.parsers.lines import patterns, wrappers
 
-_NUMERIC_TIME = rf"({patterns.DATE})[ T]([0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}})(?:[.,]( *[0-9]+))?"
+_NUMERIC_TIME = (
+    rf"({patterns.DATE}|[0-9]{{2}}/[0-9]{{2}}/[0-9]{{4}})[ T_]([0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}})(?:[.,]( *[0-9]+))?"
+)
 _ZONE = r"T[0-9:]{8}(?:[.,][0-9]+)?(Z|[+-][0-9]{2}:?[0-9]{2})"
 _STAMP_REACH = 64
 _LONGEST_JUNK = 100
@@ -23,7 +25,8 @@ def time_in(text: pl.Expr) -> pl.Expr:
     parts = text.str.extract_groups(_NUMERIC_TIME).struct
     # Horovod pads microseconds with spaces on the left; other fractions are cut or filled on the right.
     fraction = parts[2].fill_null("0").str.replace_all(" ", "0").str.pad_end(6, "0").str.head(6)
-    numeric = pl.concat_str(parts[0].str.replace_all("/", "-"), pl.lit(" "), parts[1], pl.lit("."), fraction)
+    date = parts[0].str.replace("^(../..)/(....)$", "${2}/${1}")  # Hugging Face's scripts put the year last
+    numeric = pl.concat_str(date.str.replace_all("/", "-"), pl.lit(" "), parts[1], pl.lit("."), fraction)
     return pl.coalesce(
         numeric.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False, time_unit="us"),
         parse_ctime(text.str.extract(patterns.CTIME, 0)),
@@ -44,7 +47,11 @@ def _without_year(records: pl.DataFrame) -> pl.Expr:
 def with_time(records: pl.DataFrame) -> pl.DataFrame:
     """Add `time` and `utc`. A record's own stamp wins over its wrapper's, which tells when it was collected."""
     # A date further into the text is data, not the time of printing, except in Slurm's notice.
-    own = pl.coalesce(pl.col("text").str.extract("CANCELLED AT ([^ ]+)"), pl.col("text").str.head(_STAMP_REACH))
+    # A wrapper's is better than that, since the other lines are on its clock.
+    notice = pl.when(~pl.col("prefix").str.contains(_NUMERIC_TIME)).then(
+        pl.col("text").str.extract("CANCELLED AT ([^ ]+)")
+    )
+    own = pl.coalesce(notice, pl.col("text").str.head(_STAMP_REACH).str.replace("CANCELLED AT .*", ""))
     stamp = pl.when(own.str.contains(f"{_NUMERIC_TIME}|{patterns.CTIME}")).then(own).otherwise("prefix")
     records = records.with_columns(stamp=stamp).with_columns(zone=pl.col("stamp").str.extract(_ZONE))
     zone = pl.col("zone").str.replace(":", "").replace("Z", "+0000")

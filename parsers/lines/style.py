@@ -77,9 +77,9 @@ def _traits(lines: pl.DataFrame) -> pl.DataFrame:
     mpich_tags = text.str.count_matches(f" {patterns.MPICH_TAG}") * text.str.contains(f"^{patterns.MPICH_TAG}")
     return lines.select(
         steps=whole.str.contains(f"^{patterns.STEP_COLUMNS}(?:{patterns.CI_TIME})"),
-        # `3: [tensor]` in a stall warning looks like an srun label.
+        # `3: [tensor]` in a stall warning, and `2: eth0 inet` from ip(8), look like srun labels.
         srun=text.str.contains(f"^{patterns.SRUN_LABEL}")
-        & (~text.str.contains(r"^ *[0-9]+: \[[A-Za-z_]") | text.str.contains(_LABELLED_TORCH)),
+        & (~text.str.contains(r"^ *[0-9]+: (?:\[[A-Za-z_]|\S+ +inet0? )") | text.str.contains(_LABELLED_TORCH)),
         bare_stall=text.str.contains(f"^{patterns.STALL_TITLE}"),
         host=text.str.contains(f"^{patterns.HOST_LABEL}"),
         mpich=text.str.contains(f"^{patterns.MPICH_TAG}"),

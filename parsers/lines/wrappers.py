@@ -60,6 +60,18 @@ def with_rank(records: pl.DataFrame, style: Style) -> pl.DataFrame:
     return records.with_columns(rank=pl.when(starts_with_device()).then(pl.lit(style.rank, pl.Int32)).otherwise("rank"))
 
 
+def with_logged_rank(records: pl.DataFrame) -> pl.DataFrame:
+    if not records["rank"].has_nulls():
+        return records
+    logged = pl.col("text").str.extract(patterns.LOGGED_RANK).cast(pl.Int32)
+    return records.with_columns(rank=pl.coalesce("rank", pl.when(has_logged_rank()).then(logged)))
+
+
+def has_logged_rank() -> pl.Expr:
+    """At the very start, `[Rank 3] ` is PyTorch's own, and may count within a group."""
+    return pl.col("text").str.contains(patterns.LOGGED_RANK) & ~pl.col("text").str.starts_with("[Rank")
+
+
 def starts_with_device() -> pl.Expr:
     return pl.col("prefix").str.contains(_ONLY_A_NUMBER) & pl.col("text").str.contains(_NCCL_AFTER_DEVICE)
 

@@ -35,7 +35,7 @@ _RECORD = {"file": pl.UInt32, "line": pl.UInt32, "rank": pl.Int32} | dict.fromke
     ["prefix", "text", "quote"], pl.String
 )
 _NOTABLE = {**_RECORD, "raised_at": pl.String, "repeats": pl.UInt32}
-_MARK = {**_RECORD, "mark": pl.String, "kind": pl.UInt64}
+_MARK = {**_RECORD, "mark": pl.String, "kind": pl.UInt64, "since": pl.UInt32}
 _LONGEST_MARK = 400
 SMALLEST_BULK_BYTES = 2 << 20
 
@@ -124,7 +124,7 @@ def _of_records(own: pl.DataFrame, lines: pl.DataFrame, sieve: str) -> _Found:
     if not calls.is_empty():
         collectives, nothing_else = nccl.parse_collectives(calls)
         rest = own.filter(pl.repeat(True, own.height, eager=True).scatter(nothing_else, False))
-    notable = rest.filter(text.str.contains(sieve) | text.str.contains(SHAPES) | pl.col("raised_at").is_not_null())
+    notable = rest.filter(text.str.contains(sieve) | text.str.contains(SHAPES) | tracebacks.IS_KEPT)
     notable = without_floods(notable.with_columns(repeats=pl.lit(0, pl.UInt32)))
     if not notable.is_empty():
         notable = tracebacks.after_splitting(glue.split_glued(notable.with_row_index("record")))
@@ -176,7 +176,7 @@ def in_file_order(pieces: Sequence[tuple[Tables, SievedPiece]]) -> tuple[Tables,
 
 def parse_notable(found: SievedPiece, messages: Sequence[MessagePattern], names: Mapping[int, str]) -> Tables:
     kept = stamps.with_time(ranks.with_global_ranks(pl.concat([found.notable, found.marks], how="diagonal"), names))
-    notable, marks = kept.head(found.notable.height).drop("mark", "kind"), kept.slice(found.notable.height)
+    notable, marks = kept.head(found.notable.height).drop("mark", "kind", "since"), kept.slice(found.notable.height)
     tables = {"activity": schema.conform("activity", marks.sort("file", "line", "mark", "rank", "text"))}
     if notable.is_empty():
         return tables

@@ -9,7 +9,7 @@ from functools import partial
 import polars as pl
 
 from stallscope.parsers import schema
-from stallscope.parsers.formats import irrelevant
+from stallscope.parsers.formats import irrelevant, project_files
 from stallscope.parsers.formats.messages import MessagePattern
 from stallscope.parsers.formats.pytorch import flight_recorder
 from stallscope.parsers.formats.timeline import PairedPiece, is_timeline
@@ -80,6 +80,7 @@ class _Plan:
         self.names: dict[int, str] = {}
         self._readable: set[int] = set()
         self._problems: list[tuple[int, str, bool]] = []
+        self._set_aside: list[SmallLog] = []
 
     def files(self) -> Tables:
         files = ({"file": file, "name": name, "readable": file in self._readable} for file, name in self.names.items())
@@ -100,6 +101,11 @@ class _Plan:
                     size += len(each.data)
                 else:
                     yield each
+        # Someone who gives only a page of notes means the log that is pasted into it.
+        if not self._readable and not first_file and len(self._set_aside) == 1:
+            batch = self._set_aside
+            self._readable.add(batch[0].file)
+            self._problems = [problem for problem in self._problems if problem[0] != batch[0].file or problem[2]]
         if batch:
             yield partial(self._parser.small_logs, batch)
 
@@ -133,6 +139,11 @@ class _Plan:
             for piece in self._pieces(file, source, text, pieces.OBJECT_END):
                 yield partial(self._parser.piece, piece, None)
         elif not head.strip():
+            return False
+        elif kind := project_files.kind_of(source.name, head):
+            complain(f"skipped as {kind}, not a log; name it *.log if it is one", is_lost=False)
+            if text.is_all_head and len(self._set_aside) < 2:
+                self._set_aside.append(SmallLog(file, source.name, head))
             return False
         elif text.is_all_head and len(head) <= self._size:
             yield SmallLog(file, source.name, head)

@@ -118,6 +118,7 @@ class _Splitter:
             | pl.col("raw").str.contains(f"{patterns.ESCAPES}|{patterns.HARD_SPACE}")
             | wrappers.starts_with_device(),
             needs_neighbours=tears.has_tag(self._style)
+            | wrappers.has_logged_rank()
             | wraps.starts_message()
             | text.str.contains(f"^{patterns.FRAME}"),
         )

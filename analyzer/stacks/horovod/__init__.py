@@ -1,1 +1,28 @@
-"""Horovod."""
+"""Horovod: stall warnings, the timeline's end, second inits and elastic resizes."""
+
+from dataclasses import replace
+
+from stallscope.analyzer.facts import standoff
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.model import Reported, Wait
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.stacks.horovod import lifecycle, stall_warnings, tensor_names, timeline
+from stallscope.analyzer.stacks.horovod.advice import advise
+
+__all__ = ["IS_LIBRARY", "advise", "read"]
+IS_LIBRARY = False
+
+
+def read(output: Output, facts: Facts, reported: Reported) -> None:
+    waits = [*stall_warnings.read(output, facts, reported), *timeline.read(output, facts, reported)]
+    reported.waits += _with_renamed(waits)
+    lifecycle.read(output, facts, reported)
+
+
+def _with_renamed(waits: list[Wait]) -> list[Wait]:
+    """Ranks are matched by a tensor's name, so two names for one tensor make two sides."""
+    sides = standoff.cycle(waits)
+    ours, theirs = ([call.name for call in side.calls] for side in (sides[0], sides[-1])) if sides else ([], [])
+    if not (pair := tensor_names.renamed_pair(ours, theirs)):
+        return waits
+    return [replace(w, call=replace(w.call, same_as=pair[1])) if w.call.name == pair[0] else w for w in waits]

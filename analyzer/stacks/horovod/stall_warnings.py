@@ -1,15 +1,21 @@
-"""Horovod's stall warnings over time, and the standoff that the last of them describes."""
+"""Horovod's stall warnings over time, and the waits that the last of them describes."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import polars as pl
 
-from stallscope.analyzer.blame.standoff import Standoff, Wait
+from stallscope.analyzer.facts import standoff
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.model import Alarm, Basis, Reported, Stall, Wait
+from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.printed.progress import Progress
 from stallscope.analyzer.stacks.horovod import tensor_names
 
 _WARNING = ["file", "rank", "warning"]
+_SOURCE = "stall warning"
+_DEFAULT_CHECK_SECONDS = 60
 _RECENT_WARNINGS = 4
 _SAME_CHECK_SECONDS = 0.5
 
@@ -39,13 +45,64 @@ class _Row:
     cut: bool
 
 
+def read(output: Output, facts: Facts, reported: Reported) -> list[Wait]:
+    """The waits, if the last stall never cleared."""
+    warnings = StallWarnings(output.tables["waits"], facts.roster.ranks, facts.roster.world_size is not None)
+    if not warnings.all:
+        return []
+    episode = warnings.last_episode
+    first, last = episode[0], episode[-1]
+    has_cleared = not last.is_shutdown and _has_cleared(last, facts)
+    reported.alarms += (
+        Alarm(
+            each.place,
+            each.missing,
+            each.threshold or _DEFAULT_CHECK_SECONDS,
+            each.reporter,
+            has_cleared or each.place.is_before(first.place),
+            _is_at_start_up(each, len(warnings.all), facts.progress),
+            each.is_shutdown,
+        )
+        for each in warnings.all
+    )
+    if has_cleared:
+        reported.cleared_waits += warnings.waits()
+        return []
+    seconds = first.place.seconds_until(last.place)
+    if seconds is None and first.threshold:
+        seconds = (len(episode) - 1) * first.threshold
+    waited = seconds + first.threshold if seconds is not None and first.threshold else None
+    waits = warnings.waits()
+    stall = Stall(first.place, _SOURCE, waited, len(episode) > 1 or last.is_shutdown, all_are_alive=True)
+    if not waits:  # a late rank and a mismatch then look alike
+        stall = replace(stall, description="Horovod reported a stall, but its list of ranks is missing or garbled.")
+    elif not any(wait.missing for wait in waits):
+        why = "The missing ranks are above those listed, and the job's size is not in the input."
+        stall = replace(stall, shows="someone-late", description=why)
+    reported.stalls.append(stall)
+    return waits
+
+
+def _has_cleared(last: StallWarning, facts: Facts) -> bool:
+    progress, finish = facts.progress, facts.ending.finish
+    if finish is not None and not finish.is_before(last.place):
+        return True
+    # A missing rank can print counters of its own, while it evaluates.
+    others = [mark for mark in progress.recent if mark.rank not in last.missing]
+    went_on = progress.went_on_after(last.place, min(progress.ranks - last.missing, default=None))
+    return went_on and (not others or any(last.place.is_before(mark.place) for mark in others))
+
+
+def _is_at_start_up(warning: StallWarning, count: int, progress: Progress) -> bool:
+    if any(mark.place.file == warning.place.file for mark in progress.first):
+        return not progress.began_before(warning.place)
+    return warning.only_broadcasts or not (progress.began_before(warning.place) or count > 1)
+
+
 class StallWarnings:
     def __init__(self, waits: pl.DataFrame, ranks: frozenset[int], size_is_known: bool) -> None:
         self._waits, self._ranks, self._size_is_known = waits, ranks, size_is_known
         self.all = _summaries(waits, ranks)
-        listed = waits.drop_nulls("listed")
-        # Before 0.16.2 the check's times were fixed.
-        self.is_before_0_16_2 = not listed.is_empty() and not listed["by_rank"].any()
 
     @property
     def last_episode(self) -> list[StallWarning]:
@@ -57,33 +114,31 @@ class StallWarnings:
             start -= 1
         return own[start:]
 
-    def standoff(self) -> Standoff | None:
+    def waits(self) -> list[Wait]:
         by_reporter: dict[int, list[StallWarning]] = defaultdict(list)
         for warning in self.all:
             by_reporter[warning.reporter].append(warning)
         views = {reporter: view for reporter, own in sorted(by_reporter.items()) if (view := self._view(own))}
-        return _across_process_sets(views) if views else None
+        return _across_process_sets(views) if views else []
 
-    def _view(self, warnings: list[StallWarning]) -> Standoff | None:
+    def _view(self, warnings: list[StallWarning]) -> list[Wait]:
         """One reporter's last complete warning."""
-        views: list[tuple[Standoff, bool]] = []
+        views: list[tuple[list[Wait], bool]] = []
         previous: StallWarning | None = None
         for warning in warnings[-_RECENT_WARNINGS:]:
             rows = self._rows(warning)
-            view = self._standoff(rows)
+            view = self._waits_in(rows)
             gap = previous.place.seconds_until(warning.place) if previous else None
             if views and gap is not None and 0 < gap < _SAME_CHECK_SECONDS:  # one check warns for each process set
-                view = replace(view, waits=views.pop()[0].waits + view.waits)
-            if view.waits:
+                view = views.pop()[0] + view
+            if view:
                 views.append((view, any(row.cut for row in rows)))
             previous = warning
-        if not views:
-            return None
-        last, last_is_cut = views[-1]
+        last, last_is_cut = views[-1] if views else ([], False)
         for earlier, _ in reversed(views[:-1]):
             # A paste can end inside a warning, and ranks that block each other do not get free again.
-            is_part = set(last.tensors) <= set(earlier.tensors) or last_is_cut
-            if is_part and (last_is_cut or (earlier.sides and not last.sides)):
+            is_part = {wait.call for wait in last} <= {wait.call for wait in earlier}
+            if last_is_cut or (is_part and standoff.cycle(earlier) and not standoff.cycle(last)):
                 return earlier
         return last
 
@@ -104,7 +159,7 @@ class StallWarnings:
             for r in own.drop_nulls("listed").iter_rows(named=True)
         ]
 
-    def _standoff(self, rows: list[_Row]) -> Standoff:
+    def _waits_in(self, rows: list[_Row]) -> list[Wait]:
         # A rank list that was cut would make the ranks after the cut look absent, or present.
         usable = [row for row in rows if row.by_rank or not row.cut] or [r for r in rows if r.ranks and not r.is_ready]
         spelling = tensor_names.restore_lost_characters({name for row in usable for name in row.tensors})
@@ -119,17 +174,15 @@ class StallWarnings:
                 first_row.setdefault(name, row)
             if row.more:
                 last_names[names[-1]].update(row.ranks)
+        is_cut = any(row.cut for row in rows)
+        basis, is_whole = Basis.RECORDED if is_cut else Basis.STATED, self._size_is_known and not is_cut
         waits = []
         for name, ranks in listed.items():
             ready = frozenset(ranks) if first_row[name].is_ready else self._ranks - ranks
             unsure = {rank for last, cut_short in last_names.items() if last < name for rank in cut_short}
-            waits.append(Wait(name, ready - unsure or ready, first_row[name].place))
-        is_uncut = not any(row.cut for row in rows)
-        return Standoff(self._ranks, tuple(waits), self._size_is_known and is_uncut, is_stated=is_uncut)
-
-
-def ranks_listed(waits: pl.DataFrame) -> frozenset[int]:
-    return frozenset(waits["ranks"].explode().drop_nulls().unique())
+            ready, call = ready - unsure or ready, tensor_names.call_of(name)
+            waits.append(Wait(call, ready, self._ranks - ready, first_row[name].place, _SOURCE, basis, is_whole))
+        return waits
 
 
 def _summaries(waits: pl.DataFrame, ranks: frozenset[int]) -> list[StallWarning]:
@@ -159,19 +212,16 @@ def _summaries(waits: pl.DataFrame, ranks: frozenset[int]) -> list[StallWarning]
 
 def _repeats(earlier: StallWarning, later: StallWarning) -> bool:
     gap = earlier.place.seconds_until(later.place)
-    in_step = gap is None or gap <= 2.5 * (later.threshold or 60)
+    in_step = gap is None or gap <= 2.5 * (later.threshold or _DEFAULT_CHECK_SECONDS)
     return in_step and bool(earlier.missing & later.missing or not earlier.missing or not later.missing)
 
 
-def _across_process_sets(views: dict[int, Standoff]) -> Standoff:
+def _across_process_sets(views: dict[int, list[Wait]]) -> list[Wait]:
     """Each set's first rank reports for it. A rank that is missing in one set may only be waiting in another."""
-    reporter, view = next(iter(views.items()))
+    reporter, waits = next(iter(views.items()))
     followed = {reporter}
-    while (inner := next((rank for rank in views if rank in view.absent and rank not in followed), None)) is not None:
+    while (inner := min(standoff.heads(waits).intersection(views) - followed, default=None)) is not None:
         followed.add(inner)
-        blocked = view.absent - views[inner].absent
-        if blocked == view.absent:  # the two sets wait on each other
-            theirs = tuple(replace(wait, ready=blocked) for wait in views[inner].waits)
-            return replace(view, waits=view.waits + theirs)
-        view = replace(view, waits=tuple(replace(wait, ready=blocked) for wait in views[inner].waits) + view.waits)
-    return view
+        blocked = standoff.heads(waits) - standoff.heads(views[inner])
+        waits = [replace(wait, ready=blocked, is_whole=waits[0].is_whole) for wait in views[inner]] + waits
+    return waits

@@ -1,8 +1,9 @@
 """What Horovod's tensor names reveal. Ranks are matched by name alone."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
+from stallscope.analyzer.facts.model import Call
 from stallscope.parsers.lines.wraps import LOST_CHARACTER
 
 _OPERATION = re.compile(r"(?i)allreduce|allgather|broadcast|alltoall|reducescatter|barrier")
@@ -11,11 +12,6 @@ _GRADIENT = re.compile(
 )
 _STATE_SYNC = re.compile(r"broadcast_object_fn|broadcast\.\w+\.(?:sz|t)$")
 _MOST_COMPARED = 64
-
-
-def name_of(tensor: int, names: Mapping[int, str]) -> str:
-    """A timeline names each tensor once, and that event can be lost."""
-    return names.get(tensor, f"(tensor {tensor})")
 
 
 def family(name: str) -> str:
@@ -27,6 +23,13 @@ def family(name: str) -> str:
 
 def families(names: Collection[str]) -> set[str]:
     return {family(name) for name in names}
+
+
+def call_of(name: str) -> Call:
+    kind = family(name)
+    if is_state_sync(name):
+        return Call(name, kind, purpose="state-sync")
+    return Call(name, kind, purpose="gradients" if kind == "gradient" else "start-up" if kind == "broadcast" else None)
 
 
 def is_state_sync(name: str) -> bool:

@@ -1,1 +1,20 @@
-"""PyTorch's evidence of who waits in which collective, as the Standoff that Horovod's warnings also give."""
+"""PyTorch's own distributed layer: the watchdog, the Flight Recorder, its checks of the ranks, and torchrun."""
+
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.model import Reported, Trait
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.stacks.pytorch import checks, dumps, timeouts, torchrun
+from stallscope.analyzer.stacks.pytorch.advice import advise, is_used
+
+__all__ = ["IS_LIBRARY", "advise", "is_used", "read"]
+IS_LIBRARY = False
+
+
+def read(output: Output, facts: Facts, reported: Reported) -> None:
+    if is_used(output):
+        reported.traits.add(Trait.ABORTS_WAITERS)
+    if output.events.about("lines-merged") or any("x across cluster]" in event.text for event in output.events.all):
+        reported.traits.add(Trait.MERGES_LINES)
+    if not facts.ending.finish:
+        for source in (timeouts, checks, dumps, torchrun):
+            source.read(output, facts, reported)

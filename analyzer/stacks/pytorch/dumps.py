@@ -1,31 +1,70 @@
-"""Who waits on whom by the Flight Recorder. Waits are followed across groups, to the ranks that wait on no one."""
+"""Who waits for whom by the Flight Recorder, which has each rank's calls in every group."""
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import polars as pl
 
-from stallscope.analyzer.blame.standoff import Standoff, Wait
-from stallscope.analyzer.printed.places import Place
-from stallscope.analyzer.runs.store import Run
-from stallscope.analyzer.stacks.pytorch.waits import (
-    WORLD,
-    Issued,
-    call_of,
-    conflict,
-    is_collective,
-    is_symmetric,
-    wait_in,
-)
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts import standoff
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.model import Basis, Issued, Oddity, Reported, Sighting, Stall, Wait
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.printed.places import Cited, Place
+from stallscope.analyzer.stacks.pytorch.calls import call_of, is_symmetric, number_of, wait_in
+from stallscope.analyzer.who.roster import Roster
+from stallscope.analyzer.who.torchrun import WORLD
 from stallscope.parsers.formats.pytorch.flight_recorder import name_parts
 
+_SOURCE = "flight recorder"
 _MOST_PENDING = 64  # for each rank and group
+_LOOK_AT_THE_GPU = "Look for a CUDA error in that rank's log, and for an Xid in `dmesg -T` on its host."
 
 
-class Dumps:
-    def __init__(self, run: Run, files: Mapping[int, str]) -> None:
+@dataclass(frozen=True)
+class _Entry:
+    rank: int
+    group: str
+    peer: int | None  # within the group
+    issued: Issued
+
+
+def read(output: Output, facts: Facts, reported: Reported) -> None:
+    if not output.has_dumps:
+        return
+    dumps = _Dumps(output, facts.roster)
+    calls = [entry.issued for entry in (*(e for own in dumps.pending.values() for e in own), *dumps.last)]
+    waits, lagging = dumps.waits()
+    absent, (sides, _) = standoff.heads(waits), standoff.conflict(calls)
+    # A dump alone may be of a job that was running, with calls in flight.
+    if not (sides or absent or standoff.cycle(waits) or reported.stalls):
+        what = "The Flight Recorder dumps show no rank behind the others, and no calls that differ."
+        reported.oddities.append(
+            Oddity(None, "dumps-agree", what, tuple(Cited(each.place, "a last call") for each in calls[-1:]))
+        )
+        return
+    reported.calls += calls
+    reported.waits += waits
+    if sides or waits:
+        reported.stalls.append(Stall(sides[0].place if sides else waits[0].place, _SOURCE))
+    if lagging:
+        what = "had a GPU that never finished a collective which the peers finished"
+        stalled = Sighting(
+            "gpu-stalled", lagging, what, (), Basis.RECORDED, advice=(_LOOK_AT_THE_GPU,), action="collect"
+        )
+        reported.sightings.append(stalled)
+    if unseen := absent.difference(dumps.files):
+        reported.sightings.append(Sighting("stuck", unseen, "left no dump, as when a rank is dead or frozen", (), None))
+    elif unseen := facts.roster.ranks.difference(dumps.files):
+        what = f"Nothing is known of {wording.name_ranks(unseen)}, with no dump that could be read."
+        reported.oddities.append(Oddity(None, "dumps-missing", what, ()))
+
+
+class _Dumps:
+    def __init__(self, output: Output, roster: Roster) -> None:
+        run, names, self._roster = output.run, output.files.names, roster
         times = run.scan("calls").filter(pl.col("line").is_null()).group_by("file").agg(pl.col("time").max())
         # An earlier attempt's dump of the same rank is out of date.
         newest = run.scan("dumps").join(times, on="file", how="left").sort("time", "file").unique("rank", keep="last")
@@ -33,52 +72,37 @@ class Dumps:
         own = pl.col("file").is_in(list(self.files.values()))
         groups = run.table("groups").filter(own, pl.col("ranks").list.len() > 0).unique("group", keep="first")
         self._members = {name: frozenset(ranks) for name, ranks in groups.select("group", "ranks").iter_rows()}
-        self._descriptions = dict(
-            groups.filter(pl.col("description") != "undefined").select("group", "description").rows()
-        )
-        self.world_size = len(self._members.get(WORLD, ())) or None
-        self.ranks = frozenset(self.files).union(*self._members.values())
-        prefixes = {parts[0] for file in self.files.values() if (parts := name_parts(files[file]))}
-        named = (name_parts(name) for name in files.values())
+        described = groups.filter(pl.col("description") != "undefined").select("group", "description")
+        prefixes = {parts[0] for file in self.files.values() if (parts := name_parts(names[file]))}
+        named = (name_parts(name) for name in names.values())
         self._damaged = frozenset(parts[1] for parts in named if parts and parts[0] in prefixes) - set(self.files)
-        self._calls = run.scan("calls").filter(own)
+        self._is_whole = roster.ranks <= set(self.files)
+        self.pending, self.last = self._open_calls(run.scan("calls").filter(own), dict(described.iter_rows()))
 
-    def standoff(self, ranks: frozenset[int]) -> Standoff | None:
-        pending, last = self._open_calls()
-        is_whole = ranks <= set(self.files)
-        if disagreement := conflict([*(each for own in pending.values() for each in own), *last], is_whole):
-            return disagreement
-        if not pending:
-            return None
-        issued = {(each.call.group, each.rank): each.call.sequence or 0 for each in last}
+    def waits(self) -> tuple[list[Wait], frozenset[int]]:
+        """The oldest first; and the ranks that wait for nobody but their own GPU."""
+        issued = {(entry.group, entry.rank): number_of(entry.issued.call) for entry in self.last}
         oldest: dict[str, dict[int, Issued]] = defaultdict(dict)
-        for each in (each for own in pending.values() for each in own if is_collective(each.call)):
-            oldest[each.call.group].setdefault(each.rank, each)
+        for entry in (entry for own in self.pending.values() for entry in own if entry.issued.call.position):
+            oldest[entry.group].setdefault(entry.rank, entry.issued)
         lagging = _lagging(oldest, issued)
-        lagging = lagging if 4 * len(lagging) <= max(4, len(pending)) else frozenset()  # else a transfer broke midway
-        waits = [wait for name in oldest for wait in self._waits_of_group(name, oldest[name], issued, lagging, ranks)]
-        to_peers = [
+        lagging = lagging if self._roster.are_few(lagging) else frozenset()  # else a transfer broke midway
+        waits = [wait for name, own in oldest.items() for wait in self._waits_of_group(name, own, issued, lagging)]
+        waits.sort(key=lambda wait: wait.place.time or datetime.max)
+        waits += (
             self._wait_for_a_peer(own[0])
-            for rank, own in pending.items()
-            if rank not in lagging and not is_collective(own[0].call)
-        ]
-        waits += to_peers
-        standoff = Standoff(ranks, tuple(waits), is_whole, lagging=lagging)
-        # A rank with no dump may be dead, or only waiting. It is the suspect if no rank that has one is.
-        unseen = standoff.absent - set(self.files)
-        if standoff.absent - unseen or 4 * len(unseen) > max(4, len(self.files)) or unseen & self._damaged:
-            standoff = replace(standoff, ranks=ranks - unseen)
-        nearest = sorted(
-            waits,
-            key=lambda wait: (
-                not standoff.missing_from(wait) & standoff.absent,
-                wait in to_peers,
-                wait.place.time or datetime.max,
-            ),
+            for rank, own in self.pending.items()
+            if rank not in lagging and own[0].issued.call.purpose == "between-two"
         )
-        return replace(standoff, waits=tuple(nearest))
+        # A rank with no dump may be dead, or only waiting. It is the suspect if no rank that has one is.
+        unseen = (absent := standoff.heads(waits)).difference(self.files)
+        if unseen and (absent - unseen or not self._roster.are_few(unseen) or unseen & self._damaged):
+            waits = [replace(wait, missing=wait.missing - unseen) for wait in waits]
+        return waits, lagging
 
-    def _open_calls(self) -> tuple[dict[int, list[Issued]], list[Issued]]:
+    def _open_calls(
+        self, calls: pl.LazyFrame, descriptions: Mapping[str, str]
+    ) -> tuple[dict[int, list[_Entry]], list[_Entry]]:
         """Each rank's unfinished calls, oldest first; and its last collective in each group."""
         sequence, group = pl.col("sequence"), ["group", "rank"]
         is_shared = ~pl.col("op").is_in(["send", "recv", "coalesced"])
@@ -86,61 +110,56 @@ class Dumps:
         # Gloo retires a call that timed out, but nobody can have finished one that a peer never issued.
         is_ahead = (pl.col("backend") == "gloo") & is_shared & (sequence > last.min().over("group"))
         is_open = (pl.col("state") == "pending") | (is_ahead & (pl.col("state") != "completed"))
-        rows = self._calls.with_columns(is_open=is_open, is_last=is_shared & (sequence == last))
+        rows = calls.with_columns(is_open=is_open, is_last=is_shared & (sequence == last))
         rows = rows.filter(
             (pl.col("is_open") & (pl.col("is_open").cum_sum().over(group) <= _MOST_PENDING)) | pl.col("is_last")
         )
-        pending: dict[int, list[Issued]] = defaultdict(list)
-        final: dict[tuple[str, int], Issued] = {}
+        pending: dict[int, list[_Entry]] = defaultdict(list)
+        final: dict[tuple[str, int], _Entry] = {}
         for row in rows.collect().iter_rows(named=True):
             called_at = f", called at {row['frame']}" if row["frame"] else ""
-            quote = (
-                f"{row['backend']}:{row['op']} {row['sequence']} in group {row['group']}, input "
-                f"{row['sizes']}{called_at}"
-            )
-            place = Place(row["file"], None, quote, row["time"], is_utc=True)
-            each = Issued(row["rank"], replace(call_of(row, row["group"]), peer=row["peer"]), place)
+            quote = f"{row['backend']}:{row['op']} {row['sequence']} in group {row['group']}, input {row['sizes']}"
+            place = Place(row["file"], None, quote + called_at, row["time"], is_utc=True)
+            call = call_of(row, descriptions.get(row["group"]))
+            issued = Issued(call, frozenset([row["rank"]]), place, _SOURCE, is_whole=self._is_whole)
+            entry = _Entry(row["rank"], row["group"], row["peer"], issued)
             if row["is_open"]:
-                pending[each.rank].append(each)
+                pending[entry.rank].append(entry)
             if row["is_last"]:
-                final[each.call.group, each.rank] = each
+                final[entry.group, entry.rank] = entry
         return dict(sorted(pending.items())), list(final.values())
 
     def _waits_of_group(
-        self,
-        name: str,
-        oldest: Mapping[int, Issued],
-        issued: Mapping[tuple[str, int], int],
-        lagging: frozenset[int],
-        ranks: frozenset[int],
+        self, name: str, oldest: Mapping[int, Issued], issued: Mapping[tuple[str, int], int], lagging: frozenset[int]
     ) -> list[Wait]:
-        seen = frozenset(rank for group, rank in issued if group == name)
-        members = self._members.get(name) or (ranks if name == WORLD else seen)
+        members = self._members.get(name) or (
+            self._roster.ranks if name == WORLD else frozenset(rank for group, rank in issued if group == name)
+        )
         by_position: dict[int, list[Issued]] = defaultdict(list)
-        for each in oldest.values():
-            if each.rank not in lagging:
-                by_position[each.call.sequence or 0].append(each)
+        for rank, each in oldest.items():
+            if rank not in lagging:
+                by_position[number_of(each.call)].append(each)
         waits = []
         for position, own in sorted(by_position.items()):
-            behind = {rank for rank in members if rank in lagging or issued.get((name, rank), 0) < position}
-            waits.append(wait_in(own, frozenset(behind.union(each.rank for each in own)), self._descriptions.get(name)))
+            behind = frozenset(rank for rank in members if rank in lagging or issued.get((name, rank), 0) < position)
+            waits.append(wait_in(own, behind, Basis.RECORDED, self._is_whole))
         return waits
 
-    def _wait_for_a_peer(self, issued: Issued) -> Wait:
-        members, peer = sorted(self._members.get(issued.call.group, ())), issued.call.peer
-        awaited = members[peer : peer + 1] if peer is not None else []
-        return wait_in([issued], frozenset([issued.rank, *awaited]), self._descriptions.get(issued.call.group))
+    def _wait_for_a_peer(self, entry: _Entry) -> Wait:
+        members = sorted(self._members.get(entry.group, ()))
+        awaited = frozenset(members[entry.peer : entry.peer + 1] if entry.peer is not None else [])
+        return wait_in([entry.issued], awaited - {entry.rank}, Basis.RECORDED, self._is_whole)
 
 
 def _lagging(oldest: Mapping[str, Mapping[int, Issued]], issued: Mapping[tuple[str, int], int]) -> frozenset[int]:
-    """Ranks that have not finished a collective which a peer has finished. They wait for nobody but their own GPU."""
+    """Ranks that have not finished a collective which a peer has finished."""
     finished: dict[str, int] = defaultdict(int)
     for (group, rank), last in issued.items():
         first_open = oldest.get(group, {}).get(rank)
-        finished[group] = max(finished[group], (first_open.call.sequence or 0) - 1 if first_open else last)
+        finished[group] = max(finished[group], number_of(first_open.call) - 1 if first_open else last)
     return frozenset(
-        each.rank
+        rank
         for group, own in oldest.items()
-        for each in own.values()
-        if is_symmetric(each.call) and (each.call.sequence or 0) <= finished[group]
+        for rank, each in own.items()
+        if is_symmetric(each.call) and number_of(each.call) <= finished[group]
     )

@@ -1,103 +1,107 @@
-"""Who waits on whom by the watchdog's timeouts. Those that report one arrived; the suspect is the silent one."""
+"""The watchdog's timeouts. A rank that reports one had arrived; whom it waited for is seldom printed."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
-from stallscope.analyzer.blame.standoff import Call, Standoff
+from stallscope.analyzer.facts import standoff
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.model import Basis, Call, Issued, Reported, Stall, Wait
+from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import Place
-from stallscope.analyzer.stacks.pytorch.waits import WORLD, Issued, call_of, conflict, is_symmetric, opposed, wait_in
+from stallscope.analyzer.stacks.pytorch.calls import call_of, is_symmetric, number_of, wait_in
+from stallscope.analyzer.who.roster import Roster
+from stallscope.analyzer.who.torchrun import WORLD
+
+_SOURCE = "watchdog"
+_GROUP = re.compile(r"PG GUID ([^( ]+)\((?!undefined)([^)]+)\)")
+_Row = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Witnesses:
-    """What the rest of the input says about ranks that report no timeout."""
-
-    ranks: frozenset[int]
-    size_is_known: bool
-    troubled: frozenset[int]  # they aborted, or complained in other words
-    heard: frozenset[int]  # their output is in the input, or their launcher saw them alive
-    lines_are_merged: bool
-
-
-class Timeouts:
-    def __init__(self, rows: pl.DataFrame) -> None:
-        """`rows` are those of the calls table that come from a log."""
-        pending = rows.filter(pl.col("state") == "pending")
-        if pending.is_empty():
-            pending = rows.filter(pl.col("state") == "busy")
-        # Without a name, the group is the world unless someone's two numbers differ, or two ranks have one number.
-        unnamed = pending.filter(pl.col("group").is_null())
-        is_world = unnamed.select(
-            (pl.col("rank") == pl.col("group_rank")).all()
-            & pl.struct("rank", "host", "group_rank", "file").is_unique().all()
-        ).item()
-        self._unnamed = WORLD if is_world else "?"
-        self.waiting = list(self._issued(pending))
-        self._idle, self._busy = (list(self._issued(rows.filter(pl.col("state") == each))) for each in ("idle", "busy"))
-        self.first = Place.of(pending.row(0, named=True)) if pending.height else None
-        self.seconds: float | None = pending.select(pl.col("waited").max()).item()
-        self.ranks = frozenset(each.rank for each in (*self.waiting, *self._idle, *self._busy))
-        self._has_nameless = len(self.waiting) < pending.height
-
-    def _issued(self, rows: pl.DataFrame) -> Iterator[Issued]:
-        for row in rows.iter_rows(named=True):
-            group = row["group"] or self._unnamed
-            rank = row["group_rank"] if group == WORLD else row["rank"]
-            if rank is not None:
-                yield Issued(rank, call_of(row, group), Place.of(row))
-
-    def standoff(self, witnesses: Witnesses) -> Standoff | None:
-        first: dict[tuple[str, int], Issued] = {}
-        for each in self.waiting:
-            first.setdefault((each.call.group, each.rank), each)
-        if not first:
-            return None
-        by_call: dict[Call, list[Issued]] = defaultdict(list)
-        for each in first.values():
-            by_call[replace(each.call, sizes="")].append(each)
-        waiting = frozenset(rank for _, rank in first)
-        is_whole = witnesses.size_is_known and waiting == witnesses.ranks
-        if disagreement := conflict(first.values(), is_whole):
-            return disagreement
-        absent, is_affirmed = self._absent(waiting, by_call, witnesses)
-        if not absent and (drifted := _out_of_step(by_call)):
-            return drifted
-        # Which ranks a subgroup has is not printed, so a wait is shown only as one for the absent.
-        waits = tuple(wait_in(own, absent.union(each.rank for each in own)) for own in by_call.values())
-        return Standoff(waiting | absent, waits, is_whole or (is_affirmed and witnesses.size_is_known))
-
-    def _absent(
-        self, waiting: frozenset[int], by_call: dict[Call, list[Issued]], witnesses: Witnesses
-    ) -> tuple[frozenset[int], bool]:
-        """And whether there is more than silence to say so."""
-        # A dump signal gives the counts of the world group only.
-        position = min((call.sequence or 0 for call in by_call if call.group == WORLD), default=0)
-        in_world_only = all(call.group == WORLD for call in by_call)
-        behind = frozenset(each.rank for each in self._idle if (each.call.sequence or 0) < position) - waiting
-        if behind and (in_world_only or 4 * len(behind) <= len(waiting)):
-            return behind, in_world_only
-        arrived = {each.rank for each in self._busy} | {each.rank for each in self._idle if in_world_only}
-        silent = witnesses.ranks - waiting - arrived - witnesses.troubled
-        if witnesses.lines_are_merged or self._has_nameless:
-            return frozenset(), False
-        # The first timeout ends the job, so with few reports the others may only have had no time for theirs.
-        is_lone = len(silent) == 1 and (len(waiting) > 2 or (witnesses.size_is_known and len(witnesses.ranks) <= 3))
-        has_own_files = len({each.place.file for each in self.waiting}) == len(waiting) > 1
-        is_heard = silent <= witnesses.heard
-        if (is_lone and (is_heard or not has_own_files)) or (is_heard and 4 * len(silent) <= len(waiting)):
-            return silent, is_lone and is_heard and len(waiting) > 2 and not witnesses.troubled - waiting
-        return frozenset(), False
+def read(output: Output, facts: Facts, reported: Reported) -> None:
+    rows, roster = output.tables["calls"], facts.roster
+    pending, busy, idle = (rows.filter(state=state) for state in ("pending", "busy", "idle"))
+    if (pending := pending if pending.height else busy).is_empty():
+        return
+    first = Place.of(pending.row(0, named=True))
+    if output.progress.went_on_after(first) and not facts.ending.has_failed:
+        return
+    reported.stalls.append(Stall(first, _SOURCE, pending.select(pl.col("waited").max()).item(), is_lasting=True))
+    names = {found[1]: found[2] for event in output.events.all if (found := _GROUP.search(event.text))}
+    names |= {found[1]: found[2] for quote in rows["quote"] if (found := _GROUP.search(quote))}
+    named = pending.drop_nulls("rank").unique(["group", "rank"], keep="first", maintain_order=True).rows(named=True)
+    is_whole = roster.world_size is not None and {row["rank"] for row in named} == roster.ranks
+    by_call: dict[tuple[str, Call], list[Issued]] = defaultdict(list)
+    for row in named:
+        call = call_of(row, names.get(row["group"]))
+        reported.calls.append(each := Issued(call, frozenset([row["rank"]]), Place.of(row), _SOURCE, is_whole=is_whole))
+        by_call[row["group"], replace(call, sizes="")].append(each)
+    behind = _behind(idle, [call for _, call in by_call], roster) - {row["rank"] for row in named}
+    members = _members(named, names, roster)
+    for (group, call), own in by_call.items():
+        ready = standoff.union(each.ranks for each in own)
+        others = [c for g, c in by_call if g == group] if len(by_call) > 1 and group == WORLD else [call]
+        if behind and group == WORLD:
+            reported.waits.append(wait_in(own, behind, Basis.RECORDED, roster.world_size is not None))
+        elif group in members:
+            reported.waits.append(wait_in(own, members[group] - ready, Basis.INFERRED))
+        else:  # ranks at different positions block each other, if none of these calls lets one run ahead
+            out_of_step = len(others) > 1 and all(map(is_symmetric, others))
+            elsewhere = frozenset(row["rank"] for row in named if row["group"] == group) - ready if out_of_step else ()
+            reported.waits.append(wait_in(own, frozenset(elsewhere), Basis.INFERRED, is_whole))
+    reported.waits += _without_a_call(
+        pending, busy, idle if all(group == WORLD for group, _ in by_call) else None, behind
+    )
 
 
-def _out_of_step(by_call: dict[Call, list[Issued]]) -> Standoff | None:
-    """Ranks of one group that wait at different positions, in collectives that nobody can finish early."""
-    by_group: dict[str, list[Call]] = defaultdict(list)
-    for call in by_call:
-        by_group[call.group].append(call)
-    for group, calls in by_group.items():
-        if len(calls) > 1 and not group.startswith("?") and all(map(is_symmetric, calls)):
-            return opposed((by_call[call] for call in calls), is_whole=False)
-    return None
+def _behind(idle: pl.DataFrame, calls: list[Call], roster: Roster) -> frozenset[int]:
+    """A dump signal gives the counts of the world group only, so a rank that waits in another looks idle too."""
+    position = min((number_of(call) for call in calls if call.group is None), default=0)
+    behind = frozenset(idle.filter(pl.col("sequence").fill_null(0) < position)["rank"].drop_nulls())
+    return behind if all(call.group is None for call in calls) or roster.are_few(behind) else frozenset()
+
+
+def _without_a_call(
+    pending: pl.DataFrame, busy: pl.DataFrame, idle: pl.DataFrame | None, behind: frozenset[int]
+) -> Iterator[Wait]:
+    """Reports that lost their rank, and ranks whose dump signal shows that they had arrived."""
+    for row in pending.filter(pl.col("rank").is_null()).head(1).rows(named=True):
+        yield Wait(call_of(row, None), frozenset(), frozenset(), Place.of(row), _SOURCE, Basis.INFERRED)
+    told = (busy if idle is None else pl.concat([busy, idle])).drop_nulls("rank")
+    if arrived := frozenset(told["rank"]) - behind - frozenset(pending["rank"]):
+        place = Place.of(told.row(0, named=True))
+        yield Wait(Call("a collective"), arrived, frozenset(), place, _SOURCE, Basis.INFERRED, is_assumed=True)
+
+
+def _members(rows: list[_Row], names: Mapping[str, str], roster: Roster) -> dict[str, frozenset[int]]:
+    """A subgroup's ranks are not printed. They are evenly spaced, and like groups share a size that divides the job."""
+    slots: dict[str, dict[int, int]] = defaultdict(dict)
+    for row in rows:
+        if row["group"] != WORLD and not row["group"].startswith("?") and row["group_rank"] is not None:
+            slots[row["group"]][row["group_rank"]] = row["rank"]
+    strides = {group: _stride(own) for group, own in slots.items()}
+    by_name: dict[str, set[int | None]] = defaultdict(set)
+    for group, stride in strides.items():
+        by_name[names.get(group, group)] |= {stride} - {None}
+    kinds, sizes = {}, defaultdict[tuple[str, int], int](int)
+    for group, own in slots.items():
+        alike = by_name[name := names.get(group, group)]
+        if stride := strides[group] or (next(iter(alike)) if len(alike) == len(own) == 1 else None):
+            kinds[group] = name, stride
+            sizes[name, stride] = max(sizes[name, stride], max(own) + 1)
+    members, world = {}, len(roster.ranks)
+    for group, kind in kinds.items():
+        slot, rank = next(iter(slots[group].items()))
+        size = next((size for size in range(sizes[kind], 2 * sizes[kind]) if world % size == 0), sizes[kind])
+        members[group] = frozenset(rank + (each - slot) * kind[1] for each in range(size)) & roster.ranks
+    return members
+
+
+def _stride(ranks_by_slot: Mapping[int, int]) -> int | None:
+    (low, first), *others = sorted(ranks_by_slot.items())
+    strides = {(rank - first) / (slot - low) for slot, rank in others}
+    return int(stride) if len(strides) == 1 and (stride := min(strides)).is_integer() and stride > 0 else None

@@ -22,7 +22,7 @@ def test_progress_that_tee_flushes_late_does_not_outlive_an_uncaught_error(answe
 def test_a_finish_before_other_ranks_late_output_still_counts(answer):
     blocks = ["".join(f"[default{rank}]:step {step}/30\n" for step in range(1, 31)) for rank in range(4)]
     assert answer(blocks[0] + "[default0]:Training finished\n" + "".join(blocks[1:]))[0] == "healthy"
-    assert answer("[default0]:Training finished\n" + blocks[0])[0] == "inconclusive"
+    assert answer("[default0]:Training finished\n" + blocks[0].replace("/30", "/90"))[0] == "inconclusive"
 
 
 def test_a_rank_that_torchrun_does_not_list_left_and_is_not_late(answer):

@@ -1,0 +1,195 @@
+"""How sure a verdict is. This is the only place that says `high`, `medium` or `low`."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from stallscope.analyzer.blame.graph import Blame
+from stallscope.analyzer.blame.nodes import (
+    Absence,
+    Death,
+    Divergence,
+    Error,
+    HostFault,
+    Interruption,
+    Leaving,
+    Node,
+    Reinit,
+)
+from stallscope.analyzer.facts import standoff
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.exits import SIGSEGV, SIGTERM, ranks_of
+from stallscope.analyzer.facts.model import Basis
+from stallscope.analyzer.printed.events import printers
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.result import Confidence
+from stallscope.parsers.lines.wraps import LOST_CHARACTER
+
+_MESSAGES_IN_A_HEAP = 4
+
+
+@dataclass(frozen=True)
+class Support:
+    basis: Basis
+    is_borne_out: bool = False  # a second source agrees, it was seen again and again, or a line states the cause
+    is_doubted: bool = False  # something else fits too
+
+
+@dataclass(frozen=True)
+class Damage:
+    lost_files: tuple[int, ...]
+    is_cut: bool
+    is_garbled: bool
+
+    @classmethod
+    def of(cls, output: Output) -> "Damage":
+        problems, errors = output.run.table("problems"), [e for e in output.events.all if e.role != "context"]
+        # Messages on one line, whose breaks were lost, cannot be told from those that the job survived.
+        is_heaped = (
+            max(Counter((e.place.file, e.place.line) for e in errors).values(), default=0) >= _MESSAGES_IN_A_HEAP
+        )
+        exceptions = (*output.events.in_role("fault"), *output.events.about("exception"))
+        return cls(
+            tuple(problems.filter("lost")["file"].unique().sort()),
+            problems.filter(pl.col("cut")).height > 0,
+            is_heaped or any(LOST_CHARACTER in event.text for event in exceptions),
+        )
+
+
+def level(support: Support, damage: Damage) -> Confidence:
+    rests_on_silence = support.basis < Basis.STATED
+    is_unsure = support.is_doubted or damage.lost_files or damage.is_garbled or (damage.is_cut and rests_on_silence)
+    if support.basis is Basis.SUGGESTED:
+        return "low"
+    if support.is_borne_out:
+        return "medium" if is_unsure else "high"
+    return "low" if damage.lost_files and rests_on_silence else "medium"
+
+
+def support_of(root: Node, blame: Blame, facts: Facts) -> Support:
+    match root:
+        case Error():
+            support = _of_error(root, blame, facts)
+        case Death():
+            support = _of_death(root, blame, facts)
+        case Absence():
+            support = _of_absence(root, facts)
+        case Divergence():
+            support = _of_divergence(root)
+        case Leaving():
+            complainers = printers(each.event for each in blame.failures if each.nature == "peer")
+            rest = facts.roster.ranks - complainers - ranks_of(e for e in facts.exits if e.signal != SIGTERM)
+            is_the_only = root.ranks == rest and facts.ending.has_failed and len(rest) < len(complainers)
+            support = Support(root.basis, root.basis is Basis.STATED and is_the_only)
+        case HostFault():
+            first = root.events[0]
+            support = Support(
+                root.basis, first.is_severe and (root.tie == "tied" or (first.is_sure and first.is_alone))
+            )
+        case Interruption():
+            silence = facts.silence
+            was_training = silence is not None and silence.seconds >= 0 and not silence.is_unusual
+            support = Support(root.basis, root.stop is not None and was_training)
+        case Reinit():
+            support = Support(root.basis)
+        case _:
+            support = Support(Basis.SUGGESTED)
+    rivals = (node for node in blame.rivals if node.basis > Basis.SUGGESTED and not isinstance(node, Interruption))
+    is_rivalled = any(not (node.ranks and node.ranks <= root.ranks) and type(node) is not HostFault for node in rivals)
+    stop = facts.stop.place if facts.stop and isinstance(root, Error) and not root.first.is_known else None
+    may_be_debris = stop is not None and root.place is not None and not facts.order.is_before(root.place, stop)
+    return replace(support, is_doubted=support.is_doubted or is_rivalled or may_be_debris)
+
+
+def _of_error(error: Error, blame: Blame, facts: Facts) -> Support:
+    first, hang = error.first, blame.hang
+    message = next((each.event.message for each in error.failures if each.event.message.sure), first.event.message)
+    own = [
+        node for node in blame.consequences if isinstance(node, Error) and node.nature == "own" and node.first.is_known
+    ]
+    # Hardware that breaks makes other errors. Otherwise two at one moment may have come in either order.
+    is_doubted = message.cause != "gpu-fault" and any(
+        node.first.signature != first.signature and not facts.order.is_long_before(first.place, node.first.place)
+        for node in own
+    )
+    if error.nature == "survivable":
+        full = [gpu for rank in error.ranks if (gpu := facts.roster.gpus.of_rank(rank)) and gpu.is_full]
+        # TensorFlow fills every GPU that it uses, so a full one tells only if it differs from the others.
+        has_room = any(gpu.ranks and not gpu.is_full for gpu in facts.roster.gpus.all)
+        stands_out = any(len(gpu.processes) > 1 or has_room for gpu in full)
+        is_stalled = hang is not None and hang.waiting.stood_still
+        return Support(
+            Basis.INFERRED if is_stalled else Basis.SUGGESTED,
+            stands_out and hang is not None and error.ranks == hang.ranks,
+        )
+    if first.is_known:
+        is_late = message.kind == "unreachable" and facts.progress.began_before(first.place)
+        is_weak = is_late or message.role == "context"
+        return Support(Basis.SUGGESTED if is_weak else Basis.STATED, message.sure and error.nature == "own", is_doubted)
+    is_followed = (
+        facts.ending.has_failed or hang is not None or facts.progress.lines_after(first.place, first.rank) <= 0
+    )
+    if not is_followed or error.basis is Basis.SUGGESTED or error.nature == "either":
+        return Support(Basis.SUGGESTED)
+    is_one_rank = first.rank is not None and len(error.ranks) == 1 and error.is_final
+    others = frozenset() if hang is None else hang.waiting.ranks - error.ranks
+    # An error that may be a timeout in other words is surely the first only if every other rank is accounted for.
+    is_its_own = error.nature == "own" or (others and others | error.ranks == facts.roster.ranks)
+    is_fatal = facts.ending.has_failed or first.event.is_uncaught or bool(others)
+    return Support(Basis.STATED, bool(first.device_choice or (is_one_rank and is_its_own and is_fatal)), is_doubted)
+
+
+def _of_death(death: Death, blame: Blame, facts: Facts) -> Support:
+    if death.how == "crash":
+        return Support(death.basis, death.number == SIGSEGV)
+    has_last_words = any(facts.last_words.of(rank) for rank in list(death.ranks)[:1]) and death.number != 1
+    is_shown = bool(death.ranks) and (death.how == "kill" or blame.hang is not None or has_last_words)
+    return Support(death.basis if is_shown else Basis.SUGGESTED)
+
+
+def _of_absence(absence: Absence, facts: Facts) -> Support:
+    waiting, ranks, roster = absence.waiting, absence.ranks, facts.roster
+    direct = [wait for wait in waiting.waits if wait.missing & ranks and wait.basis >= Basis.RECORDED]
+    agreeing = sum(
+        map(bool, (direct or waiting.waits or waiting.complaints, absence.stacks and absence.stacks.ranks == ranks))
+    )
+    if absence.basis < Basis.RECORDED:
+        # The only rank that did not time out, in a job whose every rank is known, by a program that says so.
+        is_lone = len(ranks) == 1 and roster.world_size == len(waiting.ranks) + 1 > 3 and absence.was_heard
+        is_stated = waiting.is_lasting and all(each.is_known for each in waiting.complaints)
+        return Support(absence.basis, is_lone and is_stated and not any(wait.doubtful for wait in waiting.waits))
+    ready, is_whole = standoff.waiting(waiting.waits), any(wait.is_whole for wait in direct)
+    if len(ranks) > max(1, len(ready)) and any(wait.ready for wait in direct):
+        return Support(Basis.SUGGESTED)
+    # The first warning of a mismatch can show one side only, but gradients are cached, so theirs is the later one.
+    is_of_gradients = absence.basis is Basis.STATED and all(wait.call.purpose == "gradients" for wait in direct)
+    may_be_warm_up = is_whole and absence.place is not None and not facts.progress.began_before(absence.place)
+    is_settled = waiting.is_lasting or (is_of_gradients and not may_be_warm_up)
+    is_clear = (is_whole or absence.basis is Basis.STATED) and not any(
+        each.basis for each in absence.sightings if each.action
+    )
+    # Every rank has gradients, so one that lacks them for long is at fault however small the job may be.
+    is_minority = len(ranks) * (1 if is_whole else 2) <= len(ready) or (
+        waiting.is_lasting and is_of_gradients and len(ranks) == 1
+    )
+    return Support(absence.basis, agreeing > 1 or (is_settled and is_clear and is_minority))
+
+
+def _of_divergence(divergence: Divergence) -> Support:
+    basis, is_lasting = divergence.basis, divergence.waiting.is_lasting
+    match divergence.shown_by:
+        case "calls":
+            return Support(basis, basis is Basis.STATED or divergence.is_whole)
+        case "stacks":
+            return Support(basis if divergence.ranks or divergence.is_whole else Basis.SUGGESTED)
+        case "cycle" if basis is Basis.INFERRED:
+            return Support(basis if len(divergence.sides) < 3 else Basis.SUGGESTED)
+        case "cycle":
+            calls = [call for side in divergence.sides for call in side.calls]
+            # Ranks reach the gradients of one step in different orders, so these may only be late.
+            is_doubted = all(call.purpose == "gradients" and not call.same_as for call in calls)
+            is_a_glimpse = basis is Basis.RECORDED and not is_lasting and calls[0].position is None
+            is_borne_out = basis is Basis.STATED or (is_lasting and divergence.is_whole)
+            return Support(Basis.SUGGESTED if is_a_glimpse else basis, is_borne_out, is_doubted)
+    return Support(basis)

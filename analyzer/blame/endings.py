@@ -1,0 +1,140 @@
+"""Processes that ended with no error of their own: crashed, killed, interrupted, or finished too early."""
+
+from collections.abc import Iterator
+
+from stallscope.analyzer.blame.nodes import Absence, Death, Hang, How, Interruption, Leaving
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.exits import CRASH_SIGNALS, SIGABRT, SIGKILL, SIGTERM, STOP_SIGNALS, ranks_of
+from stallscope.analyzer.facts.model import Basis, Departure, Exit, Failure, Reported, Trait
+from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.events import Event, cite, printers
+from stallscope.analyzer.printed.places import Place
+
+TIMED_OUT = 124  # timeout(1)'s exit code
+_LINES_BEFORE_A_COMPLAINT = 30
+
+
+def find_deaths(failures: list[Failure], hang: Hang | None, facts: Facts, reported: Reported) -> Iterator[Death]:
+    echoes = [
+        failure for failure in failures if failure.nature == "peer" or (failure.is_known and failure.nature == "either")
+    ]
+    aborts_waiters = Trait.ABORTS_WAITERS in reported.traits
+    complainers, first = printers(failure.event for failure in echoes), facts.exits[0] if facts.exits else None
+
+    def death(how: How, exits: list[Exit], basis: Basis) -> Death:
+        number = exits[0].signal or exits[0].status
+        same = tuple(ended for ended in exits if (ended.signal or ended.status) == number)
+        ranks = ranks_of(same) - (complainers if how == "kill" else frozenset())
+        ranks = frozenset() if how == "kill" and len(ranks) > 1 and ranks == facts.roster.ranks else ranks
+        is_first = first in same or any(ended.is_first_failure for ended in same)
+        return Death(ranks, same[0].place, basis, how, number, same, is_first)
+
+    if crashed := [ended for ended in facts.exits if _is_own_crash(ended, echoes, hang, facts, aborts_waiters)]:
+        yield death("crash", crashed, Basis.SUGGESTED if crashed[0].signal == SIGABRT else Basis.STATED)
+    unprompted = [ended for ended in facts.exits if not ended.is_cleanup and not ended.ranks & complainers]
+    # A signal to the whole job reaches its ranks in any order.
+    is_singled_out = first in unprompted and first and first.signal in STOP_SIGNALS and first.is_singled_out
+    if killed := [
+        e for e in unprompted if (e.signal == SIGKILL and (e.ranks or e is first)) or (e is first and is_singled_out)
+    ]:
+        yield death("kill", killed, Basis.STATED)
+    # An uncaught exception gives status 1, so that could be any rank that complained with no tag.
+    may_be_a_victim = sum(each.event.count for each in echoes if each.rank is None) > len(complainers)
+    may_be_a_victim |= aborts_waiters and (not echoes or (hang is not None and hang.waiting.stood_still))
+    spoke = printers(failure.event for failure in failures if failure.event.message.id != "given.error-line")
+    quiet = [ended for ended in facts.exits if ended.signal is None and ended.status != 0 and ended.ranks - spoke]
+    own = [
+        ended
+        for ended in quiet
+        if not ended.is_cleanup and (ended.status != 1 or not may_be_a_victim or _ends_in_trouble(ended, facts))
+    ]
+    if own and not ranks_of(quiet) == facts.roster.ranks > frozenset([min(facts.roster.ranks)]):
+        yield death("status", sorted(own, key=lambda ended: ended.status == 1), Basis.STATED)
+    signal = _signal_of(facts.exit_code)
+    if not facts.exits and signal in CRASH_SIGNALS and signal != SIGABRT and hang is None:
+        yield Death(frozenset(), None, Basis.SUGGESTED, "crash", signal, (), is_first=True)
+
+
+def _ends_in_trouble(ended: Exit, facts: Facts) -> bool:
+    last = facts.last_words.of(min(ended.ranks))[-1:] if len(ended.ranks) == 1 else []
+    return any(vocabulary.sounds_like_trouble(mark.text) for mark in last)
+
+
+def _is_own_crash(ended: Exit, echoes: list[Failure], hang: Hang | None, facts: Facts, aborts_waiters: bool) -> bool:
+    """Frameworks abort on errors that are not their own, and crash while they tear down."""
+    if ended.signal not in CRASH_SIGNALS:
+        return False
+    complainers, is_abort = printers(failure.event for failure in echoes), ended.signal == SIGABRT
+    if (
+        is_abort
+        and aborts_waiters
+        and not (ended.ranks and complainers - ended.ranks and not (hang and hang.waiting.stalls))
+    ):
+        return False
+    # Where few ranks complained, the nameless one that crashed is likelier to be one of the many.
+    may_be_any = not ended.ranks and (is_abort or not 0 < 2 * len(complainers) < len(facts.roster.ranks))
+    own = [f for f in echoes if (is_abort if f.rank is None else may_be_any or f.rank in ended.ranks)]
+    return all(ended.place.is_before(failure.place) for failure in own)
+
+
+def _signal_of(code: int | None) -> int | None:
+    return None if not code else -code if code < 0 else code - 128
+
+
+def find_interruption(facts: Facts, hang: Hang | None) -> Iterator[Interruption]:
+    if facts.stop:
+        yield Interruption(frozenset(), facts.stop.place, Basis.STATED, facts.stop)
+    elif facts.exits and (first := facts.exits[0]).signal in STOP_SIGNALS and not first.is_cleanup:
+        yield Interruption(frozenset(), first.place, Basis.INFERRED, None, first.signal, tuple(facts.exits[:2]))
+    elif not facts.exits and hang is None:
+        signal = _signal_of(facts.exit_code)
+        if facts.exit_code == TIMED_OUT or signal in (*STOP_SIGNALS, SIGKILL):
+            yield Interruption(
+                frozenset(), None, Basis.SUGGESTED, None, None if facts.exit_code == TIMED_OUT else signal
+            )
+
+
+def find_leavings(hang: Hang | None, facts: Facts, reported: Reported) -> Iterator[Leaving]:
+    for departure in (*_announced(hang, facts, reported), *reported.departures):
+        is_another_absent = isinstance(hang, Absence) and hang.ranks and not hang.ranks & departure.ranks
+        was_alive = hang is not None and any(stall.all_are_alive for stall in hang.waiting.stalls)
+        needs_a_waiter = departure.basis is Basis.RECORDED and hang is None
+        if departure.kind != "silent" or not (is_another_absent or was_alive or needs_a_waiter):
+            place = departure.evidence[0].place if departure.evidence else None
+            yield Leaving(departure.ranks, place, departure.basis, departure)
+
+
+def _announced(hang: Hang | None, facts: Facts, reported: Reported) -> Iterator[Departure]:
+    """It said that it was done, and then the others complained or stalled."""
+    if hang is None or hang.place is None or any(alarm.ends_the_job for alarm in reported.alarms):
+        return
+    left_behind = [f for f in hang.waiting.complaints if f.manner in ("left", "lost") or not (f.manner or f.is_known)]
+    troubled = printers(f.event for f in hang.waiting.complaints) | ranks_of(
+        e for e in facts.exits if e.signal != SIGTERM
+    )
+    farewells = [
+        event
+        for event in facts.farewells
+        if (left_behind or hang.ranks) and event.rank not in troubled and _is_farewell(event, left_behind, hang, facts)
+    ]
+    if skipped := [event for event in farewells if event.is_about("skipped-training")]:
+        yield Departure("skipped-training", printers(farewells) or hang.ranks, cite(skipped), Basis.STATED)
+    elif farewells and not facts.ending.work_done:
+        ranks = printers(farewells)
+        yield Departure("finished-first", ranks, cite(farewells[::-1]), Basis.STATED if ranks else Basis.SUGGESTED)
+
+
+def _is_farewell(event: Event, left_behind: list[Failure], hang: Hang, facts: Facts) -> bool:
+    progress = facts.progress
+    if event.is_about("skipped-training"):
+        return True
+    if not left_behind:  # a rank that is named as missing may be alive, so only the end of the whole job counts
+        return event.is_about("finished") and event.rank in hang.ranks and not progress.went_on_after(event.place)
+    if event.rank is not None:
+        return not any(event.place.is_before(mark.place) for mark in progress.steps_by(event.rank))
+    is_close = event.is_about("finished") or _are_close(event.place, left_behind[0].place)
+    return is_close and all(each.rank is None for each in left_behind) and not progress.went_on_after(event.place)
+
+
+def _are_close(one: Place, other: Place) -> bool:
+    return one.file == other.file and abs((one.line or 0) - (other.line or 0)) <= _LINES_BEFORE_A_COMPLAINT

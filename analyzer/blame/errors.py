@@ -1,0 +1,88 @@
+"""Failures that are no complaints, as one node for each error."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from stallscope.analyzer.blame.nodes import Absence, Error, Hang
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.exits import SIGKILL, SIGTERM, ranks_of
+from stallscope.analyzer.facts.model import Basis, Failure
+from stallscope.analyzer.facts.standoff import waiting
+from stallscope.analyzer.printed.events import printers
+
+
+def find_errors(failures: list[Failure], hang: Hang | None, facts: Facts) -> Iterator[Error]:
+    groups: dict[tuple[str, str], list[Failure]] = defaultdict(list)
+    shared = _outlived_by_waiting_ranks(failures, hang)
+    for failure in failures:
+        if failure.nature != "peer" and failure.signature not in shared and _counts(failure, hang, facts):
+            groups[failure.nature, failure.signature].append(failure)
+    for group in groups.values():
+        first = group[0]
+        for failure in group:
+            first = failure if facts.order.is_clearly_before(failure.place, first.place) else first
+        later = [failure for failure in group if facts.order.is_long_before(first.place, failure.place)]
+        together = [
+            first,
+            *(f for f in group if f is not first and not facts.order.is_long_before(first.place, f.place)),
+        ]
+        yield from (_error(own, hang, facts) for own in (together, later) if own)
+
+
+def _outlived_by_waiting_ranks(failures: list[Failure], hang: Hang | None) -> set[str]:
+    """An exception that a rank printed, and then went on to wait, kills no other either."""
+    if hang is None:
+        return set()
+    alive = waiting(wait for wait in hang.waiting.waits if wait.basis >= Basis.RECORDED) - hang.ranks
+    before = (f for f in failures if not (hang.place and hang.place.is_before(f.place)) and not f.event.is_uncaught)
+    return {failure.signature for failure in before if not failure.is_known and failure.rank in alive}
+
+
+def _counts(failure: Failure, hang: Hang | None, facts: Facts) -> bool:
+    """Some errors matter only if the job then stalled or died."""
+    is_followed = hang is not None or facts.ending.has_failed
+    if failure.nature != "survivable":
+        return failure.is_known or failure.is_final or is_followed
+    if isinstance(hang, Absence):
+        return failure.rank is None or failure.rank in hang.ranks
+    has_sides = type(hang) not in (Hang, type(None))
+    return not has_sides and ((is_followed and not facts.stop) or failure.event.is_about("usually-fatal"))
+
+
+def _error(group: list[Failure], hang: Hang | None, facts: Facts) -> Error:
+    first, roster = group[0], facts.roster
+    ranks = _ranks_behind(group, hang, facts)
+    is_a_line = not first.is_known and first.event.message.id.startswith("given.")
+    basis = Basis.SUGGESTED if is_a_line else Basis.STATED
+    if first.is_known:
+        message = next((each.event.message for each in group if each.event.message.sure), first.event.message)
+        return Error(ranks if message.blames == "rank" else frozenset(), first.place, basis, tuple(group))
+    is_a_host = len(roster.whole_hosts(ranks)) == 1 or (
+        roster.could_be_a_host(ranks) and hang and hang.waiting.ranks - ranks
+    )
+    if is_a_host and not roster.are_most(ranks):
+        return Error(ranks, first.place, basis, tuple(group), "host")
+    count = len(printers(each.event for each in group)) or sum(each.event.count for each in group)
+    if count == 1:
+        return Error(ranks, first.place, basis, tuple(group))
+    # Several ranks with one unknown error may all be waiting, so only a plain bug names them.
+    is_the_jobs = roster.are_most(ranks) or not ranks or first.rank is None
+    named = ranks if first.nature == "own" else frozenset()
+    return Error(named, first.place, basis, tuple(group), "job" if is_the_jobs else "rank")
+
+
+def _ranks_behind(group: list[Failure], hang: Hang | None, facts: Facts) -> frozenset[int]:
+    events = [failure.event for failure in group]
+    if named := printers(events).union(*(event.ranks for event in events if event.role == "fault")):
+        return named
+    # Untagged, but each names another GPU, and there are as many as ranks.
+    gpus = {gpu for event in events for gpu in re.findall(r"\bGPU ([0-9]+)", event.text)[:1]}
+    if len(gpus) == facts.roster.world_size:
+        return facts.roster.ranks
+    # The launcher's first process can be a victim, unless nobody complained of a peer.
+    failed = ranks_of(ended for ended in facts.exits if ended.signal not in (SIGKILL, SIGTERM))
+    if failed and not (hang and hang.waiting.complaints):
+        return failed
+    # An error with no tag, while exactly one rank is missing, is that rank's.
+    return hang.ranks if hang and len(hang.ranks) == 1 else frozenset()

@@ -1,0 +1,44 @@
+"""How closely what a host reports is tied to this job. A killed process may be anyone's."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from stallscope.analyzer.blame.nodes import Hang, HostFault, Tie
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.exits import SIGKILL
+from stallscope.analyzer.facts.model import Basis, HostEvent, Reported
+from stallscope.analyzer.facts.standoff import union
+
+
+def find_host_faults(hang: Hang | None, facts: Facts, reported: Reported) -> Iterator[HostFault]:
+    groups: dict[tuple[str, Tie, bool], list[HostEvent]] = defaultdict(list)
+    has_gpu_error = any(f.event.is_about("cuda-error") or f.event.message.cause == "gpu-fault" for f in facts.failures)
+    for event in reported.host_events:
+        groups[event.cause, _tie(event, hang, has_gpu_error, facts), event.is_severe].append(event)
+    for (cause, tie, is_severe), events in sorted(groups.items(), key=lambda item: item[0][0] != "gpu-fault"):
+        ranks = union(event.ranks for event in events)
+        if cause == "host-oom" and tie == "tied" and not ranks:
+            ranks = next((ended.ranks for ended in facts.exits if ended.signal == SIGKILL), ranks)
+        basis = Basis.STATED if is_severe or events[0].is_alone else Basis.SUGGESTED
+        yield HostFault(ranks, events[0].place, basis, tuple(events), tie)
+
+
+def _tie(event: HostEvent, hang: Hang | None, has_gpu_error: bool, facts: Facts) -> Tie:
+    suspects = hang.ranks if hang else frozenset()
+    if event.is_alone:
+        return "possible"
+    if facts.ending.finish or not event.fits_the_job:
+        return "unrelated"
+    if event.is_own_pid:
+        return "tied"
+    if event.ranks & suspects:
+        return "possible" if event.is_from_before else "tied"
+    if event.cause == "host-oom":
+        was_killed = any(ended.signal == SIGKILL for ended in facts.exits)
+        all_are_alive = hang is not None and any(stall.all_are_alive for stall in hang.waiting.stalls)
+        return "tied" if was_killed else "unrelated" if all_are_alive else "possible"
+    if event.gpu and event.ranks and suspects:
+        return "unrelated"  # its rank is alive, and waits like the others
+    if event.cause == "rank-crash":  # jobs leave the Xids of their own bugs behind
+        return "unrelated"
+    return "tied" if event.cause == "gpu-fault" and has_gpu_error else "possible"

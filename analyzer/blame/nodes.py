@@ -1,0 +1,155 @@
+"""The things that can explain each other. None holds a sentence."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from stallscope.analyzer.facts.model import (
+    Basis,
+    CallStack,
+    Departure,
+    Exit,
+    Failure,
+    HostEvent,
+    Nature,
+    SecondInit,
+    Sighting,
+    Stall,
+    Wait,
+)
+from stallscope.analyzer.facts.phases import Phase
+from stallscope.analyzer.facts.silence import Silence
+from stallscope.analyzer.facts.standoff import Side
+from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.printed.places import Place
+
+How = Literal["crash", "kill", "status"]
+Tie = Literal["tied", "possible", "unrelated"]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    ranks: frozenset[int]
+    place: Place | None  # its first sign, if that can be ordered against others
+    basis: Basis
+
+
+@dataclass(frozen=True, eq=False)
+class Error(Node):
+    """One error, on one rank or on several."""
+
+    failures: tuple[Failure, ...]
+    spread: Literal["rank", "host", "job"] = "rank"
+
+    @property
+    def first(self) -> Failure:
+        return self.failures[0]
+
+    @property
+    def nature(self) -> Nature:
+        return self.first.nature
+
+    @property
+    def printers(self) -> frozenset[int]:
+        return frozenset(failure.rank for failure in self.failures if failure.rank is not None)
+
+    @property
+    def is_final(self) -> bool:
+        return any(failure.is_final for failure in self.failures)
+
+
+@dataclass(frozen=True, eq=False)
+class Death(Node):
+    """Processes that ended by a signal or with a status, and printed no error. Without exits, by the job's code."""
+
+    how: How
+    number: int | None  # of the signal or the status
+    exits: tuple[Exit, ...]
+    is_first: bool  # to end, by the launcher's record
+
+
+@dataclass(frozen=True, eq=False)
+class Leaving(Node):
+    departure: Departure
+
+
+@dataclass(frozen=True, eq=False)
+class HostFault(Node):
+    events: tuple[HostEvent, ...]
+    tie: Tie  # to this job
+
+
+@dataclass(frozen=True, eq=False)
+class Reinit(Node):
+    second_init: SecondInit
+
+
+@dataclass(frozen=True, eq=False)
+class Interruption(Node):
+    """The whole job was ended from outside, by a line that says so or by a signal."""
+
+    stop: Event | None
+    signal: int | None = None
+    exits: tuple[Exit, ...] = ()
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """All that any source says of who waited."""
+
+    waits: tuple[Wait, ...]
+    stalls: tuple[Stall, ...]
+    complaints: tuple[Failure, ...]
+    silence: Silence | None  # if it is that of a hang
+    ranks: frozenset[int]
+
+    @property
+    def seconds(self) -> float | None:
+        said = (vocabulary.seconds_in(each.event.text) for each in self.complaints[:8] if each.manner == "timeout")
+        return max(filter(None, [stall.seconds for stall in self.stalls] or said), default=None)
+
+    @property
+    def is_lasting(self) -> bool:
+        return any(stall.is_lasting for stall in self.stalls)
+
+    @property
+    def stood_still(self) -> bool:
+        """Otherwise ranks only lost a peer, at once."""
+        return bool(self.stalls or self.silence) or any(each.manner == "timeout" for each in self.complaints)
+
+
+@dataclass(frozen=True)
+class OddStacks:
+    odd: tuple[CallStack, ...]
+    others: tuple[CallStack, ...]
+
+    @property
+    def ranks(self) -> frozenset[int]:
+        return frozenset(stack.rank for stack in self.odd if stack.rank is not None)
+
+
+@dataclass(frozen=True, eq=False)
+class Hang(Node):
+    """Ranks waited. As it stands, nothing shows for whom."""
+
+    waiting: Waiting
+
+
+@dataclass(frozen=True, eq=False)
+class Absence(Hang):
+    """`ranks` were waited for, and waited for nobody."""
+
+    stacks: OddStacks | None = None
+    phase: Phase | None = None
+    sightings: tuple[Sighting, ...] = ()
+    was_heard: bool = True  # their output is in the input
+
+
+@dataclass(frozen=True, eq=False)
+class Divergence(Hang):
+    """Ranks went different ways. `ranks` are those outside the majority."""
+
+    sides: tuple[Side, ...]
+    shown_by: Literal["calls", "cycle", "lone-call", "stacks"]
+    source: str = ""
+    is_whole: bool = False

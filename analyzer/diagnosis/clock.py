@@ -1,0 +1,78 @@
+"""One time axis for logs (local time, no zone), the timeline (UTC) and the kernel, where the input allows it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from stallscope.analyzer.diagnosis.judgement import Judged
+from stallscope.analyzer.printed.places import Place
+
+_EPOCH = datetime(1970, 1, 1)
+_ZONE_STEP = timedelta(minutes=15)
+_WIDEST_ZONE = timedelta(hours=14)
+_SAME_MOMENT = timedelta(seconds=60)
+_SYSLOG_TIME = re.compile(r"[A-Z][a-z]{2} +[0-9]{1,2} [0-9]{2}:[0-9]{2}:[0-9]{2}(?= )")
+
+
+class Clock:
+    """Times are the log's local time; or UTC, if the input has no local time at all."""
+
+    def __init__(self, job: Judged) -> None:
+        epoch_us = job.output.timeline.epoch_us if job.output.timeline else None
+        self._timeline_start = _EPOCH + timedelta(microseconds=epoch_us) if epoch_us and epoch_us < 10**17 else None
+        places = [
+            *(w.place for w in job.case.reported.alarms),
+            *(m.place for m in job.output.progress.recent),
+            *(e.place for e in job.output.events.all),
+        ]
+        self._local = next((place.time for place in places if place.time and not place.is_utc), None)
+        self.is_utc = self._local is None
+        self.utc_offset: timedelta | None = None
+        if self._timeline_start and not self.is_utc:
+            self.utc_offset = next(_offsets(job, self._timeline_start), None)
+
+    def time_of(self, place: Place) -> datetime | None:
+        if place.seconds is not None:
+            return self._from_utc(self._timeline_start and self._timeline_start + timedelta(seconds=place.seconds))
+        if place.time:
+            return self._from_utc(place.time) if place.is_utc else None if self.is_utc else place.time
+        if self._local and (stamp := _SYSLOG_TIME.match(place.quote)):
+            with suppress(ValueError):  # syslog prints no year
+                return datetime.strptime(f"{self._local.year} {stamp[0]}", "%Y %b %d %H:%M:%S")
+        return None
+
+    def why_unplaced(self, place: Place) -> str:
+        if place.seconds is not None and self._timeline_start is None:
+            return "The timeline has no wall clock (Horovod writes one from 0.20.1)."
+        if place.seconds is not None or place.is_utc:
+            return "The log's time zone cannot be told, so times in UTC cannot be compared with it."
+        if re.match(r"\s*\[ *[0-9]+\.[0-9]+\]", place.quote):
+            return "The kernel's times count from boot; `dmesg -T` prints them as dates."
+        return "Lines with no time are placed by their order in the file."
+
+    def _from_utc(self, time: datetime | None) -> datetime | None:
+        if time is None or self.is_utc:
+            return time
+        return None if self.utc_offset is None else time + self.utc_offset
+
+
+def _offsets(job: Judged, timeline_start: datetime) -> Iterator[timedelta]:
+    """Zones are whole quarter hours apart, so a moment that both sources saw gives the offset, best guess first."""
+    assert job.output.timeline is not None
+    moments = [(event.place, 0.0, _SAME_MOMENT) for event in job.output.events.about("timeline-opened", "init")[-1:]]
+    first = next((alarm for alarm in job.case.reported.alarms if not alarm.has_cleared), None)
+    if first and job.output.timeline.negotiations:
+        # The first warning comes one to four check times after the negotiation opens.
+        check = timedelta(seconds=first.after_seconds)
+        moments.append(
+            (first.place, job.output.timeline.negotiations[0].begin / 1e6 + 2.5 * check.total_seconds(), 2 * check)
+        )
+    if job.output.progress.latest:
+        moments.append((job.output.progress.latest.place, job.output.timeline.last_ts / 1e6, _SAME_MOMENT))
+    for place, seconds, slack in moments:
+        if place.time and not place.is_utc and 2 * slack < _ZONE_STEP:
+            difference = place.time - (timeline_start + timedelta(seconds=seconds))
+            offset = round(difference / _ZONE_STEP) * _ZONE_STEP
+            if abs(difference - offset) <= slack and abs(offset) <= _WIDEST_ZONE:
+                yield offset

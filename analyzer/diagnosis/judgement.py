@@ -1,0 +1,91 @@
+"""One attempt, from its output to its claims: facts, then blame, and only then words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from stallscope.analyzer import rules, stacks
+from stallscope.analyzer.blame import confidence
+from stallscope.analyzer.blame.graph import find_root
+from stallscope.analyzer.blame.nodes import Absence, Divergence, Error, Hang, Leaving, Reinit
+from stallscope.analyzer.facts.common import read_facts
+from stallscope.analyzer.facts.model import Basis
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.result import Attempt, Outcome
+from stallscope.analyzer.rules import teardown
+from stallscope.analyzer.rules.claims import Case, Claim
+from stallscope.analyzer.who.roster import Roster
+
+NO_FAULT = ("healthy", "inconclusive")
+
+
+@dataclass(frozen=True)
+class Judged:
+    number: int
+    output: Output
+    case: Case
+    claim: Claim  # of the root
+    others: list[Claim]
+
+    @property
+    def roster(self) -> Roster:
+        return self.case.facts.roster
+
+    @property
+    def attempt(self) -> Attempt:
+        return Attempt(self._outcome(), self.roster.world_size)
+
+    def _outcome(self) -> Outcome:
+        ending, root, hang = self.case.facts.ending, self.case.blame.root, self.case.blame.hang
+        if ending.finish or self.claim.kind == teardown.KIND:
+            return "completed"
+        is_seen_waiting = isinstance(root, Absence | Divergence) and Basis.SUGGESTED < root.basis < Basis.STATED
+        if isinstance(root, Reinit) or (isinstance(root, Hang) and (root.waiting.stood_still or is_seen_waiting)):
+            return "hung"
+        if hang and any(stall.all_are_alive or not ending.has_failed for stall in hang.waiting.stalls):
+            return "hung"
+        has_failed = (
+            ending.has_failed or isinstance(root, Error | Leaving | Divergence) or (hang and hang.waiting.complaints)
+        )
+        return "failed" if has_failed else "unknown"
+
+
+def judge(number: int, output: Output, roster: Roster) -> Judged:
+    facts = read_facts(output, roster)
+    reported = stacks.read(output, facts)
+    blame = find_root(facts, reported)
+    case = Case(facts, reported, blame)
+    delays = list(rules.delays(case))
+    if blame.root:
+        claim = rules.explain(blame.root, case)
+        claim = replace(claim, support=claim.support or confidence.support_of(blame.root, blame, facts))
+    else:  # slowness does not explain a failure
+        costly = (each for each in delays if each.role == "root-cause" and not facts.ending.has_failed)
+        claim = next(costly, None) or rules.without_a_root(case)
+    others = [*_of_other_nodes(case), *(each for each in delays if each is not claim), *rules.asides(case)]
+    others = [each for each in others if each.oddity is None or each.oddity is not claim.oddity]
+    others = [replace(each, role="contributing") if each.role == "root-cause" else each for each in others]
+    return Judged(number, output, case, claim, others)
+
+
+def _of_other_nodes(case: Case) -> Iterator[Claim]:
+    """Complaints alone are among the asides, and ranks that were waited for because they were dead are no finding."""
+    blame = case.blame
+    for node in (*blame.rivals, *blame.consequences):
+        if type(node) is Hang or (
+            isinstance(node, Absence | Leaving) and node.basis < Basis.RECORDED and node in blame.consequences
+        ):
+            continue
+        yield replace(rules.explain(node, case), role="contributing" if node in blame.rivals else "consequence")
+
+
+def explaining_the_end(attempts: list[Judged]) -> Judged:
+    """The last attempt, unless it only suffered from, or never got past, what ended an earlier one of its run."""
+    last = attempts[-1]
+    began = max(each.number for each in attempts if each.output.start.reason in ("start", "new-run"))
+    failed = [earlier for earlier in attempts[began:-1] if earlier.claim.cause not in NO_FAULT]
+    has_trained = bool(last.output.progress.recent)
+    if last.attempt.outcome == "completed" or not failed:
+        return last
+    if broken := [earlier for earlier in failed if earlier.claim.cause == "gpu-fault"]:
+        return last if last.claim.cause == "gpu-fault" or has_trained else broken[-1]
+    return failed[-1] if last.claim.cause == "inconclusive" and not has_trained else last

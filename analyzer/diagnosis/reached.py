@@ -1,0 +1,21 @@
+"""How far the job got, and its last checkpoint."""
+
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.result import Reached
+
+
+def how_far(outputs: list[Output]) -> Reached:
+    """The last attempt, and any checkpoint before it. One that was only announced counts if training went on."""
+    output = outputs[-1]
+    latest = output.progress.latest
+    saved = [
+        each.evidence(event.place, "the last checkpoint")
+        for each in outputs
+        for event in each.events.about("checkpoint", "checkpoint-saved")
+        if event.is_about("checkpoint-saved") or each.progress.went_on_after(event.place)
+    ]
+    return Reached(
+        ", ".join(latest.counters[:2]) or None if latest else None,
+        output.evidence(latest.place, "the last progress") if latest else None,
+        saved[-1] if saved else None,
+    )

@@ -1,0 +1,97 @@
+"""Where each process stood, by collected stacks and by tracebacks."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import PurePosixPath
+from typing import Any
+
+import polars as pl
+
+from stallscope.analyzer.facts.model import CallStack
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.printed.places import Place, short_host
+from stallscope.analyzer.who.machines import host_in_name
+from stallscope.analyzer.who.roster import Roster
+
+_Frames = Sequence[dict[str, Any]]  # rows of the stacks table, innermost first
+
+# A frame reads `function source`.
+_COLLECTIVE = re.compile(
+    r"distributed_c10d\.py|horovod/|mpi_ops\.py|deepspeed/comm/|distributed/fsdp/|"
+    r"^\S*(?:barrier|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|wait_for_everyone)\S* |^_?gather"
+)
+_COMPUTATION = re.compile(r"nn/parallel/distributed\.py|^(?:_engine_run_)?backward |(?:^|\.)synchronize ")
+_ACTIVITIES = {
+    "data-loading": r"utils/data/|(?i:data_?loader|(?:next|load|get|fetch)_batch)|data/ops/",
+    "checkpoint": (
+        r"torch/serialization\.py|distributed/checkpoint/|(?i:(?:save|write)_?(?:checkpoint|ckpt|model|pretrained))"
+    ),
+    "lock": r"(?:^|\.)acquire |filelock|file_baton\.py",
+    "evaluation": r"^(?:\w+\.)?_?(?:eval(?:uate|uation)?|validat(?:e|ion))(?:_\w+)? ",
+}
+_NOT_A_RANK = re.compile(r"^_worker_loop |^launch_agent |resource_tracker\.py|compile_worker|^main \S*launcher/")
+_LIBRARY = re.compile(
+    r"(?:^|/)(?:torch|horovod|tensorflow|accelerate|deepspeed|multiprocessing|concurrent)/|lib/python|-packages/|"
+    r"^(?:threading|queue|selectors)\.py|^<"
+)
+_INNERMOST = 3
+
+
+def collected(output: Output, roster: Roster) -> list[CallStack]:
+    """Each process's latest. A crash prints stacks too, of processes that are not waiting."""
+    crashed = [event.place.file for event in output.events.about("signal") if "Fatal Python error" in event.text]
+    rows = output.tables["stacks"].filter(pl.col("raised").is_null() & ~pl.col("file").is_in(crashed))
+    latest: dict[object, CallStack] = {}
+    for frames in _threads(rows):
+        first = frames[0]
+        if frames[-1]["source"].endswith("threading.py") or any(map(_NOT_A_RANK.search, _names(frames))):
+            continue
+        host = short_host(first["host"]) or host_in_name(output.files.names[first["file"]], roster.processes.hosts)
+        process = roster.processes.with_pid(first["pid"], host)
+        stack = _stack(frames, process.rank if process else first["rank"], process.host if process else host)
+        key = (host, first["pid"]) if first["pid"] and (host or process) else stack.rank
+        key = (first["file"], first["pid"] or first["thread"]) if key is None else key
+        has_moved = key in latest and (latest[key].has_moved or latest[key].where != stack.where)
+        latest[key] = replace(stack, has_moved=has_moved)
+    return list(latest.values())
+
+
+def of_tracebacks(output: Output) -> dict[tuple[int, int | None], CallStack]:
+    """By the file and line of the exception."""
+    threads = _threads(output.tables["stacks"].filter("raised"))
+    return {(frames[0]["file"], frames[0]["thread"]): _stack(frames, frames[0]["rank"], None) for frames in threads}
+
+
+def _threads(rows: pl.DataFrame) -> Iterator[_Frames]:
+    ordered = rows.sort("file", "thread", "rank", maintain_order=True).iter_rows(named=True)
+    return (list(frames) for _, frames in groupby(ordered, lambda row: (row["file"], row["thread"], row["rank"])))
+
+
+def _names(frames: _Frames) -> list[str]:
+    return [f"{frame['function']} {frame['source']}" for frame in frames]
+
+
+def _stack(frames: _Frames, rank: int | None, host: str | None) -> CallStack:
+    names = _names(frames)
+    # py-spy shortens paths, so a library that is not listed shows only by having the collective.
+    is_waiting = _COLLECTIVE.search(names[0]) or _COMPUTATION.search(names[0])
+    package = frames[0]["source"].rpartition("/")[0].partition("/")[0] if is_waiting else ""
+    is_librarys = [_LIBRARY.search(f["source"]) or (package and f["source"].startswith(f"{package}/")) for f in frames]
+    depth = next((depth for depth, it_is in enumerate(is_librarys) if not it_is), 0)
+    own, inner = frames[depth], names[: min(_INNERMOST, depth + 1)]
+    in_collective, in_computation = (any(map(sign.search, inner)) for sign in (_COLLECTIVE, _COMPUTATION))
+    doing = next((kind for name in names for kind, sign in _ACTIVITIES.items() if re.search(sign, name)), None)
+    return CallStack(
+        rank=rank,
+        host=host,
+        pid=own["pid"],
+        where=f"{own['function']} ({PurePosixPath(own['source']).name}:{own['source_line']})",
+        place=Place.of(own),
+        call=frames[depth - 1]["function"] if depth else None,
+        innermost=names[0],
+        waits_in="collective" if in_collective else "computation" if in_computation else None,
+        is_users=not _LIBRARY.search(own["source"]),
+        activity=None if in_collective or in_computation else doing,
+    )

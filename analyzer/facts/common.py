@@ -1,0 +1,73 @@
+"""The facts that every job has, whatever it runs on. They come from the catalogue's roles and from plain words."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from stallscope.analyzer.facts import call_stacks, exits, phases, silence
+from stallscope.analyzer.facts.failures import Errors
+from stallscope.analyzer.facts.finish import Ending, read_ending
+from stallscope.analyzer.facts.last_words import LastWords
+from stallscope.analyzer.facts.model import CallStack, Exit, Failure
+from stallscope.analyzer.facts.order import Order
+from stallscope.analyzer.facts.phases import Phase
+from stallscope.analyzer.facts.silence import Silence
+from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.printed.progress import Progress
+from stallscope.analyzer.timing.measure import Measured, measure
+from stallscope.analyzer.who.roster import Roster
+
+
+@dataclass(frozen=True)
+class Facts:
+    roster: Roster
+    progress: Progress
+    order: Order
+    last_words: LastWords
+    ending: Ending
+    failures: list[Failure]
+    survived: list[Event]
+    exits: list[Exit]
+    exit_code: int | None  # the job's, if the user gave it
+    stop: Event | None  # from outside
+    silence: Silence | None  # before that, or before the first signal
+    stacks: list[CallStack]
+    phases: list[Phase]
+    farewells: list[Event]  # a script says that something is over
+    notices: list[Event]  # harmless messages, and warnings that no entry explains
+    measured: Measured | None
+
+    @cached_property
+    def complaints(self) -> list[Failure]:
+        return [failure for failure in self.failures if failure.nature == "peer"]
+
+
+def read_facts(output: Output, roster: Roster) -> Facts:
+    events, timeline = output.events, output.timeline
+    ended, last_words = exits.load_exits(events), LastWords(output)
+    ending, stop = read_ending(output, roster, ended), exits.outside_stop(events, ended)
+    order = Order(events, output.progress, roster)
+    errors = Errors(output, ending, ended, last_words, order)
+    signals = [*events.in_role("stop"), *(each.event for each in ended if each.signal in exits.STOP_SIGNALS)]
+    timed = next((event.place for event in signals if event.place.stamp), None)
+    quiet = silence.before(timed, output.progress) if timed else None
+    # Ctrl-C shows where each rank stood, which tells something only if the job had stopped moving.
+    interrupted = map(errors.stack_of, events.in_role("stop") if quiet and quiet.is_a_hang else ())
+    return Facts(
+        roster=roster,
+        progress=output.progress,
+        order=order,
+        last_words=last_words,
+        ending=ending,
+        failures=errors.fatal,
+        survived=errors.survived,
+        exits=ended,
+        exit_code=output.exit_code,
+        stop=stop,
+        silence=quiet,
+        stacks=call_stacks.collected(output, roster) or [s for s in interrupted if s and s.rank is not None],
+        phases=[] if ending.finish else list(phases.last_phases(output, last_words)),
+        farewells=events.about("finished", "leaving", "skipped-training"),
+        notices=events.in_role("harmless") + events.about("unknown-warning"),
+        measured=measure(output.run, timeline.file, timeline.size) if timeline else None,
+    )

@@ -1,0 +1,149 @@
+"""Which errors their printers did not get over. Logs also hold ones that were caught, wrapped, or only echoed."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stallscope.analyzer import catalogue
+from stallscope.analyzer.facts import call_stacks
+from stallscope.analyzer.facts.exits import SIGABRT
+from stallscope.analyzer.facts.finish import Ending
+from stallscope.analyzer.facts.last_words import LastWords
+from stallscope.analyzer.facts.model import CallStack, Exit, Failure, Manner, Nature
+from stallscope.analyzer.facts.order import Order
+from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.events import LINES_IN_A_TRACEBACK, Event, printers
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.printed.places import UNSET_CLOCK_SECONDS
+
+_NATURES: dict[str, Nature] = {"fault": "own", "suspect": "either", "victim": "peer", "survivable": "survivable"}
+_MANNERS: dict[str | None, Manner] = dict(
+    zip(catalogue.checked("timeout", "peer-lost", "shut-down"), ("timeout", "lost", "left"), strict=True)
+)
+_ERROR_LINE = catalogue.Message("given.error-line", "context", "An error that no entry explains.", "any program", ())
+_LINES_TO_A_CHAIN = 4
+_LINES_OF_A_MESSAGE, _LINES_OF_A_LONG_MESSAGE = 3, 16  # an exception's text can take several
+
+
+class Errors:
+    def __init__(self, output: Output, ending: Ending, exits: list[Exit], last_words: LastWords, order: Order) -> None:
+        self._events, self._progress, self._last_words = output.events, output.progress, last_words
+        self._ending, self._exits, self._order = ending, exits, order
+        self._last_errors = [event for event in output.events.all if event.is_raised or event.role == "victim"][-8:]
+        self._stacks = call_stacks.of_tracebacks(output)
+        self._with_status_1 = {rank for ended in exits if ended.status == 1 for rank in (None, *ended.ranks)}
+        complaints = [event for event in output.events.in_role("victim") if not self._was_outlived(event)]
+        self._has_complaints, self._complainers = bool(complaints), printers(complaints)
+        self.survived: list[Event] = []
+        found = [each for own in output.events.by_printer.values() for each in self._of_printer(own)]
+        if any(not each.is_known and each.rank is not None for each in found):  # the others are the launcher's
+            found = [each for each in found if each.is_known or each.rank is not None]
+        found += self._error_lines({each.rank for each in found})
+        self.fatal = sorted(found, key=lambda each: (each.place.file, each.place.line or 0))
+
+    def stack_of(self, event: Event) -> CallStack | None:
+        stack = self._stacks.get((event.place.file, event.place.line))
+        return stack and replace(stack, rank=event.rank, host=event.host)
+
+    def _of_printer(self, events: list[Event]) -> Iterator[Failure]:
+        errors = [event for event in events if event.role == "fault" or event.is_about("exception")]
+        unknown: dict[object, Failure] = {}
+        known: Event | None = None
+        for position, event in enumerate(events):
+            if event.role not in _NATURES and not event.is_about("exception"):
+                continue
+            before, after = events[max(0, position - 2) : position], events[position + 1 : position + 4]
+            if self._was_outlived(event) and not (errors and event is errors[-1] and self._was_flushed_after(event)):
+                self.survived.append(event)
+            elif event.role in _NATURES:
+                known = known or (event if event.role != "survivable" else None)
+                yield self._known(event)
+            elif not _is_echo(event, known, before) and not _led_to_another(event, after) and self._ended(event):
+                # Of a rank's exceptions, all but the last were caught.
+                unknown[event.place if event.rank is None else None] = self._unknown(event, before)
+        yield from unknown.values()
+
+    def _was_outlived(self, event: Event) -> bool:
+        went_on = not event.is_uncaught and self._progress.went_on_after(event.place, event.rank)
+        return self._ending.finish is not None or (went_on and not self._may_be_a_slow_clock(event))
+
+    def _may_be_a_slow_clock(self, event: Event) -> bool:
+        """The steps that seem to follow it are in another file, and the job ended about then."""
+        steps = self._progress.steps_by(event.rank) or self._progress.recent[-1:]
+        if steps[-1].place.file == event.place.file or self._order.is_clearly_before(event.place, steps[-1].place):
+            return False
+        return any(
+            other.rank != event.rank and abs(event.place.seconds_until(other.place) or math.inf) <= UNSET_CLOCK_SECONDS
+            for other in self._last_errors
+        )
+
+    def _was_flushed_after(self, error: Event) -> bool:
+        """Python flushes stdout at exit, so all of a rank's progress can follow the traceback that it exits with."""
+        complained = error.rank in self._complainers or (error.rank is None and self._has_complaints)
+        if self._ending.finish or complained or self._progress.began_before(error.place):
+            return False
+        return error.rank in self._with_status_1
+
+    def _ended(self, exception: Event) -> bool:
+        """An uncaught exception ends in status 1, so a rank that spoke again before a signal had caught it."""
+        was_signalled = self._exits and self._exits[0].signal not in (None, SIGABRT) and not self._with_status_1
+        spoke_again = exception.rank is not None and self._last_words.after(exception.place, exception.rank)
+        return exception.is_uncaught or not (spoke_again and was_signalled and not self._has_complaints)
+
+    def _is_final(self, event: Event) -> bool:
+        if not event.is_uncaught and self._progress.went_on_after(event.place, event.rank):
+            return False
+        later = [m for m in self._last_words.after(event.place, event.rank) if not vocabulary.is_alarming(m.text)]
+        logged = [mark for mark in later if mark.place.stamp or vocabulary.is_routine(mark.text)]
+        return event.is_uncaught or (len(logged) < _LINES_OF_A_MESSAGE and len(later) < _LINES_OF_A_LONG_MESSAGE)
+
+    def _known(self, event: Event) -> Failure:
+        message, nature = event.message, _NATURES[event.role]
+        manner = "timeout" if nature == "either" and message.cause == "straggler" else _MANNERS.get(message.topic)
+        signature = message.cause or message.id
+        is_final = nature == "peer" or self._is_final(event)
+        return Failure(event, nature, signature, manner=manner, stack=self.stack_of(event), is_final=is_final)
+
+    def _unknown(self, event: Event, before: list[Event]) -> Failure:
+        choice = next((each for each in before if each.is_about("device-choice") and "IndexError" in event.text), None)
+        failure = _by_its_words(event, self.stack_of(event))
+        return replace(failure, is_final=self._is_final(event), device_choice=choice)
+
+    def _error_lines(self, have_failed: set[int | None]) -> Iterator[Failure]:
+        """Native code has no traceback: a rank just ends on a line that is marked as an error."""
+        for rank in sorted(self._progress.ranks - have_failed) if not self._ending.finish else ():
+            words = self._last_words.of(rank)[-_LINES_OF_A_MESSAGE:]
+            errors = [mark for mark in words if vocabulary.has_error_level(mark.text)]
+            if errors and errors[-1] is words[-1] and not self._progress.went_on_after(errors[0].place, rank):
+                event = replace(Event.without_a_line(_ERROR_LINE, errors[0].place), text=errors[0].text, rank=rank)
+                yield replace(_by_its_words(event, None), is_final=False)
+
+
+def _by_its_words(event: Event, stack: CallStack | None) -> Failure:
+    text = event.text[:400]
+    failure = Failure(event, "own", vocabulary.template(text), is_known=False, stack=stack)
+    manner: Manner | None = "lost" if vocabulary.says_lost(text) else "timeout" if vocabulary.says_late(text) else None
+    names = vocabulary.peers_named(text) - {event.rank} if manner else frozenset()
+    if vocabulary.is_plain_bug(text) and not (
+        manner and (names or vocabulary.speaks_of_peers(text) or "OSError" in text)
+    ):
+        return failure
+    waits_in = stack.waits_in if stack and not vocabulary.refuses_an_argument(text) else None
+    if manner and (waits_in or vocabulary.speaks_of_peers(text) or (names and event.rank is not None)):
+        return replace(failure, nature="peer", manner=manner, names=names)
+    return replace(failure, nature="either" if manner or waits_in == "collective" else "unknown", manner=manner)
+
+
+def _is_echo(exception: Event, known: Event | None, before: list[Event]) -> bool:
+    """Without tags, a victim's traceback can come first. A plain bug that is chained to nothing is not its echo."""
+    is_anothers = exception.rank is None and not any(event.is_about("chained") for event in before)
+    return known is not None and not (is_anothers and vocabulary.is_plain_bug(exception.text))
+
+
+def _led_to_another(exception: Event, after: list[Event]) -> bool:
+    """It only wraps the next, or was handled. It is still the story if the one that it led to was cut off."""
+    if vocabulary.only_wraps(exception.text):
+        return any((e.role in _NATURES or e.is_about("exception")) and exception.is_just_above(e) for e in after)
+    reach = _LINES_TO_A_CHAIN if exception.rank is None else LINES_IN_A_TRACEBACK
+    was_handled = bool(after) and after[0].is_about("chained") and exception.is_just_above(after[0], reach)
+    return was_handled and any(other.is_about("exception") or other.role != "context" for other in after)

@@ -1,0 +1,51 @@
+"""The lines that a printer ended on, which need not be in any catalogue."""
+
+import re
+from collections.abc import Iterator
+
+from stallscope.analyzer.catalogue.regexes import matches
+from stallscope.analyzer.catalogue.site import IGNORED
+from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.printed.progress import Mark
+from stallscope.parsers.lines.activity import PROGRESS
+
+_COUNTS = re.compile(PROGRESS)
+
+
+class LastWords:
+    def __init__(self, output: Output) -> None:
+        self._progress = output.progress
+        self._known = {
+            (event.place.file, event.place.line)
+            for event in output.events.all
+            if event.role != "context" or not event.is_about("leaving", "checkpoint", "evaluation", "unknown-warning")
+        }
+        self._noise = [message for message in output.run.rules.messages.values() if message.topic == IGNORED]
+
+    def of(self, rank: int | None) -> list[Mark]:
+        """Its statements that are new since its last step, and that no message of the catalogue accounts for."""
+        last_steps = {mark.place.file: mark.place for mark in self._progress.steps_by(rank)}
+        return [
+            mark
+            for mark in self._unknown(rank)
+            if not ((step := last_steps.get(mark.place.file)) and mark.first_place.is_before(step))
+            and (step or not self._progress.went_on_after(mark.place))
+        ]
+
+    def after(self, place: Place, rank: int | None) -> list[Mark]:
+        return [mark for mark in self._unknown(rank, place.file) if place.is_before(mark.place)]
+
+    def is_noise(self, text: str) -> bool:
+        """By a site's rules."""
+        return any(
+            any(literal in text for literal in each.literals) and matches(each.pattern, text) for each in self._noise
+        )
+
+    def _unknown(self, rank: int | None, file: int | None = None) -> Iterator[Mark]:
+        for mark in self._progress.kinds_by(rank, file):
+            is_known = (mark.place.file, mark.place.line) in self._known or vocabulary.is_a_launchers(mark.text)
+            is_step = _COUNTS.search(mark.text) and not vocabulary.sounds_like_trouble(mark.text)
+            if vocabulary.is_statement(mark.text) and not (is_known or is_step or self.is_noise(mark.text)):
+                yield mark

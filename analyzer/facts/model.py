@@ -1,0 +1,284 @@
+"""The facts. Each has its ranks or host and its place in the input.
+
+A `description` says for people what a source saw, as a catalogue entry's meaning does. No logic reads one.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from typing import Literal
+
+from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.printed.places import Cited, Place
+from stallscope.analyzer.result import GpuId
+
+
+class Basis(IntEnum):
+    """How firmly a source shows something."""
+
+    SUGGESTED = auto()  # a healthy job, or a part of a log, can look the same
+    INFERRED = auto()  # from silence, or from where the others stand
+    RECORDED = auto()  # a record of every rank's calls shows it
+    STATED = auto()  # a line says so
+
+
+@dataclass(frozen=True)
+class CallStack:
+    """Where a process's main thread stood."""
+
+    rank: int | None
+    host: str | None
+    pid: int | None
+    where: str  # the innermost frame of the user's own code
+    place: Place  # of that frame
+    call: str | None  # the library's function that it called there
+    innermost: str
+    waits_in: Literal["collective", "computation"] | None  # a GPU's queue makes `backward` wait for collectives too
+    activity: str | None
+    is_users: bool = True  # otherwise no frame is the user's, and `where` is the innermost
+    has_moved: bool = False  # since an earlier dump of the same process
+
+
+Nature = Literal[
+    "own",  # it explains itself
+    "unknown",
+    "either",  # a dead or late peer causes it too
+    "peer",  # a complaint about another rank
+    "survivable",  # harmless, unless the job stalls or dies right after it
+]
+Manner = Literal["timeout", "lost", "left"]  # the peer is late, cut off, or has left in good order
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error that its printer did not get over."""
+
+    event: Event
+    nature: Nature
+    signature: str  # the same for the same error on another rank
+    is_known: bool = True  # the catalogue has it
+    manner: Manner | None = None
+    names: frozenset[int] = frozenset()  # the peers that it says are absent, late or lost
+    stack: CallStack | None = None
+    is_final: bool = True  # its printer said nothing ordinary after it
+    device_choice: Event | None = None  # the line of code just above, if that picks a GPU
+
+    @property
+    def place(self) -> Place:
+        return self.event.place
+
+    @property
+    def rank(self) -> int | None:
+        return self.event.rank
+
+
+@dataclass(frozen=True)
+class Exit:
+    event: Event
+    ranks: frozenset[int]
+    signal: int | None
+    status: int | None
+    is_cleanup: bool = False  # the launcher ended it, after another's failure
+    is_singled_out: bool = False  # the launcher saw it end while others still ran
+    is_first_failure: bool = False  # by a launcher that tells its own kills from others'
+
+    @property
+    def place(self) -> Place:
+        return self.event.place
+
+
+@dataclass(frozen=True)
+class Call:
+    """A collective. Ranks must agree on the calls that have one `position`."""
+
+    name: str
+    op: str = ""
+    group: str | None = None  # None for all ranks
+    position: tuple[str, int] | None = None  # a sequence, and the number in it
+    sizes: str = ""  # empty where they may differ, or are not shown
+    purpose: Literal["gradients", "start-up", "state-sync", "between-two"] | None = None
+    same_as: str | None = None  # the call of other ranks that this one is, under another name
+
+
+@dataclass(frozen=True)
+class Wait:
+    """`ready` are in a call, and `missing` are known not to be."""
+
+    call: Call
+    ready: frozenset[int]
+    missing: frozenset[int]
+    place: Place
+    source: str
+    basis: Basis  # of `missing`
+    is_whole: bool = False  # every rank is accounted for
+    doubtful: frozenset[int] = frozenset()  # missing, but the record of one of them may be lost
+    is_assumed: bool = False  # someone is in it, and `ready` are those who are nowhere else
+
+
+@dataclass(frozen=True)
+class Issued:
+    """A call that some ranks made, finished or not."""
+
+    call: Call
+    ranks: frozenset[int]
+    place: Place
+    source: str
+    basis: Basis = Basis.RECORDED
+    is_whole: bool = False
+
+
+@dataclass(frozen=True)
+class Stall:
+    """The job stood still, and never went on."""
+
+    place: Place  # the first sign of it
+    source: str
+    seconds: float | None = None
+    is_lasting: bool = False  # seen again and again, or until something ended it
+    shows: Literal["waiting", "someone-late", "all-arrived"] = "waiting"
+    description: str = ""  # why it names no rank, if it does not
+    all_are_alive: bool = False
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """A report, while the job runs, that ranks are overdue."""
+
+    place: Place
+    missing: frozenset[int]
+    after_seconds: float
+    reporter: int
+    has_cleared: bool
+    is_at_start_up: bool
+    ends_the_job: bool
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Where some ranks were, if not in the collective."""
+
+    kind: str
+    ranks: frozenset[int]
+    description: str  # without its subject: `was waiting for data`
+    evidence: tuple[Cited, ...]
+    basis: Basis | None  # on which it shows by itself that they are absent
+    subject: str = ""  # who, if no rank is known
+    hosts: tuple[str, ...] = ()
+    gpus: tuple[GpuId, ...] = ()
+    advice: tuple[str, ...] = ()
+    cause: str = "straggler"
+    action: str | None = None
+    needs_trouble: bool = False  # it means nothing unless the job is known to have hung or failed
+
+
+@dataclass(frozen=True)
+class Departure:
+    """Ranks that left with no error."""
+
+    kind: Literal["finished-first", "skipped-training", "silent"]
+    ranks: frozenset[int]
+    evidence: tuple[Cited, ...]
+    basis: Basis
+    among: frozenset[int] = frozenset()  # where it is not known which of these
+
+
+@dataclass(frozen=True)
+class HostEvent:
+    """Trouble that the kernel or a GPU's driver reports. It may have nothing to do with this job."""
+
+    cause: str
+    kind: str
+    description: str
+    place: Place
+    is_severe: bool
+    is_sure: bool = False
+    host: str | None = None
+    gpu: GpuId | None = None
+    ranks: frozenset[int] = frozenset()
+    is_own_pid: bool = False
+    fits_the_job: bool = True  # by its time, its host, its GPU and its process
+    is_from_before: bool = False  # it is hours older than the job, or on another clock
+    is_alone: bool = False  # the input holds nothing of a job
+    advice: str | None = None
+
+
+Effect = Literal["slows-ranks", "slows-transfers", "stops-connections", "fills-memory", "blocks-on-cpu"]
+
+
+@dataclass(frozen=True)
+class Oddity:
+    """Something unusual in the set-up. It is a lead, and a cause only where an error or a measurement agrees."""
+
+    cause: str | None
+    kind: str
+    description: str
+    evidence: tuple[Cited, ...]
+    ranks: frozenset[int] = frozenset()
+    hosts: tuple[str, ...] = ()
+    gpus: tuple[GpuId, ...] = ()
+    advice: tuple[str, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    only_if_absent: bool = False  # it matters only if its ranks are the ones waited for
+
+
+@dataclass(frozen=True)
+class BrokenLink:
+    event: Event
+    ends: frozenset[str]  # the two hosts
+    adapter: str | None  # the printer's
+
+
+@dataclass(frozen=True)
+class SecondInit:
+    """The processes began to set up their communication again, and no training followed."""
+
+    evidence: tuple[Cited, ...]
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Resize:
+    """The job is elastic. `place` is None if the input does not show a resize."""
+
+    place: Place | None
+    size_before: int | None
+
+
+class Trait(Enum):
+    """What a stack does that changes the meaning of a fact."""
+
+    ABORTS_WAITERS = auto()  # so an abort, or the first exit, is no sign of a fault
+    MERGES_LINES = auto()  # so silence proves nothing
+    IS_CONNECTING = auto()  # the log shows the set-up, so an error before the first step is one of the set-up
+
+
+@dataclass
+class Reported:
+    """What the stacks add. All of them add to the same lists, and none is chosen over another."""
+
+    waits: list[Wait] = field(default_factory=list)
+    cleared_waits: list[Wait] = field(default_factory=list)  # of the last stall, if the job got over it
+    calls: list[Issued] = field(default_factory=list)
+    stalls: list[Stall] = field(default_factory=list)
+    alarms: list[Alarm] = field(default_factory=list)
+    sightings: list[Sighting] = field(default_factory=list)
+    departures: list[Departure] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    host_events: list[HostEvent] = field(default_factory=list)
+    oddities: list[Oddity] = field(default_factory=list)
+    broken_links: list[BrokenLink] = field(default_factory=list)
+    traits: set[Trait] = field(default_factory=set)
+    second_init: SecondInit | None = None
+    resize: Resize | None = None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a stack is asked for advice on."""
+
+    cause: str
+    kind: str
+    ranks: frozenset[int]
+    calls: tuple[Call, ...]
+    action: str
+    is_over: bool  # its processes are gone
+    lacks_output: bool  # some rank's lines are not in the input, or cannot be told from the others'

@@ -1,0 +1,98 @@
+"""What happened first, allowing for clocks that differ and for lines that have no time."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from statistics import median
+
+from stallscope.analyzer.printed.events import Events
+from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS, UNSET_CLOCK_SECONDS, Place
+from stallscope.analyzer.printed.progress import Progress
+from stallscope.analyzer.who.roster import Roster
+
+_Clock = str | tuple[int, int | None]  # a host, or else a file and a rank
+
+
+class Order:
+    def __init__(self, events: Events, progress: Progress, roster: Roster) -> None:
+        marks = [*progress.first, *progress.recent, *progress.kinds]
+        self._roster, self._printers = roster, {m.place: m.rank for m in marks} | {e.place: e.rank for e in events.all}
+        self._offsets = self._by_common_steps(progress)
+        self._timed = _by_file([place for place in self._printers if place.stamp])
+        # Buffered stdout comes out late with early times, so only errors bound a line's time from above.
+        self._timed_events = _by_file([event.place for event in events.all if event.place.stamp])
+
+    def is_before(self, one: Place, other: Place) -> bool:
+        """By the clock if it is clear, and else by the order within a file. False where the input cannot tell."""
+        if self.is_clearly_before(other, one):
+            return False
+        in_one_file = one.file == other.file and one.line is not None and other.line is not None
+        return (in_one_file and (one.line or 0) < (other.line or 0)) or self.is_clearly_before(one, other)
+
+    def is_clearly_before(self, one: Place, other: Place) -> bool:
+        latest, earliest = one if one.stamp else self._next_timed(one), self._last_timed(other)
+        if latest is None or earliest is None or (lead := self._seconds(latest, earliest)) is None:
+            return False
+        clocks = {self._clock(latest), self._clock(earliest)}
+        is_one_clock = len(clocks) == 1 and self._printers.get(latest) is not None
+        return lead > (CLOCK_SKEW_SECONDS if is_one_clock or clocks <= self._offsets.keys() else UNSET_CLOCK_SECONDS)
+
+    def seconds(self, one: Place, other: Place) -> float | None:
+        """An estimate: a line with no time has that of the last line before it."""
+        since, until = self._last_timed(one), self._last_timed(other)
+        return self._seconds(since, until) if since and until else None
+
+    def seconds_at_most(self, one: Place, other: Place) -> float | None:
+        """If the other has no time, it has that of the next error or report."""
+        return self.seconds(one, other if other.stamp else self._next_timed(other) or other)
+
+    def guess(self, one: Place, other: Place) -> float:
+        """Seconds from one to the other, by the launchers' reports that follow both if there are any."""
+        since, until = (place if place.stamp else self._next_timed(place) for place in (one, other))
+        return (self._seconds(since, until) if since and until else None) or self.seconds(one, other) or 0
+
+    def is_long_before(self, one: Place, other: Place) -> bool:
+        """Too long for clocks that differ, and for output that is passed on late."""
+        return (self.seconds(one, other) or 0) > UNSET_CLOCK_SECONDS and self.is_before(one, other)
+
+    def _seconds(self, since: Place, until: Place) -> float | None:
+        if (seconds := since.seconds_until(until)) is None:
+            return None
+        one, other = (self._offsets.get(self._clock(place)) for place in (since, until))
+        return seconds if one is None or other is None else seconds - other + one
+
+    def _clock(self, place: Place) -> _Clock:
+        rank = self._printers.get(place)
+        return self._roster.host_of(rank) or (place.file, rank)
+
+    def _by_common_steps(self, progress: Progress) -> dict[_Clock, float]:
+        """Ranks print one step at one moment, so what its times differ by is what their clocks do."""
+        by_step: dict[object, dict[_Clock, float]] = defaultdict(dict)
+        for mark in (*progress.first, *progress.recent):
+            if stamp := mark.place.stamp:
+                by_step[stamp[0], *mark.counters[:2]].setdefault(self._clock(mark.place), stamp[1])
+        shared = [times for times in by_step.values() if len(times) > 1]
+        offsets: dict[_Clock, list[float]] = defaultdict(list)
+        reference = next(iter(shared[0])) if shared else None
+        for times in shared:
+            for clock, time in times.items() if reference in times else ():
+                offsets[clock].append(time - times[reference or clock])
+        return {clock: median(own) for clock, own in offsets.items()}
+
+    def _last_timed(self, place: Place) -> Place | None:
+        if place.stamp or place.line is None:
+            return place if place.stamp else None
+        timed = self._timed.get(place.file, [])
+        before = bisect_left(timed, place.line, key=lambda each: each.line or 0)
+        return timed[before - 1] if before else None
+
+    def _next_timed(self, place: Place) -> Place | None:
+        timed = self._timed_events.get(place.file, []) if place.line else []
+        after = bisect_left(timed, place.line or 0, key=lambda each: each.line or 0)
+        return timed[after] if after < len(timed) else None
+
+
+def _by_file(places: list[Place]) -> dict[int, list[Place]]:
+    by_file = defaultdict(list)
+    for place in sorted(places, key=lambda place: place.line or 0):
+        by_file[place.file].append(place)
+    return by_file

@@ -1,0 +1,47 @@
+"""How long the job had said nothing when it ended, against its own rhythm."""
+
+from dataclasses import dataclass
+
+from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS, Place, may_be_a_zone
+from stallscope.analyzer.printed.progress import Progress
+
+_TIMES_THE_RHYTHM = 10
+# Half of the shortest timeout that any stack has by default. A healthy job pauses for less, to evaluate or to save.
+_SHORTEST_HANG_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Silence:
+    since: Place  # the last sign of life
+    until: Place
+    seconds: float
+    rhythm: float | None  # the longest pause between the last steps
+
+    @property
+    def is_unusual(self) -> bool:
+        return self.seconds >= _TIMES_THE_RHYTHM * max(self.rhythm or 0, 1)
+
+    @property
+    def is_a_hang(self) -> bool:
+        return (
+            self.rhythm is not None
+            and self.is_unusual
+            and self.seconds >= _SHORTEST_HANG_SECONDS
+            and not self._may_be_a_time_zone
+        )
+
+    @property
+    def _may_be_a_time_zone(self) -> bool:
+        is_the_schedulers = "CANCELLED" in self.until.quote and not self.until.is_utc
+        return is_the_schedulers and may_be_a_zone(self.seconds, self.rhythm or 0)
+
+
+def before(end: Place, progress: Progress) -> Silence | None:
+    """None without the times of both. A line of an evaluation is a sign of life too, and a warning is none."""
+    if (last := progress.latest) is None or last.place.seconds_until(end) is None:
+        return None
+    ordinary = (mark for mark in progress.kinds if not vocabulary.is_alarming(mark.text))
+    later = [(seconds, m.place) for m in ordinary if (seconds := m.place.seconds_until(end) or 0) > CLOCK_SKEW_SECONDS]
+    seconds, since = min([(last.place.seconds_until(end) or 0, last.place), *later], key=lambda each: each[0])
+    return Silence(since, end, seconds, progress.longest_pause)

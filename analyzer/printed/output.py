@@ -1,0 +1,54 @@
+"""What one attempt of the job left behind."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Literal
+
+import polars as pl
+
+from stallscope.analyzer import wording
+from stallscope.analyzer.printed.events import Events
+from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.printed.progress import Progress
+from stallscope.analyzer.printed.rotation import Rotation
+from stallscope.analyzer.printed.timeline_end import TimelineEnd
+from stallscope.analyzer.result import Evidence
+from stallscope.analyzer.runs.store import Run
+
+_LONGEST_QUOTE = 400
+
+
+@dataclass(frozen=True)
+class Start:
+    """A `new-run` was launched by itself; the others belong to the launch before them."""
+
+    reason: Literal["start", "restart", "new-run", "elastic-reset", "re-init"]
+    line: int
+    cited: Place | None = None
+
+
+@dataclass(frozen=True)
+class Output:
+    run: Run
+    files: Rotation
+    start: Start
+    is_last: bool  # snapshots, dumps and the timeline belong to the last attempt
+    tables: Mapping[str, pl.DataFrame]  # its own rows of the small ones
+    events: Events
+    progress: Progress
+    timeline: TimelineEnd | None
+    previous: "Output | None"
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.run.exit_code if self.is_last else None
+
+    @property
+    def has_dumps(self) -> bool:
+        return self.is_last and self.run.has("dumps")
+
+    def evidence(self, place: Place, note: str = "") -> Evidence:
+        quote = wording.shortened(place.quote, _LONGEST_QUOTE)
+        in_a_dump = place.time.replace(tzinfo=UTC).timestamp() if place.time and place.line is None else None
+        return Evidence(*self.files.locate(place.file, place.line), quote, note, in_a_dump or place.seconds)

@@ -1,0 +1,28 @@
+"""The small tables of a run, with rotated logs joined and copies left out."""
+
+import polars as pl
+
+from stallscope.analyzer.catalogue import checked
+from stallscope.analyzer.printed.copies import without_copies
+from stallscope.analyzer.printed.file_ranks import with_ranks_of_files
+from stallscope.analyzer.printed.rotation import Rotation
+from stallscope.analyzer.runs.store import Run
+
+_SMALL = ("events", "waits", "stacks", "activity", "communicators", "interfaces", "links", "rings")
+
+
+def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
+    callers = run.scan("collectives").group_by("file", "host", "pid", "rank", "size").agg(pl.col("line").max())
+    tables = {
+        "callers": callers.collect(engine="streaming").sort("file", "line"),
+        "calls": run.scan("calls").filter(pl.col("line").is_not_null()).collect(),
+        **{name: run.table(name) for name in _SMALL},
+    }
+    rotation = Rotation(dict(run.table("files").select("file", "name").iter_rows()), tables["activity"])
+    tables = {name: rotation.joined(rows) for name, rows in tables.items()}
+    tables = with_ranks_of_files(tables, rotation.names)
+    of_hosts = [message.id for message in run.rules.messages.values() if message.role == "host"]
+    of_hosts += checked("cluster.ras-count")  # that two reports agree is the point
+    of_one_process = tables["stacks"].filter(pl.col("raised").is_null())["file"]
+    alike = pl.concat([tables["events"].filter(pl.col("message").is_in(of_hosts))["file"], of_one_process])
+    return without_copies(tables, alike), rotation

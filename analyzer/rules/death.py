@@ -1,0 +1,59 @@
+"""A process ended by a signal or with a status, and no error that is known says why."""
+
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame.nodes import Death
+from stallscope.analyzer.facts.exits import CRASH_SIGNALS, SIGKILL, signal_name
+from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.places import Cited
+from stallscope.analyzer.printed.progress import Mark
+from stallscope.analyzer.rules.claims import Case, Claim, last_progress
+
+_OOM_OR_NOT = (
+    "SIGKILL is often the OOM killer, but alone does not prove it: run `dmesg -T | grep -i 'killed process'` on that "
+    "host."
+)
+
+
+def find(death: Death, case: Case) -> Claim:
+    who, number, words = case.who(death.ranks), death.number or 0, last_words(death.ranks, case)
+    evidence = tuple(Cited(ended.place) for ended in (*death.exits[:1], *[e for e in death.exits[1:] if e.ranks][-1:]))
+    said = tuple(
+        Cited(mark.place, "its last words" if mark.rank is not None else "the last unusual line") for mark in words
+    )
+    lead = "Its last words were" if words and words[-1].rank is not None else "Just before came"
+    quoted = f" {lead}: {wording.shortened(words[-1].text, 140)}" if words else ""
+    if death.how == "kill":
+        summary = f"{who} was ended by {signal_name(number)}, and printed no error of its own."
+        advice, action = ((_OOM_OR_NOT,), "collect") if number == SIGKILL else ((), None)
+        evidence += last_progress(case.facts, death.ranks)
+        return Claim(
+            "killed", signal_name(number).lower(), summary, evidence, death.ranks, advice=advice, action=action
+        )
+    if death.how == "crash":
+        summary = f"{who} died of {CRASH_SIGNALS[number]} (signal {number})."
+        if not death.exits:
+            summary = f"Exit code {case.facts.exit_code} says that a process died of {CRASH_SIGNALS[number]}."
+            evidence = tuple(Cited(mark.place, "the last progress") for mark in [case.facts.progress.latest] if mark)
+        said = tuple(each for each, mark in zip(said, words, strict=True) if vocabulary.sounds_like_trouble(mark.text))
+        step = "Rerun with PYTHONFAULTHANDLER=1 to see the Python line; `ulimit -c unlimited` keeps a core file."
+        return Claim("rank-crash", "signal", summary, evidence + said, death.ranks, general_advice=(step,))
+    exited = f"{who} exited with {f'status {number}' if number else 'a failure'}"
+    if words:
+        step = "Find which program prints that line, and what it means there. It is the only sign of why."
+        return Claim(
+            "rank-crash", "exit-status", f"{exited}.{quoted}", said + evidence, death.ranks, general_advice=(step,)
+        )
+    summary = f"{exited}, and the input holds no error from it."
+    return Claim("rank-crash", "exit-status", summary, evidence, death.ranks, action="collect", general_advice=())
+
+
+def last_words(ranks: frozenset[int], case: Case) -> list[Mark]:
+    """Those that sound like trouble, or else the very last. Without tags, what came after the last step."""
+    facts = case.facts
+    words = facts.last_words.of(min(ranks)) if ranks else []
+    if not words:
+        signs = [each.place for each in facts.failures[:1]] + [ended.place for ended in facts.exits[:1]]
+        words = [mark for mark in facts.last_words.of(None) if not any(sign.is_before(mark.place) for sign in signs)]
+    alarming = [mark for mark in words if vocabulary.sounds_like_trouble(mark.text)]
+    is_after_training = bool(words) and facts.progress.began_before(words[-1].place)
+    return alarming[-2:] or [mark for mark in words[-1:] if is_after_training and not vocabulary.is_routine(mark.text)]

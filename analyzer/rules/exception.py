@@ -1,0 +1,69 @@
+"""An error that no catalogue entry explains: of one rank, of one host, or of the whole job."""
+
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame.confidence import Support
+from stallscope.analyzer.blame.nodes import Error
+from stallscope.analyzer.facts.model import Basis
+from stallscope.analyzer.printed.events import cite
+from stallscope.analyzer.printed.places import Cited
+from stallscope.analyzer.rules.claims import Case, Claim
+
+
+def find(error: Error, case: Case) -> Claim:
+    first, roster = error.first, case.facts.roster
+    events, stack = [failure.event for failure in error.failures], first.stack
+    if first.device_choice:
+        summary = f"{case.who(error.ranks)} found no GPU at its local rank: the host has fewer visible GPUs than ranks."
+        return Claim("gpu-binding", "no-such-gpu", summary, cite([first.device_choice]) + cite(events), error.ranks)
+    place = first.event.detail or (stack.where if stack and stack.is_users else None)
+    what = f"{f' at {place}' if place else ''}: {wording.shortened(first.event.text, 140).rstrip('.')}."
+    evidence = cite(events) + ((Cited(stack.place, "the line of your code"),) if stack and stack.is_users else ())
+    there = f" at {place}" if place else ""
+    if error.spread == "host":
+        host = roster.host_of(min(error.ranks)) or "one host"
+        summary = f"Every rank of {host} ({wording.name_ranks(error.ranks)}), and no other, died of an error{what}"
+        step = "Compare that host with another: its packages, mounts, variables and files."
+        return Claim(
+            "rank-crash",
+            "one-host",
+            summary,
+            evidence,
+            error.ranks,
+            advice=(step,),
+            action="fix-setup",
+            general_advice=(),
+        )
+    if error.spread == "job":
+        ranks = error.printers
+        who = (
+            "Every rank"
+            if ranks == roster.ranks and roster.world_size
+            else case.who(ranks)
+            if ranks
+            else "Several processes"
+        )
+        summary = f"{who} died of the same error{what} That points at the job's code, data or settings, not at a rank."
+        step = f"Fix the error{there}. It should also show in a run with one process."
+        return Claim("rank-crash", "exception", summary, evidence, error.ranks, general_advice=(step,))
+    ties = [node for node in case.blame.ties if isinstance(node, Error) and node.ranks and error is case.blame.root]
+    if ties and error.ranks:
+        ranks = error.ranks.union(*(node.ranks for node in ties))
+        summary = (
+            f"{case.who(ranks)} died of different errors, and the input does not show which came first. One was{what}"
+        )
+        evidence = cite(events[:1]) + cite(node.first.event for node in ties)
+        step = "Give the launcher's output too, or log with times: the first error is the one to fix."
+        return Claim(
+            "rank-crash",
+            "exception",
+            summary,
+            evidence,
+            ranks,
+            general_advice=(step,),
+            support=Support(Basis.SUGGESTED),
+        )
+    who = case.who(error.ranks or error.printers)
+    step = f"Fix the error{there}." + " What the other ranks print afterwards follows from it." * bool(case.blame.hang)
+    return Claim(
+        "rank-crash", "exception", f"{who} died of an error{what}", evidence, error.ranks, general_advice=(step,)
+    )

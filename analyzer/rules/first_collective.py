@@ -1,0 +1,28 @@
+"""All ranks wait in the very first collective. Nobody is late and nothing differs, so no data has ever moved."""
+
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame.confidence import Support
+from stallscope.analyzer.blame.nodes import Hang
+from stallscope.analyzer.facts.model import Basis
+from stallscope.analyzer.printed.places import Cited
+from stallscope.analyzer.rules.claims import Case, Claim, name_calls
+
+
+def find(hang: Hang, case: Case) -> Claim | None:
+    roster, waits = case.facts.roster, [wait for wait in hang.waiting.waits if not wait.is_assumed]
+    is_first = bool(waits) and all(wait.call.position and wait.call.position[1] == 1 for wait in waits)
+    if not is_first or hang.waiting.ranks != roster.ranks or len(roster.ranks) < 2:
+        return None
+    if case.facts.progress.began_before(waits[0].place):
+        return None
+    who = "All ranks" if roster.world_size else wording.capitalized(wording.name_ranks(roster.ranks))
+    return Claim(
+        cause="topology" if len(roster.processes.hosts) == 1 else "network-config",
+        kind="first-collective",
+        summary=(
+            f"{who} timed out in the very first collective, {name_calls((waits[0].call,))}. None was late, so the "
+            "transport never moved data."
+        ),
+        evidence=(Cited(waits[0].place, "the first collective"),),
+        support=Support(Basis.INFERRED if roster.world_size else Basis.SUGGESTED),
+    )

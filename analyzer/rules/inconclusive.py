@@ -1,0 +1,122 @@
+"""The input cannot say. Then the report says what a person should read first, and whom to suspect."""
+
+from dataclasses import replace
+
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame import elimination
+from stallscope.analyzer.blame.confidence import Support
+from stallscope.analyzer.blame.nodes import Hang
+from stallscope.analyzer.facts import standoff
+from stallscope.analyzer.facts.exits import SIGTERM, how_it_ended
+from stallscope.analyzer.facts.model import Basis, Trait
+from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.events import cite
+from stallscope.analyzer.printed.places import Cited
+from stallscope.analyzer.rules.claims import Case, Claim, dump_stacks, name_calls
+from stallscope.analyzer.rules.death import last_words
+
+
+def of_a_hang(hang: Hang, case: Case) -> Claim:
+    waiting = hang.waiting
+    for stall in (stall for stall in waiting.stalls if stall.description):
+        if stall.shows == "all-arrived":
+            summary = f"{stall.description} No rank is missing, so the hang is in the network or on a GPU."
+            return _claim(case, "transfer-hung", summary, (Cited(stall.place, "never ends"),))
+        step = "Give the whole log: the ranks follow the warning's first line."
+        return _claim(case, "no-rank-list", stall.description, (Cited(stall.place),), step)
+    if waits := [wait for wait in waiting.waits if wait.call.name and not wait.is_assumed]:
+        ready = standoff.waiting(waits)
+        who = wording.capitalized(wording.name_ranks(ready)) if ready else "Ranks whose global numbers are not printed"
+        waited = f"{who} waited in {wording.some_of(name_calls((wait.call,)) for wait in waits)}."
+        kind, why = _why_nobody_is_named(hang, case, len({wait.call for wait in waits}))
+        return _claim(case, kind, f"{waited} {why}", (Cited(waits[0].place, "a rank that waited"),))
+    if silence := waiting.silence:
+        summary = (
+            f"The job had hung before it was ended: it printed nothing for {wording.duration(silence.seconds)}, where "
+            f"its steps had come at most {wording.duration(silence.rhythm or 0)} apart. No line says where."
+        )
+        both = (Cited(silence.since, "the last sign of life"), Cited(silence.until, "the end"))
+        return _claim(case, "silent-hang", summary, both, dump_stacks(case.facts, frozenset()))
+    events = [each.event for each in waiting.complaints]
+    first = waiting.complaints[0] if events else None
+    meaning = (
+        first.event.message.meaning if first and first.is_known else "They failed as ranks do that wait for another."
+    )
+    _, why = _why_nobody_is_named(hang, case, 1) if waiting.ranks else ("", "")
+    advice = tuple(dict.fromkeys(event.message.advice for event in events if event.message.advice))
+    stack = (Cited(first.stack.place, "where it waited"),) if first and first.stack and first.stack.is_users else ()
+    evidence = cite(events) + stack or tuple(Cited(stall.place) for stall in waiting.stalls[:1])
+    return _claim(case, "only-victims", f"Only victims speak. {meaning} {why}".rstrip(), evidence, *advice)
+
+
+def without_a_failure(case: Case) -> Claim:
+    facts = case.facts
+    if facts.ending.has_failed:
+        code = f" with exit code {facts.exit_code}" * bool(facts.exit_code)
+        return _claim(case, "no-message", f"The job failed{code}, and the input holds no error that says why.", ())
+    for oddity in (each for each in case.reported.oddities if each.kind in ("open-span", "dumps-agree")):
+        kind = "just-stops" if oddity.kind == "open-span" else "nothing-found"
+        return replace(
+            _claim(case, kind, oddity.description, oddity.evidence, dump_stacks(facts, frozenset())), oddity=oddity
+        )
+    if latest := facts.progress.latest:
+        summary = (
+            "The log stops with no error and no sign that the job finished. It may be running, hung, or cut short."
+        )
+        step = "See whether the job still runs, and whether its log still grows."
+        evidence = (Cited(latest.place, "the last progress"),)
+        return _claim(case, "just-stops", summary, evidence, step, dump_stacks(facts, frozenset()))
+    return _claim(case, "nothing-found", "The input shows neither a failure nor the end of a job.", ())
+
+
+def _why_nobody_is_named(hang: Hang, case: Case, calls: int) -> tuple[str, str]:
+    facts = case.facts
+    if silent := elimination.silent_ranks(hang.waiting, list(case.blame.failures), facts):
+        if Trait.MERGES_LINES in case.reported.traits:
+            why = "the launcher merges lines that are alike"
+        else:
+            why = "output may be missing, or the launcher may have stopped them first"
+        return "only-victims", f"No such line came from {wording.name_ranks(silent)}, but {why}."
+    if calls > 1:
+        return "transfer-hung", "Such calls let ranks run ahead, so this shows no mismatch."
+    if facts.roster.world_size is None or hang.waiting.ranks != facts.roster.ranks:
+        return "only-victims", "The input does not say whether every rank was there."
+    return "transfer-hung", "No rank is missing, which points at the network or a GPU."
+
+
+def _claim(case: Case, kind: str, summary: str, evidence: tuple[Cited, ...], *advice: str) -> Claim:
+    facts = case.facts
+    first = next((ended for ended in facts.exits if not ended.is_cleanup and ended.signal != SIGTERM), None)
+    if first:
+        who = facts.roster.describe(first.ranks)
+        summary += f" The first to end was {who}, with {how_it_ended(first)}."
+        evidence += (Cited(first.place, "the first to end"),)
+    words = last_words(first.ranks if first else frozenset(), case)
+    evidence += tuple(Cited(mark.place, "an unusual last line") for mark in words)
+    evidence = evidence or _at_least_something(case)
+    return Claim(
+        "inconclusive", kind, summary + _ruled_out(case), evidence, advice=advice, support=Support(Basis.SUGGESTED)
+    )
+
+
+def _at_least_something(case: Case) -> tuple[Cited, ...]:
+    facts = case.facts
+    gpus = [Cited(gpu.place, f"{gpu.label}, in use") for gpu in facts.roster.gpus.in_use[:2]]
+    ends = [Cited(ended.place) for ended in facts.exits[:1]]
+    lines = [mark for mark in facts.progress.kinds if vocabulary.is_statement(mark.text)] or facts.progress.last_words
+    return tuple(gpus or ends or (Cited(mark.place, "where the output ends") for mark in lines[-2:]))
+
+
+def _ruled_out(case: Case) -> str:
+    facts, absent = case.facts, []
+    errors = [*facts.survived, *(failure.event for failure in facts.failures)]
+    if facts.progress.last_words and (facts.progress.recent or facts.ending.has_failed or case.blame.hang):
+        if not any(event.message.cause in ("gpu-oom", "host-oom") for event in errors):
+            absent.append("an out-of-memory error")
+        if not any(event.is_raised for event in facts.survived) and all(
+            f.nature == "peer" for f in case.blame.failures
+        ):
+            absent.append("a rank's own exception")
+    if facts.roster.gpus.all and not case.reported.host_events:
+        absent.append("a GPU fault in nvidia-smi")
+    return f" Not in the input: {', '.join(absent)}." if absent else ""

@@ -1,0 +1,47 @@
+"""Training had reached its end, and a process failed on its way out."""
+
+from stallscope.analyzer import wording
+from stallscope.analyzer.blame.confidence import Support
+from stallscope.analyzer.blame.nodes import Death, Error, Hang, Node
+from stallscope.analyzer.facts.model import Basis
+from stallscope.analyzer.printed.places import Cited
+from stallscope.analyzer.rules.claims import Case, Claim
+from stallscope.analyzer.rules.death import last_words
+
+KIND = "at-teardown"
+
+
+def find(node: Node, case: Case) -> Claim | None:
+    done = case.facts.ending.work_done
+    if done is None or node.place is None or case.facts.order.is_before(node.place, done) or not _spares_the_work(node):
+        return None
+    who, what = case.who(node.ranks or (node.printers if isinstance(node, Error) else frozenset())), "failed"
+    if isinstance(node, Hang):
+        who, what = "Ranks", "lost each other"
+    words = last_words(node.ranks, case) if isinstance(node, Death) else []
+    said = (Cited(mark.place, "an unusual last line") for mark in words)
+    return Claim(
+        cause="rank-crash",
+        kind=KIND,
+        summary=(
+            f"Training had reached its end, so the work that it saved is safe. {who} then {what} at teardown: "
+            f"{wording.shortened(node.place.quote, 140).rstrip('.')}."
+        ),
+        evidence=(*said, Cited(node.place), Cited(done, "the end of training")),
+        ranks=node.ranks,
+        general_advice=(
+            "Check that the last checkpoint is whole; there is no need to train again.",
+            "End every rank with a barrier, and then close its communication before it exits.",
+        ),
+        support=Support(Basis.INFERRED),
+    )
+
+
+def _spares_the_work(node: Node) -> bool:
+    """Not an error in the last save or evaluation, or one with a cause of its own."""
+    if isinstance(node, Error):
+        stack = node.first.stack
+        return not node.first.is_known and not (stack and stack.activity) and (node.nature != "own" or stack is None)
+    if isinstance(node, Hang):
+        return not node.waiting.stood_still
+    return isinstance(node, Death) and node.how != "kill"

@@ -1,0 +1,30 @@
+"""What the hosts say: the kernel's log, nvidia-smi, and the collector."""
+
+from collections.abc import Iterator
+
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.model import Reported, Subject
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.stacks.hosts import collector, faults, gpu_activity, gpu_placement
+
+IS_LIBRARY = True
+
+
+def read(output: Output, facts: Facts, reported: Reported) -> None:
+    late = facts.measured.late if facts.measured else None
+    reported.oddities += gpu_placement.oddities(facts.roster, late.ranks if late else frozenset())
+    reported.host_events += faults.host_events(output, facts.roster) if output.is_last else ()
+    collector.read(output, facts, reported)
+    if not facts.ending.finish:
+        gpu_activity.read(facts.roster, reported)
+
+
+def advise(subject: Subject, output: Output) -> Iterator[str]:
+    if subject.action == "collect" and not output.events.about("collected"):
+        when = "while it hangs the next time" if subject.is_over else "if possible while the job hangs"
+        yield (
+            "Run `stallscope collect` on each host"
+            + ("" if subject.kind in ("sigkill", "no-message", "exit-status") else f", {when},")
+            + " and add its folder to the input. It saves nvidia-smi, the kernel's GPU and OOM lines, and each rank's "
+            "state and stack."
+        )

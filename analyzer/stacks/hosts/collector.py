@@ -1,0 +1,60 @@
+"""What the collector saw between its two snapshots: ranks stopped, blocked, idle or busy, and limits that are tight."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from stallscope.analyzer import wording
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.model import Basis, Oddity, Reported, Sighting
+from stallscope.analyzer.printed.events import Event, cite, hosts_of, printers
+from stallscope.analyzer.printed.output import Output
+
+_FILE_SYSTEM = re.compile(r"wchan=\S*(?:nfs|rpc_|lustre|ll_|osc_|ptlrpc|cl_sync|ceph|fuse|request_wait_answer|cxiWait)")
+_BUSY_PERCENT = 20
+_NOTE = "its state in two snapshots"
+
+
+def read(output: Output, facts: Facts, reported: Reported) -> None:
+    reported.oddities += _tight_limits(output.events.about("host-limit"))
+    seen = [] if facts.ending.finish else output.events.about("process")
+    stopped = [event for event in seen if event.code == "T,T"]
+    blocked = [event for event in seen if event.code == "D,D" and "io_bytes=0 " in event.text]
+    if stopped and len(stopped) < len(seen):
+        what = "had been stopped, by a signal or a debugger"
+        reported.sightings.append(_seen(stopped, "straggler", "frozen", what, "Let it go on with `kill -CONT PID`."))
+    elif on_a_mount := [event for event in blocked if _FILE_SYSTEM.search(event.text)]:
+        what, step = (
+            "stood blocked on a network file system, and moved no data",
+            "See whether that host's mounts answer.",
+        )
+        reported.sightings.append(_seen(on_a_mount, "storage", "blocked-io", what, step))
+    elif blocked and len(blocked) < len(seen):
+        reported.sightings.append(_seen(blocked, "straggler", "blocked-io", "stood blocked in the kernel (state D)"))
+    else:
+        reported.oddities += _pace(seen)
+
+
+def _seen(events: list[Event], cause: str, kind: str, what: str, *advice: str) -> Sighting:
+    evidence, hosts = cite(events, _NOTE), hosts_of(events)
+    return Sighting(kind, printers(events), what, evidence, Basis.RECORDED, hosts=hosts, advice=advice, cause=cause)
+
+
+def _pace(seen: list[Event]) -> Iterator[Oddity]:
+    for event in seen:
+        if event.rank is not None and (percent := re.search(r"cpu_percent=([0-9]{1,6}) ", event.text)):
+            is_busy = int(percent[1]) >= _BUSY_PERCENT
+            meaning = "it is slow, or spinning" if is_busy else "it waits, and does not compute"
+            what = f"Rank {event.rank} used {percent[1]}% of a core between two snapshots: {meaning}."
+            kind = "busy" if is_busy else "idle"
+            yield Oddity(None, kind, what, cite([event], _NOTE), printers([event]), only_if_absent=True)
+
+
+def _tight_limits(limits: list[Event]) -> Iterator[Oddity]:
+    groups: dict[str, list[Event]] = defaultdict(list)
+    for event in limits:
+        groups[event.message.id].append(event)
+    for events in groups.values():
+        message, hosts = events[0].message, hosts_of(events)
+        what, advice = f"On {wording.some_of(hosts)}: {message.meaning}", (message.advice,) if message.advice else ()
+        yield Oddity(message.cause, message.kind or "limit", what, cite(events), hosts=hosts, advice=advice)

@@ -1,0 +1,135 @@
+"""Trouble that the kernel or nvidia-smi reports. The kernel's buffer covers the whole uptime, so an Xid may be old."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import timedelta
+
+from stallscope.analyzer.catalogue import xids
+from stallscope.analyzer.facts.model import HostEvent
+from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.printed.snapshots import Device
+from stallscope.analyzer.result import GpuId
+from stallscope.analyzer.who.machines import host_in_name
+from stallscope.analyzer.who.roster import Roster
+
+# Logs carry local times with no zone, so two clocks can differ by this much.
+_ZONE_SLACK = timedelta(hours=15)
+_RECENT = timedelta(hours=1)
+_WORKER_NAMES = re.compile(r"(?i)python|pt_|train|torch|horovod|ray|java|mpi|orted|main")
+_ALERTS = {  # alert: (is severe, what nvidia-smi shows)
+    "uncorrectable-ecc": (True, "uncorrectable memory errors since the driver was loaded"),
+    "remap-failed": (True, "that remapping a bad memory row failed"),
+    "unreachable": (True, "that the GPU is lost"),
+    "unreadable": (True, "ERR! in place of its readings"),
+    "needs-reset": (True, "that the GPU needs a reset"),
+    "remap-pending": (False, "bad memory that waits for a reset to be retired"),
+    "thermal-slowdown": (False, "a thermal slowdown"),
+    "power-brake": (False, "a power brake slowdown"),
+    "hardware-slowdown": (False, "a hardware slowdown"),
+}
+
+
+def host_events(output: Output, roster: Roster) -> list[HostEvent]:
+    uuids = {(event.place.file, event.bus_id): event.detail for event in output.events.about("gpu-uuid")}
+    found = [each for event in output.events.in_role("host") if (each := _from_event(output, roster, event, uuids))]
+    if not (found := found + _from_alerts(output, roster)):
+        return []
+    places, processes = _of_the_job(output), roster.processes
+    if not (places or processes.all or output.timeline):
+        return [replace(each, is_alone=True, fits_the_job=True) for each in found]
+    began = min((place.time for place in places if place.time), default=None)
+    bus_ids = [process.bus_id for process in processes.all if process.bus_id]
+    size = roster.world_size or len(processes.all) + 1
+
+    def placed(each: HostEvent) -> HostEvent:
+        age = began - each.place.time if began and each.place.time else timedelta()
+        is_elsewhere = len(processes.by_rank) >= size and each.host is not None and each.host not in processes.hosts
+        is_unused = len(bus_ids) >= size and each.gpu is not None and each.gpu.bus_id not in bus_ids
+        fits = each.fits_the_job and not (age > _ZONE_SLACK or is_elsewhere or is_unused)
+        return replace(each, fits_the_job=fits, is_from_before=age > _RECENT)
+
+    return list(map(placed, found))
+
+
+def _of_the_job(output: Output) -> list[Place]:
+    events, progress = output.events, output.progress
+    own = [event for event in events.all if event.role not in ("host", "harmless") and not event.is_about("gpu-uuid")]
+    kernel_files = {event.place.file for event in events.in_role("host")}
+    steps = [m for m in (*progress.first, *progress.recent) if m.rank is not None or m.place.file not in kernel_files]
+    warnings = output.tables["waits"].head(1).iter_rows(named=True)
+    return [*(event.place for event in own), *(mark.place for mark in steps), *map(Place.of, warnings)]
+
+
+def _from_event(
+    output: Output, roster: Roster, event: Event, uuids: dict[tuple[int, str | None], str | None]
+) -> HostEvent | None:
+    message = event.message
+    host = event.host or host_in_name(output.files.names[event.place.file], roster.processes.hosts)
+    process = roster.processes.with_pid(event.pid, host)
+    report = HostEvent(
+        message.cause or "", message.kind or "", message.meaning, event.place, message.sure, message.sure, host
+    )
+    if event.is_about("xid"):
+        number, weight, meaning = xids.judge(int(event.code or 0), event.text)
+        if weight == "consequence":
+            return None
+        report = replace(
+            report,
+            description=f"The driver reported Xid {number}: {meaning}.",
+            is_severe=weight == "hardware",
+            is_sure=weight == "hardware",
+        )
+        if weight == "application":
+            advice = (
+                "This Xid is usually the job's own bug: rerun with CUDA_LAUNCH_BLOCKING=1. Suspect the GPU only if "
+                "it recurs there with other jobs."
+            )
+            report = replace(report, cause="rank-crash", kind="cuda-error", advice=advice)
+    elif event.is_about("oom-kill"):
+        is_worker = bool(process or _WORKER_NAMES.search(event.detail or ""))
+        what = f"The kernel's OOM killer ended {event.detail} (pid {event.pid}) because host memory ran out."
+        report = replace(report, description=what, is_severe=is_worker, fits_the_job=is_worker)
+    elif message.kind == "nvswitch":
+        report = replace(report, is_severe=True)
+    ranks: Collection[int | None] = [process.rank] if process else []
+    if event.bus_id:
+        host = host or (process.host if process else None)
+        users = [p for p in roster.processes.all if p.bus_id == event.bus_id and host in (None, p.host)]
+        # Hosts of one model share their bus ids, so the only snapshot at hand need not be of this host.
+        device = (
+            roster.gpus.at(host, event.bus_id) if host or len(roster.processes.hosts) < 2 or len(users) == 1 else None
+        )
+        host = host or (device.host if device else None) or (users[0].host if len(users) == 1 else None)
+        ranks = ranks or (device.ranks if device else None) or {p.rank for p in users if p.host == host}
+        uuid = uuids.get((event.place.file, event.bus_id)) or (device.uuid if device else None)
+        index = device.index if device else next((p.gpu_index for p in users if p.host == host), None)
+        report = replace(report, gpu=GpuId(host, index, event.bus_id, uuid))
+    known = frozenset(rank for rank in ranks if rank is not None)
+    return replace(
+        report, host=host, ranks=known, is_own_pid=process is not None, advice=report.advice or message.advice
+    )
+
+
+def _from_alerts(output: Output, roster: Roster) -> list[HostEvent]:
+    alerts = output.run.table("gpu_alerts").unique(
+        ["file", "snapshot", "index", "bus_id", "alert"], maintain_order=True
+    )
+    reports = []
+    for row in alerts.tail(4096).iter_rows(named=True):
+        is_severe, shown = _ALERTS[row["alert"]]
+        near: list[Device] = roster.gpus.in_snapshot(row["file"], row["snapshot"])
+        device = next((gpu for gpu in near if gpu.is_same(row["index"], row["bus_id"], None)), None)
+        report = HostEvent(
+            "gpu-fault",
+            row["alert"],
+            f"nvidia-smi shows {shown}.",
+            Place.of(row),
+            is_severe,
+        )
+        if device:
+            report = replace(report, host=device.host, gpu=device.id, ranks=frozenset(device.ranks))
+        reports.append(report)
+    return sorted(reports, key=lambda report: list(_ALERTS).index(report.kind))

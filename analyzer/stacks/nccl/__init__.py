@@ -1,0 +1,27 @@
+"""NCCL: its set-up, its calls, its RAS report, and transfers that failed."""
+
+from collections.abc import Iterator
+
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.model import Reported, Subject
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.stacks.nccl import calls, communicators, host_differences, peers, ras
+
+IS_LIBRARY = True
+_SHOWN_BY_ITS_LOG = ("only-victims", "transfer-hung", "first-collective", "unnamed", "nothing-found")
+
+
+def read(output: Output, facts: Facts, reported: Reported) -> None:
+    reported.oddities += host_differences.oddities(output, facts.roster)
+    if not facts.ending.finish:
+        for source in (communicators, calls, ras, peers):
+            source.read(output, facts, reported)
+
+
+def advise(subject: Subject, output: Output) -> Iterator[str]:
+    if subject.kind == "first-collective":
+        yield "Try NCCL_P2P_DISABLE=1 within a host, and NCCL_IB_DISABLE=1 between hosts, to see which path is broken."
+    has_its_log = not (output.tables["communicators"].is_empty() and output.tables["interfaces"].is_empty())
+    uses_only_gloo = bool(output.events.about("network.gloo-peer-lost", "network.gloo-timeout"))
+    if subject.kind in _SHOWN_BY_ITS_LOG and not has_its_log and not uses_only_gloo:
+        yield "Rerun with NCCL_DEBUG=INFO: its WARN lines name transport errors, and it maps ranks to hosts and GPUs."

@@ -1,0 +1,44 @@
+"""Next steps for a job that uses torch.distributed."""
+
+from collections.abc import Iterator
+
+from stallscope.analyzer.facts.model import Subject
+from stallscope.analyzer.printed.output import Output
+from stallscope.analyzer.who.torchrun import FIRST_FAILURE
+
+_JOIN = "If ranks have different numbers of batches, give them the same, or use DDP's join() context."
+_LONGER_TIMEOUT = (
+    "If that work is meant to take so long, raise the timeout: `init_process_group(timeout=timedelta(hours=2))`, or "
+    "`ddp_timeout` with Hugging Face's Trainer."
+)
+_INTERFACES = "Name the interface that connects the hosts, in NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME."
+_BY_KIND = {
+    **dict.fromkeys(["evaluation", "checkpoint", "data-preparation", "long-phase"], _LONGER_TIMEOUT),
+    **dict.fromkeys(["interface", "other-interface", "unreachable", "nccl-init"], _INTERFACES),
+    **dict.fromkeys(["stuck", "finished-first", "silent"], _JOIN),
+}
+
+
+def is_used(output: Output) -> bool:
+    events, has_calls = output.events, output.has_dumps or not output.tables["calls"].is_empty()
+    return bool(has_calls or events.are_from("pytorch", "torchrun") or events.about("python.watchdog", FIRST_FAILURE))
+
+
+def advise(subject: Subject, output: Output) -> Iterator[str]:
+    if not is_used(output):
+        return
+    if subject.kind in _BY_KIND:
+        yield _BY_KIND[subject.kind]
+    if subject.cause in ("collective-mismatch", "shape-mismatch") and not output.events.about("fingerprint"):
+        yield "Rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL, which raises at the first call that differs."
+    if subject.cause == "early-exit":
+        yield _JOIN
+    if subject.cause == "gpu-binding":
+        yield "Call `torch.cuda.set_device(local_rank)` in each process, before anything uses a GPU."
+    if subject.lacks_output:
+        yield "Give the whole output of every node, or each rank's own (`torchrun --log-dir DIR --tee 3`)."
+    if subject.cause == "inconclusive" and subject.kind != "no-message" and not output.has_dumps:
+        yield (
+            "Rerun with `TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1`, and add every rank's Flight "
+            "Recorder dump to the input."
+        )

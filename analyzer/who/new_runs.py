@@ -1,0 +1,91 @@
+"""Runs appended to one file, as nohup and `>>` leave them: a start-up banner after an end begins a new one."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.printed.output import Start
+from stallscope.analyzer.printed.places import UNSET_CLOCK_SECONDS, Place, may_be_a_zone
+from stallscope.analyzer.printed.progress import COUNTER, Mark, Progress
+
+GRACE_SECONDS = 120  # ranks that are told to stop go on for a while
+_OPENING_LINES = 3
+_LINES_THAT_MAKE_A_START_UP = 3
+
+
+def by_banners(banners: Sequence[Place], ends: Sequence[Place], rows: pl.DataFrame) -> Iterator[Start]:
+    """A launcher's own first line. `ends` are failures and steps; `rows` are the file's events and activity."""
+    began = 0
+    for banner in banners:
+        line = banner.line or 0
+        # A launcher that prints to buffered stdout shows its banner only as it exits.
+        begins_something = banner.stamp or any((end.line or 0) > line for end in ends)
+        if begins_something and any(began < (end.line or 0) < line for end in ends):
+            if not _is_another_nodes(rows.filter(pl.col("line") >= began), line):
+                yield Start("new-run", line, banner)
+            began = line
+
+
+def by_repeated_lines(ends: Sequence[Place], progress: Progress, rows: pl.DataFrame) -> Start | None:
+    """The last end after which the file's first line, or several others of the start-up, come again."""
+    lines = [end.line or 0 for end in ends]
+    trained_from = min((mark.place.line or 0 for mark in progress.first), default=2**32)
+    again: dict[int, list[Mark]] = defaultdict(list)
+    for mark in progress.kinds:
+        since, before = mark.since or 2**32, bisect_left(lines, mark.place.line or 0) - 1
+        if before >= 0 and since < min(lines[0], trained_from) and _is_ordinary(mark.text):
+            again[lines[before]].append(mark)
+    for end, marks in sorted(again.items(), reverse=True):
+        first = marks[0].place
+        is_opening = (marks[0].since or 0) <= _OPENING_LINES
+        is_start_up = len({vocabulary.template(mark.text) for mark in marks}) >= _LINES_THAT_MAKE_A_START_UP
+        went_on = any(end < (step.place.line or 0) < (first.line or 0) for step in progress.recent)
+        if (is_opening or is_start_up) and not went_on and not _is_another_nodes(rows, first.line or 0):
+            return Start("new-run" if is_opening else "restart", first.line or 0, first)
+    return None
+
+
+def by_the_last_error(exceptions: pl.DataFrame) -> Start | None:
+    """In a file that is known to hold many runs and has no launcher's lines, a bug of another kind is another run's."""
+    rows = exceptions.rows(named=True)
+    if not rows or not vocabulary.is_plain_bug(rows[-1]["text"]):
+        return None
+    last = vocabulary.template(rows[-1]["text"])
+    other = next((row for row in reversed(rows) if vocabulary.template(row["text"]) != last), None)
+    return Start("new-run", other["line"] + 1, Place.of(rows[-1])) if other else None
+
+
+def without_earlier_ends(events: list[Event], progress: Progress) -> list[Event]:
+    """A launcher's own file cannot be split by its lines. An end that training followed for long is another run's."""
+    latest = progress.latest
+    if latest is None:
+        return events
+
+    def is_old(event: Event) -> bool:
+        if event.place.file == latest.place.file or not (event.role == "stop" or event.is_about("exit", "job-failed")):
+            return False
+        seconds = event.place.seconds_until(latest.place) or 0
+        return seconds > GRACE_SECONDS and not may_be_a_zone(seconds)
+
+    return [event for event in events if not is_old(event)]
+
+
+def _is_ordinary(text: str) -> bool:
+    is_special = vocabulary.sounds_like_trouble(text) or vocabulary.is_a_launchers(text) or COUNTER.search(text)
+    return vocabulary.is_statement(text) and not is_special
+
+
+def _is_another_nodes(rows: pl.DataFrame, line: int) -> bool:
+    """Nodes' logs that were joined with cat: the clock goes back, or else other ranks speak."""
+    before, after = rows.filter(pl.col("line") < line), rows.filter(pl.col("line") >= line)
+    ended = next((at for row in before.reverse().iter_rows(named=True) if (at := Place.of(row)).stamp), None)
+    gaps = (ended.seconds_until(Place.of(row)) for row in after.iter_rows(named=True)) if ended else ()
+    gap = next((gap for gap in gaps if gap is not None), None)
+    if gap is not None and not 0 < gap < UNSET_CLOCK_SECONDS:
+        return gap <= 0
+    earlier, later = (set(part["rank"].drop_nulls()) for part in (before, after))
+    return bool(earlier and later) and earlier.isdisjoint(later)
