@@ -25,7 +25,7 @@ with atheris.instrument_imports(include=["stallscope"]):
     from stallscope.app.reports.contents import Contents, JobReport
     from stallscope.parsers.formats.timeline import events, spans  # noqa: F401  (loaded late otherwise)
 
-import test_nvidia_smi
+from parsers import test_nvidia_smi
 
 SAMPLES = Path(__file__).parents[1] / "sample_logs"
 NUMBERS = [b"0", b"-1", b"2147483648", b"4000000000", b"9223372036854775807", b"9" * 30, b"262143", b"1e9", b""]

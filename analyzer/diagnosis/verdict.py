@@ -23,8 +23,7 @@ def to_verdict(judged: Judged, earlier: list[Judged]) -> Verdict:
     steps, damage = chain.follow(blame), confidence.Damage.of(output)
     told = chain.in_words(steps, blame, judged.case.facts.order)
     followed = tuple(Cited(step.place, "what followed") for step in steps if step.place and not step.is_told)
-    claim = replace(judged.claim, summary=judged.claim.summary + told, evidence=judged.claim.evidence + followed[:1])
-    claim = _with_its_process(claim, roster)
+    claim = _with_its_process(replace(judged.claim, evidence=judged.claim.evidence + followed[:1]), roster)
     assert claim.cause is not None
     assert claim.support is not None
     sureness, action = confidence.level(claim.support, damage), claim.action or causes.all_causes()[claim.cause].action
@@ -43,6 +42,7 @@ def to_verdict(judged: Judged, earlier: list[Judged]) -> Verdict:
         ),
         action=action,
         summary=claim.summary
+        + told
         + _before_it(judged, earlier)
         + "".join(f" Pod {pod} ran on node {roster.nodes[pod]}." for pod in pods[:2])
         + (f" Part of the input is lost ({lost})." if lost and claim.cause != "inconclusive" else ""),

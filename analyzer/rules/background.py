@@ -29,7 +29,7 @@ def find(case: Case) -> Iterator[Claim]:
             who = wording.name_ranks(first.ranks)
             summary = f"The launcher reports {who} as failed, which is only the first exit on its node."
             yield Claim(None, "first-exit", summary, cite([first.event]), first.ranks, role="consequence")
-    yield from _grouped(complaints, "consequence", "")
+    yield from _grouped(complaints, "consequence", "", "An error of ranks that waited for a peer, or lost it.")
     # A rank that skips a batch after an error is a step out from then on.
     on_absent = [event for event in facts.survived if event.role == "fault" and event.rank in absent]
     yield from _grouped(on_absent, "contributing", " The job went on.")
@@ -46,13 +46,15 @@ def _went_on_after(event: Event, case: Case) -> bool:
     return case.facts.ending.finish is not None or case.facts.progress.went_on_after(event.place, event.rank)
 
 
-def _grouped(events: Iterable[Event], role: Role, ending: str) -> Iterator[Claim]:
+def _grouped(
+    events: Iterable[Event], role: Role, ending: str, if_unknown: str = "An exception was printed."
+) -> Iterator[Claim]:
     groups: dict[str, list[Event]] = defaultdict(list)
     for event in events:
         groups[event.message.id].append(event)
     for kind, own in groups.items():
         ranks = printers(own)
-        meaning = "An exception was printed." if own[0].is_about("exception") else own[0].message.meaning
+        meaning = if_unknown if own[0].is_about("exception") else own[0].message.meaning
         by = f", from {wording.name_ranks(ranks)}" if ranks else ""
         summary = f"{meaning}{ending} ({wording.counted(sum(event.count for event in own), 'line')}{by})"
         yield Claim(None, kind, summary, cite(own[:1]), ranks, role=role)

@@ -24,7 +24,12 @@ TORCH_TAG = r"(?:\[default[0-9]+\]:)?\[rank[0-9]+\]:|\[default[0-9]+\]:"
 # A script's logger can put the rank after its time and level.
 LOGGED_RANK = (
     r"^(?:[\[(]?[0-9][0-9/:.,T -]{6,30}[\])]?[ |-]*)?(?:\[?[A-Z]{4,8}\]?[ :|-]+)?(?:[\w.]+ - )?"
-    r"\[(?:rank|Rank|RANK)[ :=]?([0-9]{1,7})\] "
+    r"\[(?:rank|Rank|RANK)[ :=]?([0-9]{1,7})\]:? "
+)
+# `ts`, or stderr sent through a logger, puts a time and perhaps a level before each line of a traceback.
+LINE_TIME = (
+    rf" ?\[?{DATE}[ T][0-9:]{{8}}(?:[.,][0-9]+)?\]?(?: [-|])?(?: \[?(?:INFO|WARNING|ERROR)\]?:?(?: [-|])?)? "
+    r"(?:\[rank[0-9]+\]:? )?"
 )
 QUOTE_MARKS = r" ?(?:> ?)+"
 

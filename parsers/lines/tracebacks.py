@@ -21,7 +21,7 @@ def with_raised_at(records: pl.DataFrame) -> pl.DataFrame:
 
     Add `is_telling`, for the innermost frame, and for the two where the user's code calls a library.
     """
-    text = pl.col("text")
+    text, records = pl.col("text"), _with_times_in_the_prefix(records)
     if not records["text"].str.contains(f"^{patterns.FRAME}").any():
         return records.with_columns(raised_at=_MARK_IF_NAMED, is_telling=False)
     frame = text.str.extract_groups(r'^ +File "([^"]+)", line ([0-9]+)').struct
@@ -48,6 +48,17 @@ def with_raised_at(records: pl.DataFrame) -> pl.DataFrame:
     return records.with_columns(is_telling=pl.col("record").is_in(telling.implode())).drop(
         "is_frame", "own", "stream", "record"
     )
+
+
+def _with_times_in_the_prefix(records: pl.DataFrame) -> pl.DataFrame:
+    """Where a time stands before every line of a traceback, it is no part of what Python wrote."""
+    text = pl.col("text")
+    is_frame = text.str.contains(f"^{patterns.LINE_TIME}{patterns.FRAME}")
+    if not records.select(is_frame.any()).item():
+        return records
+    in_traceback = is_frame.cast(pl.Int8).rolling_max(_LINES_PER_FRAME + 1, min_samples=1).over("file", "rank") == 1
+    time = pl.when(in_traceback).then(text.str.extract(f"^{patterns.LINE_TIME}", 0)).fill_null("")
+    return records.with_columns(prefix=pl.col("prefix") + time, text=text.str.strip_prefix(time))
 
 
 def after_splitting(parts: pl.DataFrame) -> pl.DataFrame:

@@ -120,7 +120,7 @@ class _Splitter:
             needs_neighbours=tears.has_tag(self._style)
             | wrappers.has_logged_rank()
             | wraps.starts_message()
-            | text.str.contains(f"^{patterns.FRAME}"),
+            | text.str.contains(f"^(?:{patterns.LINE_TIME})?{patterns.FRAME}"),
         )
 
 

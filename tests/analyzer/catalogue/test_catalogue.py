@@ -1,4 +1,6 @@
+import ast
 import re
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -14,6 +16,25 @@ MESSAGES = list(catalogue.messages().values())
 def test_each_example_is_read_as_its_own_message(read, message):
     events = read("\n\n".join(message.examples) + "\n").table("events")
     assert events["message"].to_list() == [message.id] * len(message.examples)
+
+
+def test_every_topic_and_id_that_the_code_asks_for_exists():
+    """`checked` sees a name only when its line runs."""
+    asked = {
+        argument.value
+        for path in (Path(__file__).parents[3] / "analyzer").rglob("*.py")
+        for call in ast.walk(ast.parse(path.read_text()))
+        if isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] in ("about", "is_about", "checked")
+        for argument in call.args
+        if isinstance(argument, ast.Constant)
+    }
+    assert len(asked) > 50
+    assert asked - {name for message in MESSAGES for name in (message.id, message.topic)} == set()
+
+
+def test_a_misspelt_topic_is_refused():
+    with pytest.raises(LookupError, match="job-faild"):
+        catalogue.checked("job-faild")
 
 
 def test_entries_are_well_formed():

@@ -82,6 +82,29 @@ def test_a_damaged_run_gets_a_clear_error(kept, damaged):
         diagnose([kept])
 
 
+def test_format_5_still_opens():
+    verdict = diagnose(KEPT_RUNS / "format-5").verdict
+    assert (verdict.cause, verdict.culprit_ranks) == ("collective-mismatch", (0,))
+
+
+def test_a_run_of_the_last_release_gains_and_is_not_changed():
+    """That release took the comment in config.yaml for an error, and kept no frames of tracebacks."""
+    kept = KEPT_RUNS / "format-4-job-folder"
+    before = {path: path.read_bytes() for path in kept.rglob("*") if path.is_file()}
+    diagnosis = diagnose(kept)
+    assert diagnosis.verdict == diagnose(KEPT_RUNS / "format-5").verdict
+    assert [each.file for each in diagnosis.inputs if each.skipped] == ["config.yaml"]
+    assert {path: path.read_bytes() for path in kept.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize("sample", sorted({path.parent.name for path in SAMPLES.glob("*/*.log")}))
+def test_deriving_the_tables_again_gives_what_reading_the_files_does(sample, tmp_path):
+    fresh = diagnose([SAMPLES / sample], store=tmp_path)
+    (manifest,) = tmp_path.glob(f"*/{store.MANIFEST}")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"read_with": "another release"}))
+    assert diagnose([tmp_path]) == fresh
+
+
 def test_format_4_still_opens():
     verdict = diagnose(KEPT_RUNS / "format-4").verdict
     assert (verdict.cause, verdict.kind, verdict.culprit_ranks) == ("network-fault", "fabric-down", (1,))

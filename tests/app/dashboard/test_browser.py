@@ -173,7 +173,7 @@ def test_log_text_is_never_markup(page, url, write):
 def test_paths_and_runs_kept_by_the_command_line_are_listed(page, serving, tmp_path):
     diagnose([SAMPLES / "lost-gpu"], store=tmp_path)
     shutil.copytree(
-        next(path for path in KEPT_RUNS.glob("**/stallscope-run.json")).parent,
+        KEPT_RUNS / "format-1",
         tmp_path / "old",
     )
     (tmp_path / "torn").mkdir()

@@ -1,0 +1,139 @@
+"""Each row of "What explains what" in docs/reasoning.md, in words that the catalogue does not have. All simulated."""
+
+import re
+
+import pytest
+
+RANKS = range(4)
+GAVE_UP = "zephyr.FlumeError: flume 7 yielded no parcel"
+OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+BACKWARD = (("/work/train.py", 88, "step"), ("/env/lib/python3.12/site-packages/torch/_tensor.py", 581, "backward"))
+BARRIER = (
+    ("/work/train.py", 131, "save"),
+    ("/env/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py", 4159, "barrier"),
+)
+
+
+def said(rank, clock, text):
+    return f"[rank{rank}]: 2026-03-02 {clock} {text}\n"
+
+
+def training(ranks=RANKS):
+    steps = (
+        said(rank, f"09:59:{step:02}", f"step {step} loss 0.{90 - step}") for step in range(50, 60) for rank in ranks
+    )
+    return "world_size=4\n" + "".join(steps)
+
+
+def raised(rank, clock, error, frames=(("/work/train.py", 88, "step"),)):
+    lines = ["Traceback (most recent call last):"]
+    for path, line, function in frames:
+        lines += [f'  File "{path}", line {line}, in {function}', "    work()"]
+    return "".join(said(rank, clock, line) for line in [*lines, error])
+
+
+def peers(clock, but, error=GAVE_UP, **where):
+    return "".join(raised(rank, clock, error, **where) for rank in RANKS if rank != but)
+
+
+def test_the_first_error_explains_what_its_peers_raise_later(report):
+    verdict = report(training() + raised(1, "10:00:00", "KeyError: 'label'") + peers("10:10:00", but=1)).verdict
+    assert (verdict.cause, verdict.culprit_ranks, verdict.confidence) == ("rank-crash", (1,), "high")
+    assert [(link.ranks, link.state) for link in verdict.chain] == [((1,), "failed"), ((0, 2, 3), "waited")]
+    assert "Then ranks 0, 2" in verdict.summary
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [r"\2 \1 ", r"\1 [\2,031] ERROR ", r"\1 \2.5 - INFO - ", r"[\2] \1 "],
+    ids=["time first", "a logger's", "dashes", "brackets"],
+)
+def test_a_time_before_each_line_of_a_traceback_hides_nothing(report, shape):
+    log = training() + raised(1, "10:00:00", "zephyr.Torn: shard 4") + peers("10:10:00", but=1)
+    verdict = report(re.sub(r"(\[rank.\]:) (\S+ \S+) ", shape, log)).verdict
+    assert (verdict.cause, verdict.culprit_ranks) == ("rank-crash", (1,))
+    assert "train.py:88" in verdict.summary
+
+
+def test_a_crowd_with_one_error_waits_for_the_rank_that_is_silent(answer):
+    assert answer(training() + peers("10:10:00", but=1)) == ("straggler", [1])
+
+
+def test_one_bug_on_every_rank_at_once_is_nobodys_wait(answer):
+    assert answer(training() + peers("10:00:00", but=None, error="KeyError: 'label'"))[0] == "rank-crash"
+
+
+def test_a_known_error_does_not_outrank_an_earlier_unknown_one(answer):
+    crash = "zephyr.ShardError: shard 4 has a bad checksum"
+    assert answer(training() + raised(1, "10:00:00", crash) + raised(2, "10:20:00", OUT_OF_MEMORY)) == (
+        "rank-crash",
+        [1],
+    )
+    assert answer(training() + raised(2, "10:00:00", OUT_OF_MEMORY) + raised(1, "10:20:00", crash)) == ("gpu-oom", [2])
+
+
+def test_ranks_that_wait_at_different_lines_have_diverged(report):
+    log = training() + raised(0, "10:10:00", GAVE_UP, BARRIER) + peers("10:10:00", but=0, frames=BACKWARD)
+    verdict = report(log).verdict
+    assert (verdict.cause, verdict.culprit_ranks) == ("collective-mismatch", (0,))
+    assert all(line in " ".join(each.text for each in verdict.evidence) for line in ("line 131", "line 88"))
+
+
+def test_a_rank_that_exits_is_cited_with_its_last_words(report):
+    last = said(2, "10:00:00", "ledger is sealed, giving up")
+    verdict = report(training() + last + "Process 2 exit with status code 17.\n").verdict
+    assert (verdict.cause, verdict.culprit_ranks) == ("rank-crash", (2,))
+    assert any("ledger is sealed" in each.text for each in verdict.evidence)
+
+
+def cancelled(clock):
+    return f"slurmstepd: error: *** JOB 81 ON n1 CANCELLED AT 2026-03-02T{clock} ***\n"
+
+
+def test_what_follows_a_signal_is_debris(answer):
+    assert answer(training() + cancelled("10:00:00") + raised(3, "10:00:02", GAVE_UP)) == ("killed", [])
+
+
+@pytest.mark.parametrize(("clock", "outcome"), [("10:00:01", "failed"), ("10:37:00", "hung")])
+def test_a_long_silence_before_a_signal_is_a_hang(report, clock, outcome):
+    diagnosis = report(training() + cancelled(clock))
+    assert (diagnosis.job.outcome, diagnosis.verdict.cause == "killed") == (outcome, outcome == "failed")
+
+
+def test_an_earlier_run_in_the_same_file_does_not_decide(report):
+    opening = "nohup: ignoring input\nloading the corpus from disk\n"
+    old = opening + training() + raised(2, "10:00:00", OUT_OF_MEMORY)
+    new = (opening + training() + raised(1, "10:00:00", "KeyError: 'label'")).replace("03-02", "03-04")
+    diagnosis = report({"nohup.out": old + new})
+    assert (diagnosis.verdict.cause, diagnosis.verdict.culprit_ranks) == ("rank-crash", (1,))
+    assert len(diagnosis.attempts) == 2
+
+
+def test_a_crash_after_the_work_is_done_leaves_the_job_completed(report):
+    done = "".join(said(rank, "10:00:00", "Training finished") for rank in RANKS)
+    diagnosis = report(training() + done + raised(1, "10:00:01", "zephyr.HandleError: handle was freed twice"))
+    assert (diagnosis.verdict.kind, diagnosis.job.outcome) == ("at-teardown", "completed")
+
+
+def test_one_untagged_farewell_does_not_speak_for_ranks_that_still_wait(report):
+    shut_down = "Traceback (most recent call last):\nHorovodInternalError: Horovod has been shut down.\n"
+    log = "".join(f"step {step} loss 0.4\n" for step in range(9)) + "Training finished\n" + shut_down * 3
+    assert report(log).verdict.cause == "early-exit"
+
+
+def test_the_report_says_how_far_the_job_got(report):
+    saved = said(0, "09:59:59", "Saved checkpoint to /work/ckpt/step-59")
+    reached = report(training() + saved + raised(1, "10:00:00", "KeyError: 'label'")).reached
+    assert reached.step == "step 59"
+    assert "ckpt/step-59" in reached.last_checkpoint.text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "batch_size: 8  # 16 -> CUDA out of memory",
+        '    if "CUDA out of memory" in str(error):',
+    ],
+)
+def test_a_phrase_that_is_only_mentioned_is_no_evidence(answer, line):
+    assert answer(f"{line}\n" + training() + raised(1, "10:00:00", "KeyError: 'label'")) == ("rank-crash", [1])
