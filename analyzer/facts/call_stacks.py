@@ -14,6 +14,7 @@ from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import Place, short_host
 from stallscope.analyzer.who.machines import host_in_name
 from stallscope.analyzer.who.roster import Roster
+from stallscope.parsers.lines.patterns import PASS_THROUGH
 
 _Frames = Sequence[dict[str, Any]]  # rows of the stacks table, innermost first
 
@@ -82,6 +83,7 @@ def _stack(frames: _Frames, rank: int | None, host: str | None) -> CallStack:
     depth = next((depth for depth, it_is in enumerate(is_librarys) if not it_is), 0)
     own, inner = frames[depth], names[: min(_INNERMOST, depth + 1)]
     in_collective, in_computation = (any(map(sign.search, inner)) for sign in (_COLLECTIVE, _COMPUTATION))
+    called = (frame["function"] for frame in reversed(frames[:depth]))
     doing = next((kind for name in names for kind, sign in _ACTIVITIES.items() if re.search(sign, name)), None)
     return CallStack(
         rank=rank,
@@ -89,7 +91,7 @@ def _stack(frames: _Frames, rank: int | None, host: str | None) -> CallStack:
         pid=own["pid"],
         where=f"{own['function']} ({PurePosixPath(own['source']).name}:{own['source_line']})",
         place=Place.of(own),
-        call=frames[depth - 1]["function"] if depth else None,
+        call=next((name for name in called if not re.fullmatch(PASS_THROUGH, name)), None),
         innermost=names[0],
         waits_in="collective" if in_collective else "computation" if in_computation else None,
         is_users=not _LIBRARY.search(own["source"]),

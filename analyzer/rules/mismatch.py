@@ -35,7 +35,7 @@ def find(divergence: Divergence, case: Case) -> Claim:
     if divergence.shown_by == "lone-call":
         return _lone_call(claim, divergence, case)
     if divergence.shown_by == "stacks":
-        step = f"Make every rank reach {sides[0].calls[0].name}, or none. Look for a condition on rank or data."
+        step = f"Look for a condition on the rank or the data around {calls[0].name}. All must make that call, or none."
         return replace(claim, general_advice=(step,))
     return _renamed(claim, sides) or _after_a_resize(claim, sides, told, case) or _by_purpose(claim)
 

@@ -5,7 +5,7 @@ import polars as pl
 from stallscope.analyzer.printed.events import Events
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.who.identity import Processes
-from stallscope.analyzer.who.torchrun import WORLD, launched_size
+from stallscope.analyzer.who.torchrun import WORLD, fewest_workers, launched_size
 from stallscope.parsers.schema import MOST_RANKS
 
 
@@ -23,6 +23,7 @@ def count_ranks(output: Output, processes: Processes) -> tuple[int | None, froze
     if processes.tags_are_ranks and output.start.reason != "elastic-reset":
         named = named.union(output.progress.ranks, *(e.ranks for e in output.events.about("exit", "first-exit")))
     at_least = max((rank for rank in named if rank < MOST_RANKS), default=-1) + 1
+    at_least = max(at_least, fewest_workers(output.events))
     sizes = [
         *tables["communicators"]["size"].unique(),
         *tables["callers"]["size"].unique(),

@@ -1,13 +1,13 @@
 """Global ranks in a PyTorch job, whose lines also hold local ranks, ranks in a group, and the numbers of tasks."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import polars as pl
 
 from stallscope.analyzer.catalogue import checked
-from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.printed.events import Event, Events
 from stallscope.analyzer.printed.places import short_host
 
 WORLD = "0"  # the name of PyTorch's default group
@@ -73,3 +73,12 @@ def with_global_callers(calls: pl.DataFrame) -> pl.DataFrame:
     is_world = (rank == within).all() & pl.struct(rank, "host", within, "file").is_unique().all()
     calls = calls.with_columns(group.fill_null(WORLD if unnamed.select(is_world).item() else "?"))
     return calls.with_columns(rank=pl.when(group == WORLD).then(within).otherwise(rank))
+
+
+def fewest_workers(events: Events) -> int:
+    """torchrun stops its workers on consecutive lines: all of them after a signal, and else all but the failed one."""
+    batches: dict[tuple[int, int], set[int | None]] = defaultdict(set)
+    for number, event in enumerate(e for e in events.about("stopping-worker") if e.message.id.startswith("torchrun.")):
+        batches[event.place.file, (event.place.line or 0) - number].add(event.size)
+    has_a_failed_one = bool(batches and events.about("exit")) and not events.in_role("stop")
+    return max(map(len, batches.values()), default=0) + has_a_failed_one

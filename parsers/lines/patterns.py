@@ -42,6 +42,8 @@ HOROVOD_TENSOR = r"[^ \]]*[Hh]orovod|(?:grouped_)?(?:allreduce|allgather|broadca
 STALL_ROW = r" *[0-9]+!?: \["
 TRACEBACK = r"Traceback \(most recent call last\)"
 FRAME = r' +File "[^"]+", line [0-9]+'
+# Decorators stand between the user's line and the function that it calls.
+PASS_THROUGH = r"_?(?:wrapper|wrapped|wrapped_fn|inner|decorate_context|decorate_autocast|log_wrapper|fn)"
 EXCEPTION = r" ?(?:[A-Za-z_][A-Za-z0-9_]*\.)*(?:[A-Z][A-Za-z0-9]*)?(?:Error|Exception|Interrupt)(?::|\s*$| \(see above)"
 ESCAPES = r"\x1b(?:\[[0-9;?]*[A-Za-z]|[\]_][^\x07\x1b]*\x07)|\x00+|\x{feff}"
 HARD_SPACE = "\u00a0"  # web pages keep indentation with it

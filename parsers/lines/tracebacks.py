@@ -44,7 +44,8 @@ def with_raised_at(records: pl.DataFrame) -> pl.DataFrame:
     is_own, is_end = pl.col("own").is_not_null(), pl.col("raised_at").is_not_null()
     calls_a_library, is_called = is_own & ~is_own.shift(-1, fill_value=False), ~is_own & is_own.shift(1)
     is_telling = ~is_end & (calls_a_library | is_called | is_end.shift(-1)).over(writer)
-    telling = records.filter(pl.col("is_frame") | is_end).filter(is_telling)["record"]
+    passes_through = ~is_own & text.str.contains(f", in {patterns.PASS_THROUGH}$")
+    telling = records.filter(pl.col("is_frame") & ~passes_through | is_end).filter(is_telling)["record"]
     return records.with_columns(is_telling=pl.col("record").is_in(telling.implode())).drop(
         "is_frame", "own", "stream", "record"
     )

@@ -10,6 +10,7 @@ OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2
 BACKWARD = (("/work/train.py", 88, "step"), ("/env/lib/python3.12/site-packages/torch/_tensor.py", 581, "backward"))
 BARRIER = (
     ("/work/train.py", 131, "save"),
+    ("/env/lib/python3.12/site-packages/torch/distributed/c10d_logger.py", 83, "wrapper"),
     ("/env/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py", 4159, "barrier"),
 )
 
@@ -77,6 +78,15 @@ def test_ranks_that_wait_at_different_lines_have_diverged(report):
     verdict = report(log).verdict
     assert (verdict.cause, verdict.culprit_ranks) == ("collective-mismatch", (0,))
     assert all(line in " ".join(each.text for each in verdict.evidence) for line in ("line 131", "line 88"))
+    assert "rank 0 waited in barrier" in verdict.summary
+
+
+def test_the_workers_that_torchrun_stops_show_a_rank_that_printed_nothing(answer):
+    agent = "W0302 10:10:01.000000 70 site-packages/torch/distributed/elastic/multiprocessing/api.py:1028] "
+    stopped = "".join(f"{agent}Sending process {pid} closing signal SIGTERM\n" for pid in (72, 73, 74))
+    failed = f"{agent}failed (exitcode: 1) local_rank: 0 (pid: 71) of binary: python\n"
+    log = peers("10:10:00", but=3, error="zephyr.FlumeError: timed out after 600 s")
+    assert answer(log + stopped + failed) == ("straggler", [3])
 
 
 def test_a_rank_that_exits_is_cited_with_its_last_words(report):
