@@ -1,5 +1,6 @@
 """Processes that ended with no error of their own: crashed, killed, interrupted, or finished too early."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from stallscope.analyzer.blame.nodes import Absence, Death, Hang, How, Interruption, Leaving
@@ -29,7 +30,10 @@ def find_deaths(failures: list[Failure], hang: Hang | None, facts: Facts, report
         is_first = first in same or any(ended.is_first_failure for ended in same)
         return Death(ranks, same[0].place, basis, how, number, same, is_first)
 
-    if crashed := [ended for ended in facts.exits if _is_own_crash(ended, echoes, hang, facts, aborts_waiters)]:
+    by_rank: dict[int | None, list[Failure]] = defaultdict(list)
+    for echo in echoes:
+        by_rank[echo.rank].append(echo)
+    if crashed := [ended for ended in facts.exits if _is_own_crash(ended, by_rank, hang, facts, aborts_waiters)]:
         yield death("crash", crashed, Basis.SUGGESTED if crashed[0].signal == SIGABRT else Basis.STATED)
     unprompted = [ended for ended in facts.exits if not ended.is_cleanup and not ended.ranks & complainers]
     # A signal to the whole job reaches its ranks in any order.
@@ -60,21 +64,21 @@ def _ends_in_trouble(ended: Exit, facts: Facts) -> bool:
     return any(vocabulary.sounds_like_trouble(mark.text) for mark in last)
 
 
-def _is_own_crash(ended: Exit, echoes: list[Failure], hang: Hang | None, facts: Facts, aborts_waiters: bool) -> bool:
-    """Frameworks abort on errors that are not their own, and crash while they tear down."""
+def _is_own_crash(
+    ended: Exit, echoes: dict[int | None, list[Failure]], hang: Hang | None, facts: Facts, aborts_waiters: bool
+) -> bool:
+    """Frameworks abort on errors that are not their own, and crash while they tear down. `echoes` are by printer."""
     if ended.signal not in CRASH_SIGNALS:
         return False
-    complainers, is_abort = printers(failure.event for failure in echoes), ended.signal == SIGABRT
-    if (
-        is_abort
-        and aborts_waiters
-        and not (ended.ranks and complainers - ended.ranks and not (hang and hang.waiting.stalls))
-    ):
+    complainers, is_abort = len(echoes) - (None in echoes), ended.signal == SIGABRT
+    others_lost_it = ended.ranks and complainers > sum(rank in echoes for rank in ended.ranks)
+    if is_abort and aborts_waiters and (not others_lost_it or (hang and hang.waiting.stalls)):
         return False
     # Where few ranks complained, the nameless one that crashed is likelier to be one of the many.
-    may_be_any = not ended.ranks and (is_abort or not 0 < 2 * len(complainers) < len(facts.roster.ranks))
-    own = [f for f in echoes if (is_abort if f.rank is None else may_be_any or f.rank in ended.ranks)]
-    return all(ended.place.is_before(failure.place) for failure in own)
+    may_be_any = not ended.ranks and (is_abort or not 0 < 2 * complainers < len(facts.roster.ranks))
+    ranks = [rank for rank in echoes if rank is not None] if may_be_any else ended.ranks
+    own = (echo for rank in (*ranks, *[None] * is_abort) for echo in echoes.get(rank, ()))
+    return all(ended.place.is_before(echo.place) for echo in own)
 
 
 def _signal_of(code: int | None) -> int | None:

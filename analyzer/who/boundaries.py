@@ -51,7 +51,7 @@ def _of_file(file: int, marks: list[_Mark], tables: Mapping[str, pl.DataFrame]) 
     activity = tables["activity"].filter(file=file)
     columns = ["file", "line", "rank", "time", "utc", "quote"]
     rows = pl.concat([activity.select(columns), tables["events"].filter(file=file).select(columns)]).sort("line")
-    reports = [mark.place for mark in marks if mark.topic in _ENDS]
+    reports = {mark.place for mark in marks if mark.topic in _ENDS}
     ends = [mark.place for mark in marks if mark.topic in (*_ENDS, "finished", "traceback")]
     steps = [Place.of(row) for row in activity.filter(pl.col("mark").is_in(["first", "progress"])).rows(named=True)]
     failures = [mark.place for mark in marks if mark.topic in (*_ENDS, "traceback")]
