@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from stallscope.analyzer.catalogue.regexes import matches
 from stallscope.analyzer.catalogue.site import IGNORED
@@ -45,7 +46,12 @@ class LastWords:
 
     def _unknown(self, rank: int | None, file: int | None = None) -> Iterator[Mark]:
         for mark in self._progress.kinds_by(rank, file):
-            is_known = (mark.place.file, mark.place.line) in self._known or vocabulary.is_a_launchers(mark.text)
-            is_step = _COUNTS.search(mark.text) and not vocabulary.sounds_like_trouble(mark.text)
-            if vocabulary.is_statement(mark.text) and not (is_known or is_step or self.is_noise(mark.text)):
+            is_known = (mark.place.file, mark.place.line) in self._known
+            if not is_known and _says_something(mark.text) and not self.is_noise(mark.text):
                 yield mark
+
+
+@lru_cache(maxsize=4096)  # thousands of ranks end on the same lines
+def _says_something(text: str) -> bool:
+    is_step = _COUNTS.search(text) and not vocabulary.sounds_like_trouble(text)
+    return vocabulary.is_statement(text) and not is_step and not vocabulary.is_a_launchers(text)

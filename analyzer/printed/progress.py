@@ -106,11 +106,24 @@ class Progress:
     def went_on_after(self, place: Place, rank: int | None = None) -> bool:
         """By that rank's own lines if it prints progress at all, and otherwise by anyone's."""
         marks = self._recent_by_rank.get(rank) if rank is not None else None
-        # One rank's lines are as good as a thousand's.
-        later = [mark for mark in marks or self.recent[-4 * KEPT_WITHOUT_RANK :] if place.is_before(mark.place)]
+        if not marks and not any(place.is_before(newest) for newest in self._newest):
+            return False
+        later = [mark for mark in marks or self._anyones if place.is_before(mark.place)]
         steps = {tuple(COUNTER.findall(mark.text)) for mark in later}
         untagged = sum(mark.rank is None for mark in later)
         return len(steps) >= _STEPS_THAT_PROVE_PROGRESS or untagged >= KEPT_WITHOUT_RANK
+
+    @cached_property
+    def _anyones(self) -> list[Mark]:
+        """One rank's lines are as good as a thousand's."""
+        return self.recent[-4 * KEPT_WITHOUT_RANK :]
+
+    @cached_property
+    def _newest(self) -> set[Place]:
+        """Of each file, by line and by the clock. What follows these follows all."""
+        places = [mark.place for mark in self._anyones]
+        by_clock = sorted((place for place in places if place.stamp), key=lambda place: place.stamp or ())
+        return {newest for order in (places, by_clock) for newest in {place.file: place for place in order}.values()}
 
     def got_no_further(self, place: Place) -> bool:
         """What follows only repeats steps: a launcher can pass on one rank's output after another's."""
