@@ -58,6 +58,9 @@ def _is_waiting(
         return in_a_collective and len(lines) > 1 if roster.world_size or len(lines) > 1 else bool(is_late)
     if not sounds_so and any(each.manner in ("lost", "left") or not each.is_known for each in complaints):
         return False  # these died, and the rest noticed
+    stood_outside = group[0].nature == "unknown" and group[0].stack is not None and not in_a_collective
+    if stood_outside and complaints and ranks and not roster.are_most(ranks):
+        return False
     is_crowd = roster.are_most(ranks | complainers) if ranks else 2 * count > len(roster.ranks)
     if not is_crowd or (roster.whole_hosts(ranks) and not roster.are_most(ranks)):
         return sounds_so and (bool(is_late) or in_a_collective) and not roster.whole_hosts(ranks)

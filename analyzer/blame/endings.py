@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from stallscope.analyzer.blame import elimination
 from stallscope.analyzer.blame.nodes import Absence, Death, Hang, How, Interruption, Leaving
 from stallscope.analyzer.facts.common import Facts
 from stallscope.analyzer.facts.exits import CRASH_SIGNALS, SIGABRT, SIGKILL, SIGTERM, STOP_SIGNALS, ranks_of
@@ -54,9 +55,21 @@ def find_deaths(failures: list[Failure], hang: Hang | None, facts: Facts, report
     ]
     if own and not ranks_of(quiet) == facts.roster.ranks > frozenset([min(facts.roster.ranks)]):
         yield death("status", sorted(own, key=lambda ended: ended.status == 1), Basis.STATED)
+    if hang and not (crashed or killed or own or reported.departures):
+        yield from _unreported(failures, hang, facts)
     signal = _signal_of(facts.exit_code)
     if not facts.exits and signal in CRASH_SIGNALS and signal != SIGABRT and hang is None:
         yield Death(frozenset(), None, Basis.SUGGESTED, "crash", signal, (), is_first=True)
+
+
+def _unreported(failures: list[Failure], hang: Hang, facts: Facts) -> Iterator[Death]:
+    """Every other rank lost a peer, and this one had just said something that no other did."""
+    silent = facts.roster.ranks - printers(failure.event for failure in failures)
+    were_cut_off = type(hang) is Hang and all(each.manner == "lost" for each in hang.waiting.complaints)
+    if were_cut_off and len(silent) == 1 and not facts.stop and not any(e.rank in silent for e in facts.farewells):
+        is_busy = elimination.phase_of(silent, None, facts) is not None
+        if not is_busy and elimination.the_busy_one(hang.waiting, silent, facts):
+            yield Death(silent, None, Basis.SUGGESTED, "status", None, (), is_first=True)
 
 
 def _ends_in_trouble(ended: Exit, facts: Facts) -> bool:

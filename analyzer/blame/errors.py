@@ -66,9 +66,11 @@ def _error(group: list[Failure], hang: Hang | None, facts: Facts) -> Error:
     count = len(printers(each.event for each in group)) or sum(each.event.count for each in group)
     if count == 1:
         return Error(ranks, first.place, basis, tuple(group))
-    # Several ranks with one unknown error may all be waiting, so only a plain bug names them.
-    is_the_jobs = roster.are_most(ranks) or not ranks or first.rank is None
-    named = ranks if first.nature == "own" else frozenset()
+    # Several ranks with one unknown error may all be waiting, so they are named only for a plain bug, or if lost.
+    lost_them = printers(f.event for f in hang.waiting.complaints if f.manner == "lost") - ranks if hang else None
+    were_lost = first.nature == "unknown" and bool(lost_them) and first.rank is not None
+    is_the_jobs = (roster.are_most(ranks) and not were_lost) or not ranks or first.rank is None
+    named = ranks if first.nature == "own" or were_lost else frozenset()
     return Error(named, first.place, basis, tuple(group), "job" if is_the_jobs else "rank")
 
 

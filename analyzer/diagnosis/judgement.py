@@ -38,6 +38,8 @@ class Judged:
         ending, root, hang = self.case.facts.ending, self.case.blame.root, self.case.blame.hang
         if ending.finish or self.claim.kind == teardown.KIND:
             return "completed"
+        if type(root) is Hang and root.waiting.silence and root.waiting.silence.may_be_a_time_zone:
+            return "failed"
         is_seen_waiting = isinstance(root, Absence | Divergence) and Basis.SUGGESTED < root.basis < Basis.STATED
         if isinstance(root, Reinit) or (isinstance(root, Hang) and (root.waiting.stood_still or is_seen_waiting)):
             return "hung"

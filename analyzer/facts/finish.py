@@ -20,6 +20,7 @@ _SUMMARY = re.compile(
     r"\b(?:run|final|training|job) (?:stats|statistics|summary|results)\b|\b(?:end|finish)[ _]?time\b"
 )
 _OF_THE_START_UP = re.compile(r"(?i)load|init|compil|build|prepar|token|warm|config|Namespace|estimat|expect|remain")
+_GOES_ON = re.compile(r"(?i)\b(?:continuing|falling back|ignoring|skipping)\b")
 _OUT_OF = re.compile(r"(?<![0-9./:-])([0-9]{1,12}) ?(?:/ *|of )([0-9]{1,12})(?![0-9./:]*[0-9])")
 _EPOCH_WITHOUT_TOTAL = re.compile(r"(?i)epoch\W{0,4}[0-9]++(?! ?/| of |\.[0-9])")
 
@@ -151,7 +152,7 @@ def _ends_in_trouble(progress: Progress) -> bool:
     """A wrapper script sums up whatever happened."""
     ends = (progress.kinds_by(last.rank, last.place.file)[-2 * _KINDS_IN_A_SUMMARY :] for last in progress.last_words)
     new = (mark for own in ends for mark in own if not progress.went_on_after(mark.first_place))
-    return any(vocabulary.sounds_like_trouble(mark.text) for mark in new)
+    return any(vocabulary.sounds_like_trouble(mark.text) and not _GOES_ON.search(mark.text) for mark in new)
 
 
 def _all_closed_their_communicator(output: Output, roster: Roster) -> Place | None:

@@ -24,15 +24,10 @@ class Silence:
 
     @property
     def is_a_hang(self) -> bool:
-        return (
-            self.rhythm is not None
-            and self.is_unusual
-            and self.seconds >= _SHORTEST_HANG_SECONDS
-            and not self._may_be_a_time_zone
-        )
+        return self.rhythm is not None and self.is_unusual and self.seconds >= _SHORTEST_HANG_SECONDS
 
     @property
-    def _may_be_a_time_zone(self) -> bool:
+    def may_be_a_time_zone(self) -> bool:
         is_the_schedulers = "CANCELLED" in self.until.quote and not self.until.is_utc
         return is_the_schedulers and may_be_a_zone(self.seconds, self.rhythm or 0)
 

@@ -22,6 +22,10 @@ def find(death: Death, case: Case) -> Claim:
     )
     lead = "Its last words were" if words and words[-1].rank is not None else "Just before came"
     quoted = f" {lead}: {wording.shortened(words[-1].text, 140)}" if words else ""
+    if death.number is None and death.how == "status":
+        summary = f"{who} went silent, and every other rank lost its connection to a peer.{quoted}"
+        step = "Give the launcher's output too: it says with which code or signal that rank ended."
+        return Claim("rank-crash", "unreported", summary, said, death.ranks, general_advice=(step,), action="collect")
     if death.how == "kill":
         summary = f"{who} was ended by {signal_name(number)}, and printed no error of its own."
         advice, action = ((_OOM_OR_NOT,), "collect") if number == SIGKILL else ((), None)

@@ -35,6 +35,11 @@ def of_a_hang(hang: Hang, case: Case) -> Claim:
             f"The job had hung before it was ended: it printed nothing for {wording.duration(silence.seconds)}, where "
             f"its steps had come at most {wording.duration(silence.rhythm or 0)} apart. No line says where."
         )
+        if silence.may_be_a_time_zone:
+            summary = (
+                f"The scheduler ended the job, by its own clock {wording.duration(silence.seconds)} after the last "
+                "line. Either the job had hung for that long, or it logs in another time zone and was still training."
+            )
         both = (Cited(silence.since, "the last sign of life"), Cited(silence.until, "the end"))
         return _claim(case, "silent-hang", summary, both, dump_stacks(case.facts, frozenset()))
     events = [each.event for each in waiting.complaints]

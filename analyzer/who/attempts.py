@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from stallscope.analyzer.printed.events import Events, load_events, with_logged_times
+from stallscope.analyzer.printed.events import Event, Events, load_events, with_logged_times
 from stallscope.analyzer.printed.output import Output, Start
 from stallscope.analyzer.printed.progress import Progress
 from stallscope.analyzer.printed.tables import small_tables
@@ -34,6 +34,8 @@ def attempts_of(run: Run) -> Iterator[tuple[Output, Roster]]:
         is_last = number == len(split.starts) - 1
         progress, timeline = Progress(own["activity"]), newest(run) if is_last else None
         events = new_runs.without_earlier_ends(list(map(processes.attributed, events)), progress)
+        if output and start.reason == "new-run":
+            events = new_runs.without_the_last_runs_report(events, output.events, split.whole_files(events))
         attributed = Events(with_logged_times(events, progress))
         output = Output(run, files, start, is_last, own, attributed, progress, timeline, output)
         size, ranks = census.count_ranks(output, processes)
@@ -55,6 +57,9 @@ class _Split:
         numbers = sorted(set(numbered.values()), reverse=True)
         self._from_the_end = {file: numbers.index(number) for file, number in numbered.items()}
         self.starts += [Start("restart", 0)] * (len(numbers) - len(self.starts))
+
+    def whole_files(self, events: list[Event]) -> set[int]:
+        return {event.place.file for event in events if not self._by_file.get(event.place.file)}
 
     def rows_of(self, attempt: int, rows: pl.DataFrame) -> pl.DataFrame:
         last = len(self.starts) - 1

@@ -147,3 +147,16 @@ def test_the_report_says_how_far_the_job_got(report):
 )
 def test_a_phrase_that_is_only_mentioned_is_no_evidence(answer, line):
     assert answer(f"{line}\n" + training() + raised(1, "10:00:00", "KeyError: 'label'")) == ("rank-crash", [1])
+
+
+def test_a_gap_of_whole_hours_before_slurms_notice_is_told_both_ways(report):
+    diagnosis = report(training() + cancelled("12:00:03"))
+    assert (diagnosis.verdict.cause, diagnosis.job.outcome) == ("inconclusive", "failed")
+    assert "time zone" in diagnosis.verdict.summary
+
+
+def test_the_rank_that_all_others_lost_is_a_lead_with_its_last_words(report):
+    lost = peers("10:00:01", but=2, error="zephyr.FlumeError: lost contact with a peer")
+    verdict = report(training() + said(2, "10:00:00", "ledger is sealed for today") + lost).verdict
+    assert (verdict.cause, verdict.culprit_ranks, verdict.confidence) == ("rank-crash", (2,), "low")
+    assert report(training() + lost).verdict.cause == "inconclusive"
