@@ -12,6 +12,8 @@ _LONGER_TIMEOUT = (
     "`ddp_timeout` with Hugging Face's Trainer."
 )
 _INTERFACES = "Name the interface that connects the hosts, in NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME."
+_DUMPS = "`~/.cache/torch/comm_lib_trace_rank_*` or `/tmp/nccl_trace_rank_*`"
+_BUILT_ON_IT = ("pytorch", "torchrun", "deepspeed", "megatron", "lightning")
 _BY_KIND = {
     **dict.fromkeys(["evaluation", "checkpoint", "data-preparation", "long-phase"], _LONGER_TIMEOUT),
     **dict.fromkeys(["interface", "other-interface", "unreachable", "nccl-init"], _INTERFACES),
@@ -21,7 +23,7 @@ _BY_KIND = {
 
 def is_used(output: Output) -> bool:
     events, has_calls = output.events, output.has_dumps or not output.tables["calls"].is_empty()
-    return bool(has_calls or events.are_from("pytorch", "torchrun") or events.about("python.watchdog", FIRST_FAILURE))
+    return bool(has_calls or events.are_from(*_BUILT_ON_IT) or events.about("python.watchdog", FIRST_FAILURE))
 
 
 def advise(subject: Subject, output: Output) -> Iterator[str]:
@@ -38,7 +40,16 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
     if subject.lacks_output:
         yield "Give the whole output of every node, or each rank's own (`torchrun --log-dir DIR --tee 3`)."
     if subject.cause == "inconclusive" and subject.kind != "no-message" and not output.has_dumps:
-        yield (
-            "Rerun with `TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1`, and add every rank's Flight "
-            "Recorder dump to the input."
-        )
+        yield _flight_recorder(output)
+
+
+def _flight_recorder(output: Output) -> str:
+    if written := output.events.about("dump-written"):
+        prefix = (written[0].detail or "").rstrip("0123456789")
+        return f"The Flight Recorder has written its dumps. Add `{prefix}*` from every host to the input."
+    if output.events.about("recorder-on", "pytorch.dump-signal", "pytorch.nccl2-timeout"):
+        return f"Add every host's Flight Recorder dumps to the input. They should exist already, as {_DUMPS}."
+    return (
+        "Rerun with `TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1`, and add every rank's Flight "
+        f"Recorder dump to the input. Current releases do that by default: look for {_DUMPS} first."
+    )

@@ -1,4 +1,4 @@
-"""The collectives that ProcessGroupNCCL's watchdog says a rank was in, or had finished."""
+"""The collectives that the watchdog of an NCCL backend says a rank was in, or had finished."""
 
 import polars as pl
 
@@ -14,11 +14,33 @@ _WORK = (
     rf"WorkNCCL\((?:SeqNum=(?P<sequence>{_NUMBER}), )?OpType=(?P<op>\w+)"
     rf"(?:, TensorShape=(?P<shape>\[[^A-Z]*\])|, NumelIn=(?P<numel>{_NUMBER}))?"
 )
+# The nccl2 backend (PyTorch 2.14+) names the group, but neither the call nor its number. The catalogue keeps its lines.
+_NCCL2 = (
+    r"\[TC\]\[rank=(?P<group_rank>[0-9]{1,7})\](?:\[name=(?P<group>[^\]]+)\])? "
+    rf"(?:Operation timed out(?: after (?P<waited>{_NUMBER}) ?ms)?|Aborting process .*due to timeout)"
+)
 _PRINTER = ["file", "rank", "host", "group_rank"]
 
 
 def parse_calls(records: pl.DataFrame) -> pl.DataFrame:
     """`pending` for a call that timed out; `idle` or `busy` for where a rank stood when it was told to dump."""
+    return pl.concat([_of_nccl(records), _of_nccl2(records)])
+
+
+def _of_nccl2(records: pl.DataFrame) -> pl.DataFrame:
+    text = pl.col("text")
+    lines = records.filter(text.str.contains(_NCCL2))
+    if lines.is_empty():
+        return schema.empty("calls")
+    lines = lines.with_columns(text.str.extract_groups(_NCCL2).struct.unnest()).with_columns(
+        waited=pl.col("waited").cast(pl.Int64) / 1000, state=pl.lit("pending"), backend=pl.lit("nccl")
+    )
+    # The line of the abort repeats that of the timeout, and counts only where that one is lost.
+    has_timeout = pl.col("waited").is_not_null()
+    return schema.conform("calls", lines.filter(has_timeout | ~has_timeout.any().over(*_PRINTER, "group")))
+
+
+def _of_nccl(records: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
     lines = records.filter(text.str.contains_any(list(LITERALS)))
     if lines.is_empty():
