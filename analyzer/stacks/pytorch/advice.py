@@ -27,6 +27,8 @@ def is_used(output: Output) -> bool:
 
 
 def advise(subject: Subject, output: Output) -> Iterator[str]:
+    if subject.cause in ("inconclusive", "straggler", "killed"):
+        yield from _stale_lock(output)
     if not is_used(output):
         return
     if subject.kind in _BY_KIND:
@@ -36,11 +38,24 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
     if subject.cause == "early-exit":
         yield _JOIN
     if subject.cause == "gpu-binding":
-        yield "Call `torch.cuda.set_device(local_rank)` in each process, before anything uses a GPU."
+        yield (
+            "Call `torch.cuda.set_device(local_rank)` in each process, before anything uses a GPU, and keep "
+            "--nproc-per-node within the node's GPUs."
+        )
     if subject.lacks_output:
         yield "Give the whole output of every node, or each rank's own (`torchrun --log-dir DIR --tee 3`)."
     if subject.cause == "inconclusive" and subject.kind != "no-message" and not output.has_dumps:
         yield _flight_recorder(output)
+
+
+def _stale_lock(output: Output) -> Iterator[str]:
+    """A build that was killed leaves its lock, and every later load waits for it with no message and no timeout."""
+    events = output.events.about("extension-begun", "extension-loaded")
+    if events and (last := events[-1]).is_about("extension-begun") and not output.progress.went_on_after(last.place):
+        yield (
+            f"An extension began to load and never finished. Delete the stale lock files (`lock`) under {last.detail}, "
+            "or that whole folder, while no job uses it."
+        )
 
 
 def _flight_recorder(output: Output) -> str:

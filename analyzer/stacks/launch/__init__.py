@@ -1,0 +1,38 @@
+"""Lines of a shell, a scheduler or Ray that explain the end of a job only where nothing else does."""
+
+from collections.abc import Iterator
+
+from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.model import Failure, Reported, Subject
+from stallscope.analyzer.printed.output import Output
+
+IS_LIBRARY = True
+_LINES_OF_AN_ENDING = 10
+_SHELL_STATUSES = (1, 2, 126, 127)
+
+
+def read(output: Output, facts: Facts, reported: Reported) -> None:
+    if not (facts.ending.finish or reported.stalls):
+        reported.failures += [*_blocked_start(output, facts), *_dead_worker(output, facts)]
+
+
+def advise(subject: Subject, output: Output) -> Iterator[str]:
+    yield from ()
+
+
+def _blocked_start(output: Output, facts: Facts) -> Iterator[Failure]:
+    """A script goes on after a command that failed, and a job that waits for resources often gets them."""
+    if facts.failures or facts.stop or any(ended.status not in _SHELL_STATUSES for ended in facts.exits):
+        return
+    for event in output.events.about("may-block-start")[-1:]:
+        is_last = output.progress.lines_after(event.place, event.rank) <= _LINES_OF_AN_ENDING
+        if (is_last or facts.ending.has_failed) and not output.progress.went_on_after(event.place):
+            yield Failure(event, "own", event.message.id)
+
+
+def _dead_worker(output: Output, facts: Facts) -> Iterator[Failure]:
+    """Ray says the same of a worker that its watchdog aborted, or that had an error of its own."""
+    if all(failure.nature == "peer" and failure.manner == "lost" for failure in facts.failures):
+        for event in output.events.about("worker-died")[:1]:
+            if not output.progress.went_on_after(event.place):
+                yield Failure(event, "either", event.message.id)
