@@ -67,7 +67,7 @@ def test_an_nccl2_timeout_and_its_abort_are_one_call(read):
 
 
 def test_dumps_that_were_written_are_asked_for_without_a_rerun(report):
-    written = "[rank2]:[I304 10:10:21.123456789 ProcessGroupNCCL.cpp:9] ProcessGroupNCCL dumping nccl trace to /scratch/trace_2\n"
+    written = "[rank2]:[I304 10:10:21.123456789 PG.cpp:9] ProcessGroupNCCL dumping nccl trace to /scratch/trace_2\n"
     steps = " ".join(report(nccl2_timeouts(range(4)) + written).verdict.next_steps)
     assert "`/scratch/trace_*`" in steps
     assert "TORCH_NCCL_DUMP_ON_TIMEOUT" not in steps
