@@ -28,6 +28,9 @@ def find_deaths(failures: list[Failure], hang: Hang | None, facts: Facts, report
         same = tuple(ended for ended in exits if (ended.signal or ended.status) == number)
         ranks = ranks_of(same) - (complainers if how == "kill" else frozenset())
         ranks = frozenset() if how == "kill" and len(ranks) > 1 and ranks == facts.roster.ranks else ranks
+        rest = facts.roster.ranks - printers(failure.event for failure in failures)
+        if how == "kill" and not ranks_of(same) and facts.roster.world_size and complainers and len(rest) == 1:
+            ranks = rest  # the launcher does not say which, and every other lost it
         is_first = first in same or any(ended.is_first_failure for ended in same)
         return Death(ranks, same[0].place, basis, how, number, same, is_first)
 

@@ -52,6 +52,7 @@ class Message:
     kind: str | None = None
     topic: str | None = None
     advice: str | None = None
+    action: str | None = None  # where it is not the cause's usual one
     blames: Literal["rank", "host", "nobody"] = "rank"
     sure: bool = False
     fallback: bool = False

@@ -17,8 +17,17 @@ _LARGEST_BYTES = 1 << 20
 _SHORTEST_LITERAL = 4
 _FIELDS: dict[str, dict[str, type]] = {
     "ignore": {"contains": list, "pattern": str},
-    "message": {"contains": list, "pattern": str, "cause": str, "meaning": str, "advice": str, "blames": str},
+    "message": {
+        "contains": list,
+        "pattern": str,
+        "cause": str,
+        "meaning": str,
+        "advice": str,
+        "blames": str,
+        "action": str,
+    },
 }
+_ACTIONS = ("drain", "retry", "fix-job", "fix-setup", "collect")
 _REQUIRED = ("contains", "cause", "meaning")
 _ROLES: dict[str, catalogue.Role] = {"healthy": "context", "killed": "stop"}
 
@@ -77,17 +86,27 @@ def _checked(section: str, fields: object) -> dict[str, Any]:
         raise ValueError(f"each text in `contains` needs {_SHORTEST_LITERAL} characters or more")
     if fields.get("blames", "rank") not in ("rank", "host", "nobody"):
         raise ValueError("`blames` must be rank, host or nobody")
-    if "cause" in fields and fields["cause"] not in (valid := [c for c in causes.all_causes() if c != "inconclusive"]):
-        raise ValueError(causes.unknown(fields["cause"], valid))
+    if "cause" in fields:
+        _check_cause(fields["cause"], fields.get("action"))
     _check_pattern(fields.get("pattern", ""))
     return fields
+
+
+def _check_cause(cause: str, action: str | None) -> None:
+    """A cause of the site's own needs an action, which also tells it from a misspelt one."""
+    valid = [known for known in causes.all_causes() if known != "inconclusive"]
+    if action is not None and action not in _ACTIONS:
+        raise ValueError(f"`action` must be one of {', '.join(_ACTIONS)}")
+    is_own = action and cause != "inconclusive" and re.fullmatch(r"[a-z][a-z0-9-]{0,39}", cause)
+    if cause not in valid and not is_own:
+        raise ValueError(f"{causes.unknown(cause, valid)} (your own needs a name like these, and an `action`)")
 
 
 def _check_pattern(pattern: str) -> None:
     if reason := why_invalid(pattern, otherwise="too large"):
         raise ValueError(f"`pattern` is no regular expression ({reason})")
-    if set(re.findall(r"\(\?P?<(\w+)>", pattern)) - {"host", "ranks"}:
-        raise ValueError("`pattern` can name only the groups `host` and `ranks`")
+    if set(re.findall(r"\(\?P?<(\w+)>", pattern)) - {"host", "ranks", "code", "detail"}:
+        raise ValueError("`pattern` can name only the groups `host`, `ranks`, `code` and `detail`")
 
 
 def _message(section: str, name: str, fields: dict[str, Any]) -> Message:
@@ -104,5 +123,6 @@ def _message(section: str, name: str, fields: dict[str, Any]) -> Message:
         kind=name,
         topic=IGNORED if cause is None else "finished" if cause == "healthy" else None,
         advice=fields.get("advice"),
+        action=fields.get("action"),
         blames=fields.get("blames", "rank"),
     )

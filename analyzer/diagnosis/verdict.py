@@ -98,7 +98,8 @@ def _next_steps(judged: Judged, action: str) -> tuple[str, ...]:
     has_all_output = bool(roster.world_size) and roster.ranks <= elimination.heard_from(facts) & facts.progress.ranks
     lacks_output = is_open and action == "collect" and not has_all_output and claim.kind != "just-stops"
     subject = Subject(claim.cause, claim.kind, claim.ranks, claim.calls, action, facts.ending.has_failed, lacks_output)
-    general = causes.all_causes()[claim.cause].fix if claim.general_advice is None else claim.general_advice
+    usual = causes.all_causes().get(claim.cause)  # a site can have its own
+    general = usual.fix if usual and claim.general_advice is None else claim.general_advice or ()
     return tuple(dict.fromkeys([*steps, *claim.advice, *stacks.advise(subject, judged.output), *general]))
 
 
@@ -123,6 +124,11 @@ def _with_its_process(claim: Claim, roster: Roster) -> Claim:
         foreign = [used for used in gpu.processes if not roster.processes.with_pid(used.pid, gpu.host)]
         for other in foreign[:1] if any(used.pid == process.pid for used in gpu.processes) else ():
             evidence.append(Cited(other.place, "a process on that GPU that is not part of the job"))
+            if claim.cause == "gpu-oom":
+                step = (
+                    f"End pid {other.pid}, or use another GPU. `ps -o user,etime,cmd -p {other.pid}` shows whose it is."
+                )
+                claim = replace(claim, advice=(step, *claim.advice), general_advice=())
             summary += f" Pid {other.pid}, which is not part of the job, holds {other.memory_mib or 0:,.0f} MiB of it."
     return replace(claim, summary=summary, evidence=tuple(evidence))
 

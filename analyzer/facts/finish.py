@@ -69,7 +69,7 @@ def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
 
 def _announcements(output: Output) -> list[Event]:
     said, progress = output.events.about("finished"), output.progress
-    if output.events.in_role("victim"):  # a rank that fails leaves its process group too
+    if output.events.in_role("victim") or _ends_in_trouble(progress):  # a rank that gives up leaves its group too
         said = [event for event in said if not event.is_about("pytorch.left-without-destroy")]
     # What is also printed in mid-run, such as each epoch's time, marks no end.
     recurring = {vocabulary.template(event.text) for event in said if _is_in_mid_run(event, len(said), progress)}

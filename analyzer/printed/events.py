@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from stallscope.analyzer import catalogue
+from stallscope.analyzer import catalogue, wording
 from stallscope.analyzer.catalogue import Message
 from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.hearsay import is_hearsay
 from stallscope.analyzer.printed.places import Cited, Place, short_host
 from stallscope.analyzer.printed.progress import Progress
+from stallscope.parsers.formats.messages import CAPTURES
 from stallscope.parsers.schema import MOST_RANKS
 
 LINES_IN_A_TRACEBACK = 300
 _KEPT_AT_EACH_END = 3
+_LONGEST_FIELD = 160
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,23 @@ class Event:
         return self.place.file == other.place.file and 0 <= (other.place.line or 0) - (self.place.line or 0) <= lines
 
     @property
+    def meaning(self) -> str:
+        return self._with_fields(self.message.meaning)
+
+    @property
+    def advice(self) -> str | None:
+        return self.message.advice and self._with_fields(self.message.advice)
+
+    def _with_fields(self, words: str) -> str:
+        """`{host}` becomes what the line says, or else `HOST`. Other braces stay."""
+
+        def value(found: re.Match[str]) -> str:
+            own = wording.rank_ranges(self.ranks) or None if found[1] == "ranks" else getattr(self, found[1])
+            return found[1].upper() if own is None else wording.shortened(str(own), _LONGEST_FIELD)
+
+        return re.sub(rf"\{{({'|'.join(CAPTURES)})\}}", value, words)
+
+    @property
     def role(self) -> str:
         return self.message.role
 
@@ -77,9 +96,9 @@ class Events:
 
 
 def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]:
-    wording = pl.col("text").str.head(80).str.replace_all("[0-9]+", "")
+    words = pl.col("text").str.head(80).str.replace_all("[0-9]+", "")
     key = ["file", "message", "rank", "host", "pid", "ranks", "bus_id", "code", "size", "wording"]
-    rows = rows.filter(pl.col("message").is_in(list(known))).with_columns(wording=wording)
+    rows = rows.filter(pl.col("message").is_in(list(known))).with_columns(wording=words)
     repeats = pl.col("repeats").sum().over(key)
     rows = rows.with_columns(nth=pl.int_range(pl.len()).over(key), total=pl.len().over(key), repeats=repeats)
     nth, total = pl.col("nth"), pl.col("total")
@@ -130,6 +149,14 @@ def _rank_lists(texts: Iterable[str]) -> dict[str, frozenset[int]]:
         if (room := room - sum(map(len, ranges))) >= 0:
             lists[text] = frozenset().union(*ranges)
     return lists
+
+
+def one_of_each(events: Iterable[Event]) -> list[Event]:
+    """The first of each message."""
+    first: dict[str, Event] = {}
+    for event in events:
+        first.setdefault(event.message.id, event)
+    return list(first.values())
 
 
 def printers(events: Iterable[Event]) -> frozenset[int]:

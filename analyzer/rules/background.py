@@ -54,7 +54,7 @@ def _grouped(
         groups[event.message.id].append(event)
     for kind, own in groups.items():
         ranks = printers(own)
-        meaning = if_unknown if own[0].is_about("exception") else own[0].message.meaning
+        meaning = if_unknown if own[0].is_about("exception") else own[0].meaning
         by = f", from {wording.name_ranks(ranks)}" if ranks else ""
         summary = f"{meaning}{ending} ({wording.counted(sum(event.count for event in own), 'line')}{by})"
         yield Claim(None, kind, summary, cite(own[:1]), ranks, role=role)

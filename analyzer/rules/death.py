@@ -6,6 +6,7 @@ from stallscope.analyzer.facts.exits import CRASH_SIGNALS, SIGKILL, signal_name
 from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.places import Cited
 from stallscope.analyzer.printed.progress import Mark
+from stallscope.analyzer.rules import site_rule
 from stallscope.analyzer.rules.claims import Case, Claim, last_progress
 
 _OOM_OR_NOT = (
@@ -45,7 +46,12 @@ def find(death: Death, case: Case) -> Claim:
     if words:
         step = "Find which program prints that line, and what it means there. It is the only sign of why."
         return Claim(
-            "rank-crash", "exit-status", f"{exited}.{quoted}", said + evidence, death.ranks, general_advice=(step,)
+            "rank-crash",
+            "exit-status",
+            f"{exited}.{quoted}",
+            said + evidence,
+            death.ranks,
+            general_advice=(step, *site_rule.offer(words[-1].text)),
         )
     summary = f"{exited}, and the input holds no error from it."
     return Claim("rank-crash", "exit-status", summary, evidence, death.ranks, action="collect", general_advice=())

@@ -6,6 +6,7 @@ from stallscope.analyzer.blame.nodes import Error
 from stallscope.analyzer.facts.model import Basis
 from stallscope.analyzer.printed.events import cite
 from stallscope.analyzer.printed.places import Cited
+from stallscope.analyzer.rules import site_rule
 from stallscope.analyzer.rules.claims import Case, Claim
 
 
@@ -64,6 +65,7 @@ def find(error: Error, case: Case) -> Claim:
         )
     who = case.who(error.ranks or error.printers)
     step = f"Fix the error{there}." + " What the other ranks print afterwards follows from it." * bool(case.blame.hang)
+    steps = (step, *(() if first.nature == "own" else site_rule.offer(first.event.text)))
     return Claim(
-        "rank-crash", "exception", f"{who} died of an error{what}", evidence, error.ranks, general_advice=(step,)
+        "rank-crash", "exception", f"{who} died of an error{what}", evidence, error.ranks, general_advice=steps
     )

@@ -10,7 +10,7 @@ from stallscope.analyzer.facts import standoff
 from stallscope.analyzer.facts.exits import SIGTERM, how_it_ended
 from stallscope.analyzer.facts.model import Basis, Trait
 from stallscope.analyzer.printed import vocabulary
-from stallscope.analyzer.printed.events import cite
+from stallscope.analyzer.printed.events import cite, one_of_each
 from stallscope.analyzer.printed.places import Cited
 from stallscope.analyzer.rules.claims import Case, Claim, dump_stacks, name_calls
 from stallscope.analyzer.rules.death import last_words
@@ -44,11 +44,9 @@ def of_a_hang(hang: Hang, case: Case) -> Claim:
         return _claim(case, "silent-hang", summary, both, dump_stacks(case.facts, frozenset()))
     events = [each.event for each in waiting.complaints]
     first = waiting.complaints[0] if events else None
-    meaning = (
-        first.event.message.meaning if first and first.is_known else "They failed as ranks do that wait for another."
-    )
+    meaning = first.event.meaning if first and first.is_known else "They failed as ranks do that wait for another."
     _, why = _why_nobody_is_named(hang, case, 1) if waiting.ranks else ("", "")
-    advice = tuple(dict.fromkeys(event.message.advice for event in events if event.message.advice))
+    advice = tuple(dict.fromkeys(event.advice for event in one_of_each(events) if event.advice))
     stack = (Cited(first.stack.place, "where it waited"),) if first and first.stack and first.stack.is_users else ()
     evidence = cite(events) + stack or tuple(Cited(stall.place) for stall in waiting.stalls[:1])
     return _claim(case, "only-victims", f"Only victims speak. {meaning} {why}".rstrip(), evidence, *advice)

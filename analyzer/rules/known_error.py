@@ -5,7 +5,7 @@ from dataclasses import replace
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.nodes import Error
 from stallscope.analyzer.facts.model import Trait
-from stallscope.analyzer.printed.events import cite, hosts_of
+from stallscope.analyzer.printed.events import cite, hosts_of, one_of_each
 from stallscope.analyzer.printed.places import Cited
 from stallscope.analyzer.rules.claims import Case, Claim
 
@@ -14,7 +14,8 @@ def find(error: Error, case: Case) -> Claim | None:
     if not error.first.is_known:
         return None
     events = [failure.event for failure in error.failures]
-    message = next((event.message for event in events if event.message.sure), events[0].message)
+    telling = next((event for event in events if event.message.sure), events[0])
+    message = telling.message
     hosts = hosts_of(event for event in events if event.message.blames != "nobody")
     subject = case.who(error.ranks) if error.ranks else f"On {wording.some_of(hosts)}" if hosts else ""
     stack = next((failure.stack for failure in error.failures if failure.stack and failure.stack.is_users), None)
@@ -22,13 +23,14 @@ def find(error: Error, case: Case) -> Claim | None:
         cause=message.cause,
         kind=message.kind or "error",
         summary=(f"{subject}: " if subject else "")
-        + message.meaning
+        + telling.meaning
         + (f" It was raised in {stack.where}." if stack else ""),
         evidence=cite(event for event in events if event.message is message)
         + ((Cited(stack.place, "the line of your code"),) if stack else ()),
         ranks=error.ranks,
         hosts=hosts,
-        advice=tuple(dict.fromkeys(event.message.advice for event in events if event.message.advice)),
+        advice=tuple(dict.fromkeys(event.advice for event in one_of_each([telling, *events]) if event.advice)),
+        action=message.action,
     )
     is_at_start_up = Trait.IS_CONNECTING in case.reported.traits and not case.facts.progress.began_before(
         events[0].place

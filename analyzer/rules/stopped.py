@@ -22,8 +22,8 @@ def find(interruption: Interruption, case: Case) -> Claim:
     if case.blame.consequences:
         state += " The errors around it are debris."
     if stop:
-        advice = tuple(filter(None, [stop.message.advice, *steps]))
-        summary, evidence = stop.message.meaning + state, (Cited(stop.place), *latest)
+        advice = tuple(filter(None, [stop.advice, *steps]))
+        summary, evidence = stop.meaning + state, (Cited(stop.place), *latest)
         return Claim("killed", stop.message.kind or "signal", summary, evidence, advice=advice)
     if interruption.exits and signal:
         summary = f"The job was sent {signal_name(signal)}; which rank ended first means nothing.{state}"

@@ -52,6 +52,7 @@ def _world_size(events: Events, measured: list[int], at_least: int) -> int | Non
         *last_of[1],
         *sorted(measured, reverse=True),
         *last_of[2],
+        *sorted((event.size + 1 for event in events.about("peer-count") if event.size), reverse=True),
         *sorted((event.size for event in events.about("launch") if event.size), reverse=True),
         *(size for event in events.about("torch-launch") if (size := launched_size(event.text))),
     ]

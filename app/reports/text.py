@@ -8,6 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from stallscope.analyzer import Diagnosis
+from stallscope.analyzer.catalogue.causes import all_causes
 from stallscope.analyzer.result import Evidence
 from stallscope.analyzer.wording import counted, shortened
 from stallscope.app import phrases, terminal
@@ -76,7 +77,8 @@ def _whole(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
     yield Text()
     kinds = {kind for each in diagnosis.inputs for kind in each.kinds}
     read = counted(sum(bool(each.kinds) for each in diagnosis.inputs), "file")
-    yield plain(f"Read {read} ({', '.join(sorted(kinds))}). More: stallscope explain {diagnosis.verdict.cause}", "dim")
+    more = f" More: stallscope explain {diagnosis.verdict.cause}" * (diagnosis.verdict.cause in all_causes())
+    yield plain(f"Read {read} ({', '.join(sorted(kinds))}).{more}", "dim")
     if skipped := phrases.skipped(diagnosis.inputs):
         yield plain(skipped, "dim")
     yield from (plain(f"warning: {problem}", "yellow") for problem in phrases.problems(diagnosis))

@@ -72,3 +72,26 @@ def test_a_bad_file_says_what_is_wrong(write, text, words):
 def test_a_missing_file_is_wrong_usage(write, command):
     done = run(command, write(LOG), "--rules", "absent.toml", timeout=60)
     assert (done.returncode, done.stderr) == (2, "stallscope: absent.toml: No such file or directory\n")
+
+
+def test_a_site_can_have_its_own_cause_and_quote_the_line(write):
+    rule = """[message.licence]
+contains = "LICD: no seat"
+pattern = 'for (?P<detail>[a-z]+) on (?P<host>\\w+)'
+cause = "licence"
+action = "retry"
+meaning = "No licence for {detail}."
+advice = "Free a seat on {host}; {code} and {other} are not in the line."
+"""
+    rules = write({"rules.toml": rule}) / "rules.toml"
+    verdict = diagnose(write(tagged(2, "LICD: no seat for solver on gpu17")), rules=rules).verdict
+    assert (verdict.cause, verdict.action) == ("licence", "retry")
+    assert "No licence for solver." in verdict.summary
+    assert verdict.next_steps == ("Free a seat on gpu17; CODE and {other} are not in the line.",)
+
+
+def test_the_rule_that_a_report_offers_works_when_pasted(write):
+    log = write(steps(range(4)) + tagged(2, "ledger 7 is sealed, giving up") + "Process 2 exit with status code 17.\n")
+    offered = diagnose(log).verdict.next_steps[-1].split("`")[-2]
+    verdict = diagnose(log, rules=write({"rules.toml": offered}) / "rules.toml").verdict
+    assert (verdict.kind, verdict.culprit_ranks) == ("my-error", (2,))
