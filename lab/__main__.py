@@ -10,6 +10,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from lab import tally
+from lab.frameworks import environment as framework_environment
+from lab.frameworks import launch as framework_launch
+from lab.frameworks import oracle as framework_oracle
+from lab.frameworks.plan import Plan as FrameworkPlan
 from lab.invented import incidents
 from lab.real import launch, oracle
 from lab.real.plan import Plan
@@ -33,6 +37,16 @@ def _real(seed: int, root: Path) -> tuple[Path, Truth]:
         launch.run(plan, environment, unfinished)
         unfinished.rename(folder)
     return folder, oracle.truth(plan)
+
+
+def _frameworks(seed: int, root: Path) -> tuple[Path, Truth]:
+    plan, folder = FrameworkPlan.of(seed), root / "frameworks" / str(seed)
+    if not folder.exists():
+        environment = framework_environment.installed(root / "frameworks-environment")
+        unfinished = _emptied(folder.with_suffix(".part"))
+        framework_launch.run(plan, environment, unfinished)
+        unfinished.rename(folder)
+    return folder, framework_oracle.truth(plan)
 
 
 def _simulated(seed: int, root: Path) -> tuple[Path, Truth]:
@@ -77,11 +91,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", metavar="FOLDER", type=Path)
     parser.add_argument("--real", metavar="N", type=int, default=0, help="real jobs; they need micromamba")
+    parser.add_argument("--frameworks", metavar="N", type=int, default=0, help="real jobs of Lightning, JAX and others")
     parser.add_argument("--simulated", metavar="N", type=int, default=0)
     parser.add_argument("--invented", metavar="N", type=int, default=0, help="told in words that no catalogue has")
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="the first one")
     arguments = parser.parse_args()
-    for kind, make in {"real": _real, "simulated": _simulated, "invented": _invented}.items():
+    kinds = {"real": _real, "frameworks": _frameworks, "simulated": _simulated, "invented": _invented}
+    for kind, make in kinds.items():
         seeds = range(arguments.seed, arguments.seed + getattr(arguments, kind))
         if results := list(_results(make, seeds, arguments.folder.absolute())):
             print(f"\n{kind.capitalize()}, seeds {seeds[0]} to {seeds[-1]}\n", *tally.table(results), sep="\n")

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import random
+import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -27,7 +28,7 @@ def load_batch(rank: int, step: int) -> None:
         time.sleep(3600)
     elif FAULT == "frozen":
         os.kill(os.getpid(), signal.SIGSTOP)
-    elif FAULT == "sigkill":
+    elif FAULT in ("sigkill", "dead-worker"):  # there, this runs in a DataLoader worker
         os.kill(os.getpid(), signal.SIGKILL)
     elif FAULT == "segfault":
         ctypes.string_at(0)
@@ -35,6 +36,26 @@ def load_batch(rank: int, step: int) -> None:
         Path("/dev/full").write_bytes(bytes(1 << 16))
     elif FAULT == "exception":
         random.Random(step).choice(_BUGS)()
+
+
+def evaluate() -> None:
+    time.sleep(3600)
+
+
+def local_copy(checkpoint: str, rank: int) -> Path:
+    """Each rank reads its host's copy of a checkpoint folder, and one of the copies was cut short."""
+    copy = Path(shutil.copytree(checkpoint, f"local{rank}/{checkpoint}"))
+    if rank == _RANK:
+        Path(os.environ["LAB_REACHED"]).touch()
+        for file in copy.rglob("*.*"):
+            os.truncate(file, file.stat().st_size // 2)
+    return copy
+
+
+def steps(rank: int) -> int:
+    if (FAULT, rank) != ("fewer-batches", _RANK):
+        return STEPS
+    return _STEP
 
 
 def report(rank: int, step: int, loss: float) -> None:

@@ -26,10 +26,7 @@ def run(plan: Plan, environment: Path, folder: Path) -> None:
         variables |= {
             "PATH": f"{environment / 'bin'}:/usr/bin:/bin",
             "OMP_NUM_THREADS": "1",
-            "LAB_FAULT": plan.fault,
-            "LAB_RANK": str(plan.rank),
-            "LAB_STEP": str(plan.step),
-            "LAB_REACHED": str(reached),
+            **fault_variables(plan.fault, plan.rank, plan.step, reached),
             "LAB_PROGRESS": plan.progress,
             "LAB_ALL_PRINT": "1" * plan.all_print,
             "LAB_DUMPS": "1" * plan.keeps_trace,
@@ -41,24 +38,38 @@ def run(plan: Plan, environment: Path, folder: Path) -> None:
                 _watch(plan, launcher, reached)
             finally:
                 if launcher.poll() is None:
-                    _kill(launcher.pid)
+                    kill(launcher.pid)
     if not plan.keeps_log:
         (folder / "job.log").unlink()
 
 
-def _watch(plan: Plan, launcher: subprocess.Popen[bytes], reached: Path) -> None:
+def fault_variables(fault: str, rank: int, step: int, reached: Path) -> dict[str, str]:
+    return {"LAB_FAULT": fault, "LAB_RANK": str(rank), "LAB_STEP": str(step), "LAB_REACHED": str(reached)}
+
+
+def await_fault(launcher: subprocess.Popen[bytes], reached: Path) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while not reached.exists():
         if launcher.poll() is not None or time.monotonic() > deadline:
-            raise DidNotStartError(f"the job did not reach step {plan.step}")
+            raise DidNotStartError("the job did not reach its fault")
         time.sleep(0.02)
+
+
+def free_port() -> int:
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return int(free.getsockname()[1])
+
+
+def _watch(plan: Plan, launcher: subprocess.Popen[bytes], reached: Path) -> None:
+    await_fault(launcher, reached)
     if plan.fault == "terminated":
         launcher.terminate()
     with contextlib.suppress(subprocess.TimeoutExpired):
         launcher.wait(_START_SECONDS if plan.fault in ("none", "slow") else _PATIENCE_SECONDS[plan.stack])
 
 
-def _kill(pid: int) -> None:
+def kill(pid: int) -> None:
     """All at once and with no last words, as if the log had been copied while the job hung."""
     family = [pid]
     for member in family:
@@ -84,9 +95,7 @@ def _horovod(plan: Plan) -> tuple[list[str], dict[str, str]]:
 
 
 def _torchrun(plan: Plan) -> tuple[list[str], dict[str, str]]:
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_port()
     command = ["torchrun", f"--nproc-per-node={plan.size}", "--master-addr=127.0.0.1", f"--master-port={port}"]
     variables = {"GLOO_SOCKET_IFNAME": "lo", "LAB_DETAIL": "1" * plan.is_verbose}
     return [*command, *["--tee=3"] * plan.tags, str(Path(__file__).with_name("train_torch.py"))], variables

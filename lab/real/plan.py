@@ -19,7 +19,7 @@ CAUSES = {
     "other-shape": "shape-mismatch",
 }
 _ONLY_HOROVOD = ("slow", "other-name")
-_PROGRESS = ("step {step}/{steps} loss {loss:.3f}", "Epoch 1 [{step}/{steps}] Loss: {loss:.4f}", "iter={step} l={loss}")
+PROGRESS = ("step {step}/{steps} loss {loss:.3f}", "Epoch 1 [{step}/{steps}] Loss: {loss:.4f}", "iter={step} l={loss}")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Plan:
             step=rng.randrange(3, 16),
             tags=rng.random() < 0.7,
             all_print=rng.random() < 0.5,
-            progress=rng.choice(_PROGRESS),
+            progress=rng.choice(PROGRESS),
             keeps_log=not keeps_trace or rng.random() < 0.8,
             keeps_trace=keeps_trace,
             is_verbose=rng.random() < 0.4,
