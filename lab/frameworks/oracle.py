@@ -33,9 +33,9 @@ def _weaker(plan: Plan) -> list[str]:
 def _is_shown(plan: Plan) -> bool:
     """Whether the logs are sure to show the cause and the rank."""
     match plan.framework, plan.fault:
-        case (_, "none") | ("spawn", "sigkill") | ("lightning", "skipped-backward"):
+        case "lightning", "skipped-backward":  # it refuses, on that rank
             return True
-        case "spawn", _:  # it prints one traceback, which can be a victim's
+        case "spawn", "main-only-work" | "fewer-batches":  # it prints only the first to fail, here a victim
             return False
         case _, "absent-host":  # at most a count of those that came
             return False
