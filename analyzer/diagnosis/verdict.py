@@ -125,9 +125,7 @@ def _with_its_process(claim: Claim, roster: Roster) -> Claim:
         for other in foreign[:1] if any(used.pid == process.pid for used in gpu.processes) else ():
             evidence.append(Cited(other.place, "a process on that GPU that is not part of the job"))
             if claim.cause == "gpu-oom":
-                step = (
-                    f"End pid {other.pid}, or use another GPU. `ps -o user,etime,cmd -p {other.pid}` shows whose it is."
-                )
+                step = f"End pid {other.pid}, or use another GPU. `ps -f -p {other.pid}` shows whose it is."
                 claim = replace(claim, advice=(step, *claim.advice), general_advice=())
             summary += f" Pid {other.pid}, which is not part of the job, holds {other.memory_mib or 0:,.0f} MiB of it."
     return replace(claim, summary=summary, evidence=tuple(evidence))

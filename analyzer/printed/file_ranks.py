@@ -1,4 +1,4 @@
-"""A file that is named after a rank is that rank's, unless its lines show that it is a node's."""
+"""A file that is named after a rank, or in which one rank alone gives its number, is that rank's."""
 
 import re
 from collections.abc import Mapping
@@ -11,6 +11,10 @@ _OF_A_LAUNCHER = r"^(?:launchers|torchrun)\.(?:.*exit|banner|stopping|job-failed
 
 def with_ranks_of_files(tables: Mapping[str, pl.DataFrame], names: Mapping[int, str]) -> dict[str, pl.DataFrame]:
     named = {file: int(found[-1]) for file, name in names.items() if (found := _IN_A_NAME.findall(name))}
+    stated = tables["events"].filter(pl.col("message").str.starts_with("identity.")).drop_nulls("ranks")
+    alone = stated.filter(pl.col("ranks").n_unique().over("file") == 1, pl.col("ranks").str.len_chars() < 7)
+    numbered = {file: int(rank) for file, rank in alone.select("file", "ranks").rows()}
+    named |= numbered if len(set(numbered.values())) == len(numbered) else {}  # otherwise they count within groups
     if len(set(named.values())) < 2:  # one number alone may be anything, such as an adapter's rank
         return dict(tables)
     own = pl.col("file").replace_strict(named, default=None, return_dtype=pl.Int32)

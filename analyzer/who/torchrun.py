@@ -14,6 +14,7 @@ WORLD = "0"  # the name of PyTorch's default group
 FIRST_FAILURE, ENTRY, ENTRY_RANK = checked("launchers.torchrun-exit", "torchrun.entry-exit", "torchrun.entry-rank")
 _NUMBER_TASKS = checked("launchers.srun-exit", "launchers.mpirun-signal", "launchers.first-exit", "memory.srun")
 _LINES_IN_AN_ENTRY = 3
+_MOST_ON_A_NODE = 8
 
 
 def with_workers_named(events: list[Event]) -> list[Event]:
@@ -38,13 +39,25 @@ def with_workers_named(events: list[Event]) -> list[Event]:
     by_pid = {(entry.place.file, entry.pid): entry for entry in entries if sharing[entry.place.file, entry.pid] == 1}
     has_own_launcher = any(e.is_about("exit", "stopping-worker") and not e.is_about(*_NUMBER_TASKS) for e in joined)
 
+    is_one_node = _may_be_one_node(events)
+
     def named(event: Event) -> Event:
+        if event.is_about("torchrun.spawn-exit") and event.size is not None:
+            ranks = frozenset([event.size] if is_one_node else [])
+            return replace(event, ranks=ranks, code=event.code or "1")  # that of an exception
         if event.is_about(FIRST_FAILURE) and (entry := by_pid.get((event.place.file, event.pid))):
             return replace(event, ranks=entry.ranks, host=entry.host, rank=None)
         # srun and mpirun started one launcher on each node, and their numbers are not ranks.
         return replace(event, ranks=frozenset()) if has_own_launcher and event.is_about(*_NUMBER_TASKS) else event
 
     return list(map(named, joined))
+
+
+def _may_be_one_node(events: list[Event]) -> bool:
+    """There a spawned worker's index is its rank. Another node's ranks begin higher."""
+    lowest = min((event.rank for event in events if event.rank is not None), default=0)
+    sizes = (event.size or 0 for event in events if event.is_about("world-size", "claimed-size", "init"))
+    return lowest <= 1 and max(sizes, default=0) <= _MOST_ON_A_NODE and len({e.host for e in events if e.host}) <= 1
 
 
 def launched_size(command: str) -> int | None:

@@ -1,9 +1,10 @@
-"""Lines of a shell, a scheduler or Ray that explain the end of a job only where nothing else does."""
+"""Lines of a shell, a launcher or a scheduler that explain the end of a job only where nothing else does."""
 
 from collections.abc import Iterator
 
 from stallscope.analyzer.facts.common import Facts
-from stallscope.analyzer.facts.model import Failure, Reported, Subject
+from stallscope.analyzer.facts.model import Basis, Departure, Failure, Reported, Subject
+from stallscope.analyzer.printed.events import cite, printers
 from stallscope.analyzer.printed.output import Output
 
 IS_LIBRARY = True
@@ -14,6 +15,7 @@ _SHELL_STATUSES = (1, 2, 126, 127)
 def read(output: Output, facts: Facts, reported: Reported) -> None:
     if not (facts.ending.finish or reported.stalls):
         reported.failures += [*_blocked_start(output, facts), *_dead_worker(output, facts)]
+        reported.departures += _clean_exits(output, facts)
 
 
 def advise(subject: Subject, output: Output) -> Iterator[str]:
@@ -36,3 +38,10 @@ def _dead_worker(output: Output, facts: Facts) -> Iterator[Failure]:
         for event in output.events.about("worker-died")[:1]:
             if not output.progress.went_on_after(event.place):
                 yield Failure(event, "either", event.message.id)
+
+
+def _clean_exits(output: Output, facts: Facts) -> Iterator[Departure]:
+    """The launcher gives only their pids. They are the ranks that did not complain, if there are as many."""
+    exits, left = output.events.about("clean-exit"), facts.roster.ranks - printers(f.event for f in facts.failures)
+    if facts.complaints and facts.roster.world_size and len(left) == len(exits) > 0:
+        yield Departure("silent", left, cite(exits), Basis.RECORDED)
