@@ -1,45 +1,117 @@
-"""What an Xid number says about the hardware. The meanings follow NVIDIA's catalogue; the weights are a judgement."""
+"""What an Xid number says, and what to do about it. The remedies follow the immediate actions in NVIDIA's catalogue."""
 
 import re
+from dataclasses import dataclass, replace
 from typing import Literal
 
-Weight = Literal["hardware", "handled", "application", "consequence"]
+Weight = Literal[
+    "hardware",  # the GPU needs a reset, or its host a reboot
+    "contained",  # it ended the process, and the GPU can go on
+    "driver",  # the software does not fit
+    "application",  # usually the job's own bug
+    "handled",
+    "consequence",
+]
 
-_XIDS: dict[int, tuple[Weight, str]] = {
-    8: ("application", "the GPU stopped processing"),
-    13: ("application", "a graphics engine exception"),
-    31: ("application", "a GPU page fault"),
-    32: ("application", "a corrupt command stream"),
-    43: ("application", "a channel stopped after a fault"),
-    45: ("consequence", "a channel was cleaned up"),
-    48: ("hardware", "a double-bit ECC error"),
-    61: ("hardware", "a microcontroller breakpoint"),
-    62: ("hardware", "a microcontroller halt"),
-    63: ("handled", "a memory row was marked for remapping"),
-    64: ("hardware", "remapping a memory row failed"),
-    69: ("application", "a graphics engine class error"),
-    74: ("hardware", "an NVLink error, here or at the far end"),
-    79: ("hardware", "it fell off the bus"),
-    92: ("handled", "many corrected memory errors"),
-    94: ("hardware", "a contained memory error"),
-    95: ("hardware", "an uncontained memory error"),
-    109: ("hardware", "a context switch timeout"),
-    119: ("hardware", "its GSP firmware stopped answering"),
-    120: ("hardware", "a GSP firmware error"),
-    140: ("hardware", "an unrecovered memory error"),
-    143: ("hardware", "an initialisation error"),
-    **dict.fromkeys(range(144, 151), ("hardware", "an NVLink error")),
-    154: ("hardware", "the driver asks for a reset"),
-    171: ("hardware", "an uncorrectable DRAM error"),
-    172: ("hardware", "an uncorrectable SRAM error"),
+_ADVICE: dict[Weight, str] = {
+    "hardware": "Reset that GPU (`nvidia-smi -r -i GPU`), and keep the output of `nvidia-bug-report.sh` from before.",
+    "contained": "Restart the job from a checkpoint: the GPU needs no reset now. Have it tested if the Xid recurs.",
+    "driver": "Install guest and host drivers whose versions fit each other.",
+    "application": (
+        "This Xid is usually the job's own bug: rerun with CUDA_LAUNCH_BLOCKING=1. Suspect the GPU only if it recurs "
+        "there with other jobs."
+    ),
+    "handled": "This Xid needs no action by itself. Look for another one just before or after it.",
+    "consequence": "",
 }
+_MEMORY = (
+    "Reset that GPU so that the bad memory is retired. Replace it if `nvidia-smi -q -d ROW_REMAPPER` shows a failure."
+)
+_LINK = (
+    "Reset the host's GPUs and restart nvidia-fabricmanager. If it recurs, `nvidia-smi nvlink -e` shows the bad link."
+)
+_FIRMWARE = "Reset that GPU, or power-cycle the host. If it recurs, update the driver, which holds this firmware."
+_REBOOT = "Reboot the host. If it happens again, have the GPU's power, cooling and PCIe seating checked."
 
 
-def judge(number: int, text: str) -> tuple[int, Weight, str]:
-    """The Xid behind the line, which can be an earlier one that it names, with its weight and meaning."""
+@dataclass(frozen=True)
+class Xid:
+    weight: Weight
+    meaning: str
+    remedy: str | None = None
+
+    @property
+    def advice(self) -> str:
+        return self.remedy or _ADVICE[self.weight]
+
+
+_TABLE: dict[tuple[int, ...], Xid] = {
+    (8,): Xid("application", "the GPU stopped processing"),
+    (11, 25, 32): Xid("application", "a corrupt command stream"),
+    (13,): Xid("application", "a graphics engine exception"),
+    (31,): Xid("application", "a GPU page fault"),
+    (37, 38): Xid("handled", "a driver firmware error"),
+    (39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136)): Xid("contained", "a copy engine error"),
+    (43,): Xid("application", "a channel stopped after a fault"),
+    (44,): Xid("handled", "a fault during a context switch"),
+    (45,): Xid("consequence", "a channel was cleaned up"),
+    (46, 158): Xid("hardware", "the GPU timed out and stopped"),
+    (48,): Xid("hardware", "a double-bit ECC error", _MEMORY),
+    (54,): Xid("hardware", "its auxiliary power is not connected", "Have the GPU's power cables checked."),
+    (60, 68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139, 142): Xid("contained", "a video or image engine error"),
+    (61,): Xid("hardware", "a microcontroller breakpoint", _FIRMWARE),
+    (62, 169): Xid("hardware", "a microcontroller halt", _FIRMWARE),
+    (63,): Xid("handled", "a memory row was marked for remapping", "Reset the GPU when it is next idle."),
+    (64,): Xid("hardware", "remapping a memory row failed", _MEMORY),
+    (66, 67): Xid("handled", "an illegal access by the driver"),
+    (69,): Xid("application", "a graphics engine class error"),
+    (74,): Xid("hardware", "an NVLink error, here or at the far end", _LINK),
+    (78,): Xid("driver", "a virtual GPU could not start"),
+    (79,): Xid("hardware", "it fell off the bus", _REBOOT),
+    (80,): Xid("contained", "corrupt data reached the GPU"),
+    (92,): Xid("handled", "many corrected memory errors"),
+    (93,): Xid("handled", "its infoROM is written too often"),
+    (94,): Xid("contained", "a contained memory error"),
+    (95,): Xid("hardware", "an uncontained memory error", _MEMORY),
+    (106, 107): Xid("handled", "a test message"),
+    (109,): Xid("hardware", "a context switch timeout"),
+    (110,): Xid("hardware", "a security fault", "Undo any recent change to the host's hardware, and power-cycle it."),
+    (119,): Xid("hardware", "its GSP firmware stopped answering", _FIRMWARE),
+    (120,): Xid("hardware", "a GSP firmware error", _FIRMWARE),
+    (121,): Xid("handled", "corrected errors on its link to the CPU"),
+    (136,): Xid("hardware", "a link could not be trained", _LINK),
+    (137,): Xid("application", "a forbidden access to a peer's memory over NVLink"),
+    (140,): Xid("hardware", "an unrecovered memory error", _MEMORY),
+    (141,): Xid("handled", "an error on CUDA's fast path"),
+    (143,): Xid("hardware", "an initialisation error"),
+    (*range(144, 151), 155): Xid("hardware", "an NVLink error", _LINK),
+    (151,): Xid("hardware", "rotating its encryption keys failed", "Restart the virtual machine."),
+    (152, 153): Xid("handled", "an error in its deep learning accelerator"),
+    (154,): Xid("hardware", "the driver asks for a reset"),
+    (156,): Xid("hardware", "a part of the GPU was retired"),
+    (157, 161): Xid("handled", "a part of the GPU could not be retired"),
+    (159,): Xid("hardware", "an error on its link to the CPU"),
+    (160,): Xid("handled", "a memory channel was marked for retirement"),
+    (162, 163, 164, 165): Xid("handled", "a notice about power smoothing"),
+    (166, 170): Xid("hardware", "a fault in confidential computing mode"),
+    (167,): Xid("hardware", "a fatal PCIe timeout", _REBOOT),
+    (168,): Xid("hardware", "errors in its protected memory"),
+    (171,): Xid("hardware", "an uncorrectable DRAM error", _MEMORY),
+    (172,): Xid("hardware", "an uncorrectable SRAM error"),
+}
+_XIDS = {number: xid for numbers, xid in _TABLE.items() for number in numbers}
+_UNKNOWN = Xid("handled", "not a number that stallscope knows", "Look the number up in NVIDIA's Xid catalogue.")
+
+
+def judge(number: int, text: str) -> tuple[int, Xid]:
+    """The Xid behind the line, which can be an earlier one that it names. What the line itself asks for comes first."""
     if earlier := re.search(r"caused by previous Xid ([0-9]{1,4})", text):
         number = int(earlier[1])
-    weight, meaning = _XIDS.get(number, ("handled", "not a number that stallscope knows"))
+    xid = _XIDS.get(number, _UNKNOWN)
     if re.search(r"(?i)non-?fatal|to 0x0 \(None\)", text):
-        weight = "handled"
-    return number, weight, meaning
+        return number, Xid("handled", xid.meaning)
+    if "Reboot Required)" in text.rpartition(" to ")[2]:
+        return number, Xid("hardware", "the driver asks for a reboot", "Reboot the host.")
+    if xid.weight == "contained" and re.search(r"(?<!-)RST: Yes", text):
+        return number, replace(xid, weight="hardware")
+    return number, xid

@@ -12,6 +12,8 @@ _DOUBTS = {
     "possible": " Nothing in the input ties this to the job's own processes.",
     "unrelated": " It does not fit this job's time, processes or outcome.",
 }
+# Kinds of GPU fault after which the host can stay in service.
+_ACTIONS = {"contained": "retry", "no-access": "collect"}
 
 
 def find(fault: HostFault, case: Case) -> Claim:
@@ -25,7 +27,7 @@ def aside(fault: HostFault, case: Case) -> Claim:
 
 
 def as_reported(fault: HostFault) -> Claim:
-    first = fault.events[0]
+    first = min(fault.events, key=lambda event: event.kind in _ACTIONS)  # the gravest decides
     gpus = tuple(dict.fromkeys(event.gpu for event in fault.events if event.gpu))
     hosts = tuple(sorted({event.host for event in fault.events if event.host}))
     where = [
@@ -37,4 +39,5 @@ def as_reported(fault: HostFault) -> Claim:
     distinct = {(event.kind, event.is_sure, event.gpu, event.place.quote[-40:]): event for event in fault.events}
     evidence = tuple(Cited(event.place) for event in (first, *list(distinct.values())[1:3]))
     summary, advice = f"{subject}{': ' if subject else ''}{first.description}", (first.advice,) if first.advice else ()
-    return Claim(first.cause, first.kind, summary, evidence, fault.ranks, hosts, gpus, advice=advice)
+    claim = Claim(first.cause, first.kind, summary, evidence, fault.ranks, hosts, gpus, advice=advice)
+    return replace(claim, action=_ACTIONS[first.kind], general_advice=()) if first.kind in _ACTIONS else claim

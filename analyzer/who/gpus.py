@@ -72,6 +72,11 @@ class Gpus:
                 by_pid[process] = gpu
         for rank, process in processes.by_rank.items():
             own = by_number.get((process.host, process.bus_id)) or by_pid.get(process)
-            if own := own or by_number.get((process.host, process.gpu_index)):
+            numbered = by_number.get((process.host, process.gpu_index))
+            # A container, or a report of some GPUs only, numbers them anew, so an address overrules an index.
+            if numbered and not (numbered.bus_id and process.bus_id):
+                own = own or numbered
+            if own:
                 self._by_rank[rank] = own
+                own.index = process.gpu_index if own.index is None else own.index
                 own.ranks.add(rank)

@@ -17,13 +17,8 @@ SHORTFALLS = {
     "frameworks/spawn-sigterm-worker": "spawn's process number is not taken for a rank",
     "written/cri-partial-lines": "CRI's partial lines are not joined",
     "written/destroy-warning-after-giving-up": "the warning at exit is taken for a finish",
-    "written/ib-port-error-called-non-fatal": "the host of the failed port is not named",
     "written/kubectl-long-pod-names": "the pod's node is not found",
-    "written/one-gpu-query-placed-by-bus-id": "a query of one GPU is placed by its index too",
-    "written/ras-two-ranks-behind": "a RAS report with several ranks behind is not read",
     "written/sacct-default-timeout": "sacct's default columns are not read",
-    "written/xid-110-needs-reset": "the action does not follow the Xid",
-    "written/xid-94-contained": "the action does not follow the Xid",
 }
 
 

@@ -19,16 +19,25 @@ from stallscope.analyzer.who.roster import Roster
 _ZONE_SLACK = timedelta(hours=15)
 _RECENT = timedelta(hours=1)
 _WORKER_NAMES = re.compile(r"(?i)python|pt_|train|torch|horovod|ray|java|mpi|orted|main")
-_ALERTS = {  # alert: (is severe, what nvidia-smi shows)
-    "uncorrectable-ecc": (True, "uncorrectable memory errors since the driver was loaded"),
-    "remap-failed": (True, "that remapping a bad memory row failed"),
-    "unreachable": (True, "that the GPU is lost"),
-    "unreadable": (True, "ERR! in place of its readings"),
-    "needs-reset": (True, "that the GPU needs a reset"),
-    "remap-pending": (False, "bad memory that waits for a reset to be retired"),
-    "thermal-slowdown": (False, "a thermal slowdown"),
-    "power-brake": (False, "a power brake slowdown"),
-    "hardware-slowdown": (False, "a hardware slowdown"),
+_BY_WEIGHT: dict[xids.Weight, tuple[str, str]] = {
+    "application": ("rank-crash", "cuda-error"),
+    "contained": ("gpu-fault", "contained"),
+    "driver": ("version-mismatch", "driver"),
+}
+_RESET = "Reset that GPU (`nvidia-smi -r -i GPU`), or reboot the host."
+_REBOOT = "Reboot the host; `dmesg -T | grep Xid` shows what happened to the GPU."
+_POWER = "Have that host's power supplies and the GPU's power cables checked."
+_COOLING = "Have that GPU's fans, airflow and heat sink checked."
+_ALERTS = {  # alert: (is severe, what nvidia-smi shows, advice)
+    "uncorrectable-ecc": (True, "uncorrectable memory errors since the driver was loaded", _RESET),
+    "remap-failed": (True, "that remapping a bad memory row failed", "Have that GPU replaced."),
+    "unreachable": (True, "that the GPU is lost", _REBOOT),
+    "unreadable": (True, "ERR! in place of its readings", _REBOOT),
+    "needs-reset": (True, "that the GPU needs a reset", _RESET),
+    "remap-pending": (False, "bad memory that waits for a reset to be retired", _RESET),
+    "thermal-slowdown": (False, "a thermal slowdown", _COOLING),
+    "power-brake": (False, "a power brake slowdown", _POWER),
+    "hardware-slowdown": (False, "a hardware slowdown", "Have that GPU's cooling and power checked."),
 }
 
 
@@ -73,21 +82,12 @@ def _from_event(
         message.cause or "", message.kind or "", message.meaning, event.place, message.sure, message.sure, host
     )
     if event.is_about("xid"):
-        number, weight, meaning = xids.judge(int(event.code or 0), event.text)
-        if weight == "consequence":
+        number, xid = xids.judge(int(event.code or 0), event.text)
+        if xid.weight == "consequence":
             return None
-        report = replace(
-            report,
-            description=f"The driver reported Xid {number}: {meaning}.",
-            is_severe=weight == "hardware",
-            is_sure=weight == "hardware",
-        )
-        if weight == "application":
-            advice = (
-                "This Xid is usually the job's own bug: rerun with CUDA_LAUNCH_BLOCKING=1. Suspect the GPU only if "
-                "it recurs there with other jobs."
-            )
-            report = replace(report, cause="rank-crash", kind="cuda-error", advice=advice)
+        cause, kind = _BY_WEIGHT.get(xid.weight, (report.cause, report.kind))
+        is_severe, what = xid.weight in ("hardware", "contained"), f"The driver reported Xid {number}: {xid.meaning}."
+        report = HostEvent(cause, kind, what, event.place, is_severe, is_severe, host, advice=xid.advice)
     elif event.is_about("oom-kill"):
         is_worker = bool(process or _WORKER_NAMES.search(event.detail or ""))
         what = f"The kernel's OOM killer ended {event.detail} (pid {event.pid}) because host memory ran out."
@@ -119,7 +119,7 @@ def _from_alerts(output: Output, roster: Roster) -> list[HostEvent]:
     )
     reports = []
     for row in alerts.tail(4096).iter_rows(named=True):
-        is_severe, shown = _ALERTS[row["alert"]]
+        is_severe, shown, advice = _ALERTS[row["alert"]]
         near: list[Device] = roster.gpus.in_snapshot(row["file"], row["snapshot"])
         device = next((gpu for gpu in near if gpu.is_same(row["index"], row["bus_id"], None)), None)
         report = HostEvent(
@@ -128,6 +128,7 @@ def _from_alerts(output: Output, roster: Roster) -> list[HostEvent]:
             f"nvidia-smi shows {shown}.",
             Place.of(row),
             is_severe,
+            advice=advice,
         )
         if device:
             report = replace(report, host=device.host, gpu=device.id, ranks=frozenset(device.ranks))

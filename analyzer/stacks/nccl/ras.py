@@ -1,7 +1,8 @@
-"""NCCL's RAS report shows a rank behind the others, or a process that no longer answers."""
+"""NCCL's RAS report shows ranks behind the others, or a process that no longer answers."""
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.facts.common import Facts
@@ -30,33 +31,88 @@ def _gone(output: Output, roster: Roster, known: dict[str, str]) -> Iterator[Sig
         yield Sighting("unresponsive", ranks, what, evidence, Basis.RECORDED, subject, hosts, action="collect")
 
 
+@dataclass
+class _Group:
+    """Ranks with one count or status. RAS lists them only if they are few."""
+
+    line: Event
+    members: list[Event]
+
+    @property
+    def size(self) -> int:
+        return self.line.size or 1
+
+    @property
+    def count(self) -> int:
+        return int((self.line.code or "0")[:18])
+
+
+@dataclass
+class _Block:
+    subject: str  # `status`, or the kind of operation that it counts
+    groups: list[_Group]
+
+
+def _blocks(output: Output) -> list[_Block]:
+    blocks: list[_Block] = []
+    above: Event | None = None
+    for line in output.events.about("ras"):
+        if line.is_about("cluster.ras-dead", "cluster.ras-process"):
+            continue
+        follows = above is not None and above.is_just_above(line, 1)
+        if line.is_about("nccl.ras-heading"):
+            blocks.append(_Block(line.detail or "", []))
+        elif line.is_about("nccl.ras-member"):
+            if not (follows and blocks[-1].groups):  # it is listed under an error, or as missing
+                continue
+            blocks[-1].groups[-1].members.append(line)
+        else:
+            subject = "status" if line.is_about("nccl.ras-status") else "collective"
+            is_near = above is not None and above.is_just_above(line, _LINES_IN_A_BLOCK)
+            if not is_near or (blocks[-1].subject == "status") != (subject == "status"):
+                blocks.append(_Block(subject, []))
+            blocks[-1].groups.append(_Group(line, [] if line.size else [line]))
+        above = line
+    return [block for block in blocks if len(block.groups) > 1]
+
+
+def _lagging(block: _Block) -> list[_Group]:
+    crowd = max(block.groups, key=lambda group: group.size)
+    if block.subject == "status":
+        return [group for group in block.groups if (group.line.code, crowd.line.code) == ("NOCOMM", "INIT")]
+    return [group for group in block.groups if group.count < crowd.count]
+
+
 def _behind(output: Output, roster: Roster, known: dict[str, str]) -> Iterator[Sighting]:
-    """Each block counts one kind of operation, and begins with the count that most ranks have."""
-    pairs: list[tuple[Event, Event]] = []
-    crowd: Event | None = None
-    for line in output.events.about("cluster.ras-count"):
-        if line.size:
-            crowd = line
-        elif crowd and crowd.is_just_above(line, _LINES_IN_A_BLOCK) and int(line.code or 0) < int(crowd.code or 0):
-            pairs.append((crowd, line))
-    if not pairs:
+    blocks = _blocks(output)
+    late = [(block, group, own) for block in blocks for group in _lagging(block) for own in group.members]
+    if not late:
         return
     # A running job's counts differ a little too. They mean something when they stay, or when the job is known to hang.
-    repeats = Counter((own.detail, own.code) for _, own in pairs)
-    stuck = [(crowd, own) for crowd, own in pairs if repeats[own.detail, own.code] > 1]
-    (crowd, first), late = (stuck or pairs)[0], [own for _, own in stuck or pairs]
-    is_world = roster.world_size in (None, (crowd.size or 0) + len({own.detail for own in late}))
-    ranks, hosts = _whose(roster, known, late, by_number=is_world and len({each.size for each, _ in pairs}) == 1)
+    # One report can show a rank behind in several kinds of operation, which is no repeat.
+    repeats = Counter((block.subject, group.line.code, own.detail) for block, group, own in late)
+    stuck = [
+        (block, group, own) for block, group, own in late if repeats[block.subject, group.line.code, own.detail] > 1
+    ]
+    (block, group, first), lines = (stuck or late)[0], [own for _, _, own in stuck or late]
+    crowd = max(block.groups, key=lambda each: each.size)
+    sizes = {sum(each.size for each in own.groups) for own, _, _ in stuck or late}
+    ranks, hosts = _whose(roster, known, lines, by_number=len(sizes) == 1 and roster.world_size in (None, *sizes))
+    others, kind = wording.counted(crowd.size, "other"), "" if block.subject == "collective" else f"{block.subject} "
+    what = (
+        f"had not begun to join a communicator that {others} waited for, "
+        if block.subject == "status"
+        else f"had launched {group.count or 'no'} {kind}operations, and {others} {crowd.count}, "
+    )
     yield Sighting(
         "stuck",
         ranks,
-        f"had launched {first.code or 'no'} operations, and {wording.counted(crowd.size or 0, 'other')} {crowd.code}, "
-        + ("in two of NCCL's RAS reports" if stuck else "in NCCL's RAS report; a running job can look the same"),
-        (Cited(first.place), Cited(crowd.place)),
+        what + ("in two of NCCL's RAS reports" if stuck else "in NCCL's RAS report; a running job can look the same"),
+        (Cited(first.place), Cited(crowd.line.place)),
         Basis.RECORDED if stuck else Basis.SUGGESTED,
         f"process {first.detail}",
         hosts,
-        advice=() if stuck else ("Run `ncclras` again, and see whether the counts moved.",),
+        advice=() if stuck else ("While the job hangs, run `ncclras` twice, and see whether the counts move.",),
         needs_trouble=not stuck,
     )
 

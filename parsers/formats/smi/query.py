@@ -117,8 +117,10 @@ def _read_leaves(leaves: Iterator[_Leaf], form: str, rows: Rows) -> None:
         elif path == "gpu":
             if not seen or value in seen:
                 header["snapshot"], seen = line.line, []
-            # Neither form prints the index; GPUs are listed in its order.
-            gpu = rows.add("gpus", line, format=form, index=len(seen), bus_id=pci.bus_id(value), **header)
+            # Neither form prints the index; GPUs are listed in its order. `-i` or a container can leave any one alone.
+            if len(seen) == 1:
+                gpu["index"] = 0
+            gpu = rows.add("gpus", line, format=form, index=len(seen) or None, bus_id=pci.bus_id(value), **header)
             seen.append(value)
         elif path in _TEXT_FIELDS:
             gpu[_TEXT_FIELDS[path]] = value

@@ -75,3 +75,42 @@ def test_an_xid_from_an_unknown_host_is_not_pinned_on_the_only_snapshot(report):
 
 def test_an_xid_from_hours_before_the_job_is_not_certain(report):
     assert report({"job.log": HUNG, "dmesg-node02.txt": xid(79, seconds=-3 * 3600)}).verdict.confidence == "medium"
+
+
+@pytest.mark.parametrize(
+    ("dmesg", "action"),
+    [
+        (xid(94, text="Contained: SM (0x1). RST: No, D-RST: No"), "retry"),
+        (xid(94, text="Contained: SM (0x1). RST: No, D-RST: Yes"), "retry"),
+        (xid(94, text="Contained: SM (0x1). RST: Yes, D-RST: No"), "drain"),
+        (xid(94) + xid(48), "drain"),
+        (xid(71), "retry"),
+        (xid(110), "drain"),
+        (xid(158), "drain"),
+    ],
+)
+def test_the_action_is_the_one_that_the_gravest_xid_calls_for(report, dmesg, action):
+    verdict = report({"job.log": HUNG, "dmesg-node02.txt": dmesg}).verdict
+    assert (verdict.cause, verdict.action) == ("gpu-fault", action)
+    assert any("out of service" in step for step in verdict.next_steps) == (action == "drain")
+
+
+def test_a_stopped_fabric_manager_is_started_and_not_drained(report):
+    verdict = report("RuntimeError: CUDA error: system not yet initialized\n").verdict
+    assert verdict.action == "fix-setup"
+    assert "nvidia-fabricmanager" in verdict.next_steps[0]
+
+
+def test_an_amd_gpu_is_placed_by_its_address(answer):
+    line = f"[{at(5).ctime()}] amdgpu 0000:{bus(2)}:00.0: amdgpu: {{}} uncorrectable hardware errors detected in umc\n"
+    assert answer({"job.log": HUNG, "dmesg-node02.txt": line.format(2)}) == ("gpu-fault", [6])
+    assert answer({"job.log": HUNG, "dmesg-node02.txt": line.format(0)}) == ("straggler", [6])
+
+
+@pytest.mark.parametrize("gpus", [[2], [2, 3]])
+def test_a_query_of_some_gpus_is_placed_by_their_addresses(answer, gpus):
+    report = "".join(
+        f"GPU 00000000:{bus(gpu).upper()}:00.0\n    GPU Recovery Action : {'Reset' if gpu == 2 else 'None'}\n"
+        for gpu in gpus
+    )
+    assert answer({"job.log": HUNG, "nvidia-smi-node02.txt": report}) == ("gpu-fault", [6])

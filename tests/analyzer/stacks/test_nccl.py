@@ -1,5 +1,5 @@
 import pytest
-from simulate import nccl, nccl_init, steps, tagged
+from simulate import nccl, nccl_init, pid, steps, tagged
 
 OOM = "alloc.h:58 NCCL WARN Cuda failure 'out of memory'"
 
@@ -118,3 +118,44 @@ def test_ranks_that_leave_nccl_before_the_last_step(answer):
     left = nccl(1, "NCCL INFO comm 0x1 rank 1 nranks 2 cudaDev 1 busId 3b000 - Abort COMPLETE")
     assert answer(log + "99%|###| 99/100 [01:00<00:01]\n" + left) == ("early-exit", [1])
     assert answer(log + "100%|###| 100/100 [01:00<00:00]\n" + left) == ("inconclusive", [])
+
+
+JOB = "".join(nccl_init(rank, 8) for rank in range(8)) + steps(range(8))
+
+
+def member(rank, state=""):
+    return f"  Rank {rank} {state}-- GPU {rank % 4} managed by process {pid(rank)} on node 10.0.0.2\n"
+
+
+def counts(operation, *late):
+    head = f"  Communicator ranks have different {operation} operation counts\n"
+    head += f"  {8 - len(late)} ranks have launched up to operation 901\n"
+    if len(late) == 1:
+        return head + member(late[0], "has launched up to operation 900 ")
+    return head + f"  {len(late)} ranks have launched up to operation 900\n" + "".join(map(member, late))
+
+
+@pytest.mark.parametrize(
+    ("ras", "late"),
+    [
+        (counts("AllReduce", 5, 6), [5, 6]),
+        (counts("AllGather", 5) + counts("AllReduce", 5), [5]),
+        (counts("AllReduce", 5, 6).replace("launched up to operation 900", "not launched any operations"), [5, 6]),
+        (
+            "  Communicator ranks have different status\n  7 ranks have status INIT\n"
+            + member(5, "has status NOCOMM "),
+            [5],
+        ),
+    ],
+    ids=["two-ranks", "two-operations", "none-launched", "never-joined"],
+)
+def test_ranks_are_behind_only_if_two_ras_reports_agree(answer, ras, late):
+    assert answer({"job.log": JOB, "ras1.txt": ras}) == ("inconclusive", [])
+    assert answer({"job.log": JOB, "ras1.txt": ras, "ras2.txt": "Warnings\n" + ras}) == ("straggler", late)
+
+
+def test_an_infiniband_event_is_judged_by_what_happened_and_not_by_its_label(report):
+    line = "net_ib.cc:253 NCCL WARN NET/IB : mlx5_1:1 Got non-fatal async event: {}"
+    verdict = report(JOB + nccl(5, line.format("port error(10)"))).verdict
+    assert (verdict.cause, verdict.culprit_hosts) == ("network-fault", ("node02",))
+    assert report(JOB + nccl(5, line.format("port active(9)"))).verdict.cause == "inconclusive"
