@@ -13,7 +13,7 @@ _DOUBTS = {
     "unrelated": " It does not fit this job's time, processes or outcome.",
 }
 # Kinds of GPU fault after which the host can stay in service.
-_ACTIONS = {"contained": "retry", "no-access": "collect"}
+_ACTIONS = {"contained": "retry", "gpu-reset": "retry", "xid-notice": "collect", "no-access": "collect"}
 
 
 def find(fault: HostFault, case: Case) -> Claim:

@@ -22,6 +22,7 @@ _WORKER_NAMES = re.compile(r"(?i)python|pt_|train|torch|horovod|ray|java|mpi|ort
 _BY_WEIGHT: dict[xids.Weight, tuple[str, str]] = {
     "application": ("rank-crash", "cuda-error"),
     "contained": ("gpu-fault", "contained"),
+    "handled": ("gpu-fault", "xid-notice"),
     "driver": ("version-mismatch", "driver"),
 }
 _RESET = "Reset that GPU (`nvidia-smi -r -i GPU`), or reboot the host."

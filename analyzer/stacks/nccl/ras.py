@@ -60,14 +60,14 @@ def _blocks(output: Output) -> list[_Block]:
         if line.is_about("cluster.ras-dead", "cluster.ras-process"):
             continue
         follows = above is not None and above.is_just_above(line, 1)
-        if line.is_about("nccl.ras-heading"):
+        if line.is_about("ras.heading"):
             blocks.append(_Block(line.detail or "", []))
-        elif line.is_about("nccl.ras-member"):
+        elif line.is_about("ras.member"):
             if not (follows and blocks[-1].groups):  # it is listed under an error, or as missing
                 continue
             blocks[-1].groups[-1].members.append(line)
         else:
-            subject = "status" if line.is_about("nccl.ras-status") else "collective"
+            subject = "status" if line.is_about("ras.status") else "collective"
             is_near = above is not None and above.is_just_above(line, _LINES_IN_A_BLOCK)
             if not is_near or (blocks[-1].subject == "status") != (subject == "status"):
                 blocks.append(_Block(subject, []))

@@ -114,3 +114,7 @@ def test_a_query_of_some_gpus_is_placed_by_their_addresses(answer, gpus):
         for gpu in gpus
     )
     assert answer({"job.log": HUNG, "nvidia-smi-node02.txt": report}) == ("gpu-fault", [6])
+
+
+def test_an_xid_that_needs_no_action_drains_nothing(report):
+    assert report(xid(63)).verdict.action == "collect"

@@ -141,17 +141,18 @@ def counts(operation, *late):
         (counts("AllReduce", 5, 6), [5, 6]),
         (counts("AllGather", 5) + counts("AllReduce", 5), [5]),
         (counts("AllReduce", 5, 6).replace("launched up to operation 900", "not launched any operations"), [5, 6]),
-        (
-            "  Communicator ranks have different status\n  7 ranks have status INIT\n"
-            + member(5, "has status NOCOMM "),
-            [5],
-        ),
     ],
-    ids=["two-ranks", "two-operations", "none-launched", "never-joined"],
+    ids=["two-ranks", "two-operations", "none-launched"],
 )
 def test_ranks_are_behind_only_if_two_ras_reports_agree(answer, ras, late):
     assert answer({"job.log": JOB, "ras1.txt": ras}) == ("inconclusive", [])
     assert answer({"job.log": JOB, "ras1.txt": ras, "ras2.txt": "Warnings\n" + ras}) == ("straggler", late)
+
+
+def test_a_rank_with_no_communicator_beside_ranks_in_init_never_began_to_join(report):
+    ras = "  Communicator ranks have different status\n  7 ranks have status INIT\n" + member(5, "has status NOCOMM ")
+    (finding,) = report({"job.log": JOB, "ras.txt": ras}).findings
+    assert (finding.cause, finding.ranks) == ("straggler", (5,))
 
 
 def test_an_infiniband_event_is_judged_by_what_happened_and_not_by_its_label(report):
