@@ -25,8 +25,8 @@ class Gpus:
             self.all += devices
             self._by_snapshot |= {(snapshot.file, snapshot.line): devices for snapshot in machine}
         self._by_rank: dict[int, Device] = {}
-        self._place_ranks(processes)
         self._machines = [self._by_snapshot[machine[0].file, machine[0].line] for machine in machines]
+        self._place_ranks(processes)
         for devices in self._machines:
             has_ranks = any(gpu.ranks for gpu in devices)
             for gpu in devices:
@@ -78,5 +78,6 @@ class Gpus:
                 own = own or numbered
             if own:
                 self._by_rank[rank] = own
-                own.index = process.gpu_index if own.index is None else own.index
+                if process.gpu_index is not None and len(self._machines[own.machine]) == 1:
+                    own.index = process.gpu_index
                 own.ranks.add(rank)

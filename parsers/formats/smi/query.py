@@ -17,7 +17,7 @@ _SECTIONS = "ECC Errors|Remapped Rows|Retired Pages|Clocks (?:Event|Throttle) Re
 MARKER = rf"^\s*(?:{_GPU}|(?:{_SECTIONS})$|<gpu id=)|{_XML_ROOT}"
 SHAPES = (
     rf"\s*{_GPU}",
-    rf"(?:Timestamp|Driver Version|KMD Version|CUDA (?:UMD )?Version) +: |(?:{_SECTIONS})\s*$",
+    rf"(?:Timestamp|Attached GPUs|Driver Version|KMD Version|CUDA (?:UMD )?Version) +: |(?:{_SECTIONS})\s*$",
     r"(?: {4}|\t)\s*[A-Z][A-Za-z0-9 ./()-]*(?: : |$)",
     r"\s*</?[a-z][a-z0-9_]*(?: id=\"[^\"]*\")?/?>",
 )
@@ -105,6 +105,7 @@ def _read_leaves(leaves: Iterator[_Leaf], form: str, rows: Rows) -> None:
     gpu: Row = {}
     process: Row = {}
     seen: list[str] = []
+    attached = 0.0
     for line, path, value in leaves:
         if path == "timestamp":
             seen = []
@@ -114,13 +115,16 @@ def _read_leaves(leaves: Iterator[_Leaf], form: str, rows: Rows) -> None:
             header["driver"] = value
         elif path in ("cuda_version", "cuda_umd_version") and number(value):
             header["cuda"] = value
+        elif path == "attached_gpus":
+            attached = number(value) or 0
         elif path == "gpu":
             if not seen or value in seen:
                 header["snapshot"], seen = line.line, []
-            # Neither form prints the index; GPUs are listed in its order. `-i` or a container can leave any one alone.
+            # Neither form prints the index; GPUs are listed in its order. With `-i`, one stands alone among many.
             if len(seen) == 1:
                 gpu["index"] = 0
-            gpu = rows.add("gpus", line, format=form, index=len(seen) or None, bus_id=pci.bus_id(value), **header)
+            index = None if attached > 1 and not seen else len(seen)
+            gpu = rows.add("gpus", line, format=form, index=index, bus_id=pci.bus_id(value), **header)
             seen.append(value)
         elif path in _TEXT_FIELDS:
             gpu[_TEXT_FIELDS[path]] = value

@@ -118,3 +118,9 @@ def test_a_query_of_some_gpus_is_placed_by_their_addresses(answer, gpus):
 
 def test_an_xid_that_needs_no_action_drains_nothing(report):
     assert report(xid(63)).verdict.action == "collect"
+
+
+def test_a_query_of_one_gpu_among_many_is_not_gpu_0(report):
+    text = f"Attached GPUs : 4\nGPU 00000000:{bus(2).upper()}:00.0\n    GPU Recovery Action : Reset\n"
+    assert report(text).verdict.culprit_gpus[0].index is None
+    assert report({"job.log": HUNG, "nvidia-smi-node02.txt": text}).verdict.culprit_gpus[0].index == 2
