@@ -25,8 +25,8 @@ class Gpus:
             self.all += devices
             self._by_snapshot |= {(snapshot.file, snapshot.line): devices for snapshot in machine}
         self._by_rank: dict[int, Device] = {}
-        self._place_ranks(processes)
         self._machines = [self._by_snapshot[machine[0].file, machine[0].line] for machine in machines]
+        self._place_ranks(processes)
         for devices in self._machines:
             has_ranks = any(gpu.ranks for gpu in devices)
             for gpu in devices:
@@ -72,6 +72,12 @@ class Gpus:
                 by_pid[process] = gpu
         for rank, process in processes.by_rank.items():
             own = by_number.get((process.host, process.bus_id)) or by_pid.get(process)
-            if own := own or by_number.get((process.host, process.gpu_index)):
+            numbered = by_number.get((process.host, process.gpu_index))
+            # A container, or a report of some GPUs only, numbers them anew, so an address overrules an index.
+            if numbered and not (numbered.bus_id and process.bus_id):
+                own = own or numbered
+            if own:
                 self._by_rank[rank] = own
+                if process.gpu_index is not None and len(self._machines[own.machine]) == 1:
+                    own.index = process.gpu_index
                 own.ranks.add(rank)
