@@ -56,5 +56,5 @@ def _tight_limits(limits: list[Event]) -> Iterator[Oddity]:
         groups[event.message.id].append(event)
     for events in groups.values():
         message, hosts = events[0].message, hosts_of(events)
-        what, advice = f"On {wording.some_of(hosts)}: {message.meaning}", (message.advice,) if message.advice else ()
+        what, advice = f"On {wording.some_of(hosts)}: {events[0].meaning}", tuple(filter(None, [events[0].advice]))
         yield Oddity(message.cause, message.kind or "limit", what, cite(events), hosts=hosts, advice=advice)

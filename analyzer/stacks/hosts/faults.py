@@ -80,7 +80,7 @@ def _from_event(
     host = event.host or host_in_name(output.files.names[event.place.file], roster.processes.hosts)
     process = roster.processes.with_pid(event.pid, host)
     report = HostEvent(
-        message.cause or "", message.kind or "", message.meaning, event.place, message.sure, message.sure, host
+        message.cause or "", message.kind or "", event.meaning, event.place, message.sure, message.sure, host
     )
     if event.is_about("xid"):
         number, xid = xids.judge(int(event.code or 0), event.text)
@@ -109,9 +109,7 @@ def _from_event(
         index = device.index if device else next((p.gpu_index for p in users if p.host == host), None)
         report = replace(report, gpu=GpuId(host, index, event.bus_id, uuid))
     known = frozenset(rank for rank in ranks if rank is not None)
-    return replace(
-        report, host=host, ranks=known, is_own_pid=process is not None, advice=report.advice or message.advice
-    )
+    return replace(report, host=host, ranks=known, is_own_pid=process is not None, advice=report.advice or event.advice)
 
 
 def _from_alerts(output: Output, roster: Roster) -> list[HostEvent]:
