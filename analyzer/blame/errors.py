@@ -64,7 +64,7 @@ def _error(group: list[Failure], hang: Hang | None, facts: Facts) -> Error:
     if is_a_host and not roster.are_most(ranks):
         return Error(ranks, first.place, basis, tuple(group), "host")
     count = len(printers(each.event for each in group)) or sum(each.event.count for each in group)
-    if count == 1:
+    if count == 1 or len(ranks) == 1:
         return Error(ranks, first.place, basis, tuple(group))
     # Several ranks with one unknown error may all be waiting, so they are named only for a plain bug, or if lost.
     lost_them = printers(f.event for f in hang.waiting.complaints if f.manner == "lost") - ranks if hang else None
@@ -84,7 +84,8 @@ def _ranks_behind(group: list[Failure], hang: Hang | None, facts: Facts) -> froz
         return facts.roster.ranks
     # The launcher's first process can be a victim, unless nobody complained of a peer.
     failed = ranks_of(ended for ended in facts.exits if ended.signal not in (SIGKILL, SIGTERM))
-    if failed and not (hang and hang.waiting.complaints):
+    is_a_heading = len(failed) == 1 and not any(ended.signal or ended.status for ended in facts.exits)
+    if failed and (is_a_heading or not (hang and hang.waiting.complaints)):
         return failed
     # An error with no tag, while exactly one rank is missing, is that rank's.
     return hang.ranks if hang and len(hang.ranks) == 1 else frozenset()

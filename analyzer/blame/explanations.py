@@ -13,7 +13,6 @@ from stallscope.analyzer.blame.nodes import (
     Reinit,
 )
 from stallscope.analyzer.facts.common import Facts
-from stallscope.analyzer.facts.exits import SIGABRT
 from stallscope.analyzer.facts.model import Basis
 from stallscope.analyzer.facts.order import Order
 from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS, UNSET_CLOCK_SECONDS
@@ -155,10 +154,10 @@ def _firmness(error: Error, beside: Error) -> tuple[bool, ...]:
 def _death_or_error(death: Death, error: Error, time: _Time) -> Node | None:
     if error.basis is Basis.SUGGESTED:
         return death
-    if error.printers & death.ranks or time.long_before(error, death):
+    if death.ranks & (error.printers if death.number else error.ranks) or time.long_before(error, death):
         return error
-    if error.nature == "either":  # a library aborts on calls that differ
-        return error if death.number == SIGABRT and error.first.event.message.cause in _MISMATCHES else death
+    if error.nature == "either":
+        return death
     is_anothers = bool(error.printers and death.ranks) or (death.how != "crash" and death.number != 1)
     if death.is_first and is_anothers and (error.nature == "unknown" or (error.printers and time.before(death, error))):
         return death

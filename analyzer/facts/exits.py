@@ -52,7 +52,7 @@ def load_exits(events: Events) -> list[Exit]:
         is_cleanup = (signal in (SIGTERM, SIGKILL) and event.pid is not None and event.pid in stopped) or any(
             each.place.is_before(event.place) for each in cleanup
         )
-        is_singled_out = bool(stopped or cleanup) or event.is_about("launchers.mpirun-signal")
+        is_singled_out = bool(stopped or cleanup) or event.is_about("launchers.mpirun-signal", "torchrun.spawn-exit")
         exits.append(Exit(event, ranks, signal, status, is_cleanup, is_singled_out, event.is_about(FIRST_FAILURE)))
     # torchrun's table lists the workers that it stopped before the one that failed.
     return sorted(exits, key=lambda ended: ended.event.is_about(ENTRY) and ended.signal == SIGTERM)

@@ -64,7 +64,8 @@ class Errors:
         yield from unknown.values()
 
     def _was_outlived(self, event: Event) -> bool:
-        went_on = not event.is_uncaught and self._progress.went_on_after(event.place, event.rank)
+        is_fatal = event.is_uncaught or event.text.lstrip().startswith("what():")  # C++ prints that as it aborts
+        went_on = not is_fatal and self._progress.went_on_after(event.place, event.rank)
         return self._ending.finish is not None or (went_on and not self._may_be_a_slow_clock(event))
 
     def _may_be_a_slow_clock(self, event: Event) -> bool:

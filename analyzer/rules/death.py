@@ -1,14 +1,24 @@
 """A process ended by a signal or with a status, and no error that is known says why."""
 
+import re
+
 from stallscope.analyzer import wording
+from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Death
 from stallscope.analyzer.facts.exits import CRASH_SIGNALS, SIGKILL, signal_name
+from stallscope.analyzer.facts.model import Basis
 from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.places import Cited
 from stallscope.analyzer.printed.progress import Mark
 from stallscope.analyzer.rules import site_rule
 from stallscope.analyzer.rules.claims import Case, Claim, last_progress
 
+_LOADS = re.compile(r"(?i)\b(?:load|initiali[sz])ing\b.{0,60}(?:model|checkpoint|ckpt|weights|shards)")
+_LAST_LINES = 8
+_LOAD_WITH_LESS_MEMORY = (
+    "Each rank loads its own copy into host memory. Ask for more RAM, start fewer ranks on a host, or load in half "
+    "precision and straight onto the GPU."
+)
 _OOM_OR_NOT = (
     "SIGKILL is often the OOM killer, but alone does not prove it: run `dmesg -T | grep -i 'killed process'` on that "
     "host."
@@ -23,10 +33,15 @@ def find(death: Death, case: Case) -> Claim:
     )
     lead = "Its last words were" if words and words[-1].rank is not None else "Just before came"
     quoted = f" {lead}: {wording.shortened(words[-1].text, 140)}" if words else ""
-    if death.number is None and death.how == "status":
+    if not death.exits and death.how == "status":
         summary = f"{who} went silent, and every other rank lost its connection to a peer.{quoted}"
         step = "Give the launcher's output too: it says with which code or signal that rank ended."
         return Claim("rank-crash", "unreported", summary, said, death.ranks, general_advice=(step,), action="collect")
+    if number == SIGKILL and death.how == "kill" and (loading := _loading(case)):
+        summary = f"{who} was ended by SIGKILL while loading, before any step. That is usually the kernel's OOM killer."
+        evidence += (Cited(loading.place, "what it was doing"),)
+        steps, lead_only = (_LOAD_WITH_LESS_MEMORY, _OOM_OR_NOT), Support(Basis.SUGGESTED)
+        return Claim("host-oom", "while-loading", summary, evidence, death.ranks, advice=steps, support=lead_only)
     if death.how == "kill":
         summary = f"{who} was ended by {signal_name(number)}, and printed no error of its own."
         advice, action = ((_OOM_OR_NOT,), "collect") if number == SIGKILL else ((), None)
@@ -55,6 +70,14 @@ def find(death: Death, case: Case) -> Claim:
         )
     summary = f"{exited}, and the input holds no error from it."
     return Claim("rank-crash", "exit-status", summary, evidence, death.ranks, action="collect", general_advice=())
+
+
+def _loading(case: Case) -> Mark | None:
+    """Every rank of a host loads its own copy of the weights at once, which is when host memory peaks."""
+    progress = case.facts.progress
+    marks = [mark for mark in progress.kinds if not vocabulary.is_a_launchers(mark.text)][-_LAST_LINES:]
+    has_trained = any(not _LOADS.search(mark.text) for mark in progress.recent)
+    return None if has_trained else next((mark for mark in reversed(marks) if _LOADS.search(mark.text)), None)
 
 
 def last_words(ranks: frozenset[int], case: Case) -> list[Mark]:

@@ -10,13 +10,7 @@ CASES = Path(__file__).parent
 HOROVOD = re.compile(r"(?i)horovod|\bhvd\b")
 # What stallscope gets wrong, as "folder/case": why. A case that comes right must be taken off.
 SHORTFALLS = {
-    "frameworks/deepspeed-sigkill-worker": "DeepSpeed's pids are not tied to ranks",
-    "frameworks/jax-healthy": "JAX's count of processes is not read",
-    "frameworks/ray-bad-sample": "Ray Train's workers are not tied to ranks",
-    "frameworks/ray-sigkill-worker": "Ray Train's workers are not tied to ranks",
-    "frameworks/spawn-sigterm-worker": "spawn's process number is not taken for a rank",
     "written/cri-partial-lines": "CRI's partial lines are not joined",
-    "written/destroy-warning-after-giving-up": "the warning at exit is taken for a finish",
     "written/kubectl-long-pod-names": "the pod's node is not found",
     "written/sacct-default-timeout": "sacct's default columns are not read",
 }

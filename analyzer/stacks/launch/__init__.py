@@ -34,7 +34,8 @@ def _blocked_start(output: Output, facts: Facts) -> Iterator[Failure]:
 
 def _dead_worker(output: Output, facts: Facts) -> Iterator[Failure]:
     """Ray says the same of a worker that its watchdog aborted, or that had an error of its own."""
-    if all(failure.nature == "peer" and failure.manner == "lost" for failure in facts.failures):
+    has_timed_out = not output.tables["calls"].is_empty()
+    if not has_timed_out and all(failure.nature == "peer" and failure.manner == "lost" for failure in facts.failures):
         for event in output.events.about("worker-died")[:1]:
             if not output.progress.went_on_after(event.place):
                 yield Failure(event, "either", event.message.id)
