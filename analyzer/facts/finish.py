@@ -69,7 +69,8 @@ def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
 
 def _announcements(output: Output) -> list[Event]:
     said, progress = output.events.about("finished"), output.progress
-    if output.events.in_role("victim") or _ends_in_trouble(progress):  # a rank that gives up leaves its group too
+    # A rank that fails or gives up leaves its process group too.
+    if said and (output.events.in_role("victim") or _ends_in_trouble(progress)):
         said = [event for event in said if not event.is_about("pytorch.left-without-destroy")]
     # What is also printed in mid-run, such as each epoch's time, marks no end.
     recurring = {vocabulary.template(event.text) for event in said if _is_in_mid_run(event, len(said), progress)}
@@ -151,8 +152,10 @@ def _closing_summary(progress: Progress) -> Place | None:
 def _ends_in_trouble(progress: Progress) -> bool:
     """A wrapper script sums up whatever happened."""
     ends = (progress.kinds_by(last.rank, last.place.file)[-2 * _KINDS_IN_A_SUMMARY :] for last in progress.last_words)
-    new = (mark for own in ends for mark in own if not progress.went_on_after(mark.first_place))
-    return any(vocabulary.sounds_like_trouble(mark.text) and not _GOES_ON.search(mark.text) for mark in new)
+    troubled = (
+        m for own in ends for m in own if vocabulary.sounds_like_trouble(m.text) and not _GOES_ON.search(m.text)
+    )
+    return any(not progress.went_on_after(mark.first_place) for mark in troubled)
 
 
 def _all_closed_their_communicator(output: Output, roster: Roster) -> Place | None:

@@ -23,7 +23,7 @@ class Mark:
     text: str
     since: int | None = None  # for a kind of line: where it was first seen
 
-    @property
+    @cached_property
     def counters(self) -> list[str]:
         return [" ".join(counter.split()) for counter in COUNTER.findall(self.text)]
 
@@ -109,7 +109,7 @@ class Progress:
         if not marks and not any(place.is_before(newest) for newest in self._newest):
             return False
         later = [mark for mark in marks or self._anyones if place.is_before(mark.place)]
-        steps = {tuple(COUNTER.findall(mark.text)) for mark in later}
+        steps = {tuple(mark.counters) for mark in later}
         untagged = sum(mark.rank is None for mark in later)
         return len(steps) >= _STEPS_THAT_PROVE_PROGRESS or untagged >= KEPT_WITHOUT_RANK
 

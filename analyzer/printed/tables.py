@@ -22,7 +22,7 @@ def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
     tables = {name: rotation.joined(rows) for name, rows in tables.items()}
     tables = with_ranks_of_files(tables, rotation.names)
     of_hosts = [message.id for message in run.rules.messages.values() if message.role == "host"]
-    of_hosts += checked("cluster.ras-count")  # that two reports agree is the point
+    of_hosts += checked("cluster.ras-count", "ras.status")  # that two reports agree is the point
     of_one_process = tables["stacks"].filter(pl.col("raised").is_null())["file"]
     alike = pl.concat([tables["events"].filter(pl.col("message").is_in(of_hosts))["file"], of_one_process])
     return without_copies(tables, alike), rotation

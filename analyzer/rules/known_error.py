@@ -19,6 +19,7 @@ def find(error: Error, case: Case) -> Claim | None:
     hosts = hosts_of(event for event in events if event.message.blames != "nobody")
     subject = case.who(error.ranks) if error.ranks else f"On {wording.some_of(hosts)}" if hosts else ""
     stack = next((failure.stack for failure in error.failures if failure.stack and failure.stack.is_users), None)
+    advice = tuple(dict.fromkeys(event.advice for event in one_of_each([telling, *events]) if event.advice))
     claim = Claim(
         cause=message.cause,
         kind=message.kind or "error",
@@ -29,7 +30,8 @@ def find(error: Error, case: Case) -> Claim | None:
         + ((Cited(stack.place, "the line of your code"),) if stack else ()),
         ranks=error.ranks,
         hosts=hosts,
-        advice=tuple(dict.fromkeys(event.advice for event in one_of_each([telling, *events]) if event.advice)),
+        advice=advice,
+        general_advice=() if advice else None,  # the cause's is the last resort
         action=message.action,
     )
     is_at_start_up = Trait.IS_CONNECTING in case.reported.traits and not case.facts.progress.began_before(

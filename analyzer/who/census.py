@@ -1,11 +1,13 @@
 """How many ranks a job had: what a source states, and at least as many as were seen."""
 
+import math
+
 import polars as pl
 
 from stallscope.analyzer.printed.events import Events
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.who.identity import Processes
-from stallscope.analyzer.who.torchrun import WORLD, fewest_workers, launched_size
+from stallscope.analyzer.who.torchrun import WORLD, fewest_workers, launched_size, workers_on_each_node
 from stallscope.parsers.schema import MOST_RANKS
 
 
@@ -23,7 +25,8 @@ def count_ranks(output: Output, processes: Processes) -> tuple[int | None, froze
     if processes.tags_are_ranks and output.start.reason != "elastic-reset":
         named = named.union(output.progress.ranks, *(e.ranks for e in output.events.about("exit", "first-exit")))
     at_least = max((rank for rank in named if rank < MOST_RANKS), default=-1) + 1
-    at_least = max(at_least, fewest_workers(output.events))
+    at_least, on_each = max(at_least, fewest_workers(output.events)), workers_on_each_node(output.events)
+    in_whole_nodes = min(math.ceil(at_least / on_each) * on_each, MOST_RANKS)
     sizes = [
         *tables["communicators"]["size"].unique(),
         *tables["callers"]["size"].unique(),
@@ -34,7 +37,7 @@ def count_ranks(output: Output, processes: Processes) -> tuple[int | None, froze
     if widest and sum(process.place is not None for process in processes.all) <= widest:
         measured.append(widest)
     size = _world_size(output.events, measured, at_least)
-    return size, frozenset(range(size or at_least))
+    return size, frozenset(range(size or in_whole_nodes))
 
 
 def _world_size(events: Events, measured: list[int], at_least: int) -> int | None:

@@ -1,5 +1,6 @@
 """Global ranks in a PyTorch job, whose lines also hold local ranks, ranks in a group, and the numbers of tasks."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -95,3 +96,11 @@ def fewest_workers(events: Events) -> int:
         batches[event.place.file, (event.place.line or 0) - number].add(event.size)
     has_a_failed_one = bool(batches and events.about("exit")) and not events.in_role("stop")
     return max(map(len, batches.values()), default=0) + has_a_failed_one
+
+
+def workers_on_each_node(events: Events) -> int:
+    """From the first ranks of nodes that follow each other; 1 if the failure tables do not show it."""
+    entries = [(min(entry.ranks), entry.size or 0) for entry in events.about(ENTRY) if entry.ranks]
+    firsts = {rank - local for rank, local in entries}
+    step = math.gcd(*firsts)
+    return step if len(firsts) > 1 and max(local for _, local in entries) < step <= _MOST_ON_A_NODE else 1

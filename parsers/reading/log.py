@@ -47,7 +47,7 @@ class SievedPiece:
 
 
 def _any_of(literals: Iterable[str]) -> str:
-    """One regular expression of literals, which is the fastest search that polars has."""
+    """For a few literals this is the fastest search that polars has. For thousands, `contains_any` is."""
     return "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", literal) for literal in sorted(set(literals)))
 
 
@@ -66,8 +66,8 @@ class Sieve:
         return cls((*known, *_PARTS_OF_A_WHOLE, *nccl.LITERALS, *watchdog.LITERALS, *ranks.LITERALS))
 
     @cached_property
-    def pattern(self) -> str:
-        return _any_of(self.literals)
+    def of_templates(self) -> tuple[str, ...]:
+        return tuple({literal.translate(TO_TEMPLATE) for literal in self.literals})
 
 
 def without_floods(notable: pl.DataFrame) -> pl.DataFrame:
@@ -76,7 +76,7 @@ def without_floods(notable: pl.DataFrame) -> pl.DataFrame:
 
 
 def sieve_piece(piece: Piece, style: Style, sieve: Sieve, keep_lines: bool) -> tuple[Tables, SievedPiece]:
-    of_routine, others = _of_routine(piece, style, sieve.pattern)
+    of_routine, others = _of_routine(piece, style, sieve)
     if others is None or keep_lines:
         raw = records.read_lines(piece)
         others = raw if others is None else others
@@ -86,7 +86,7 @@ def sieve_piece(piece: Piece, style: Style, sieve: Sieve, keep_lines: bool) -> t
         own = records.to_records(lines, style)
         own = wraps.with_known_words(own, sieve.literals) if style.wrap else own
         own = tracebacks.with_raised_at(batches.with_file(own, piece))
-        found.append(_of_records(own.filter(_is_own(piece)), lines, sieve.pattern))
+        found.append(_of_records(own.filter(_is_own(piece)), lines, sieve))
 
     def joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
         return frames[0] if len(frames) == 1 else pl.concat(frames).sort("line", maintain_order=True)
@@ -117,14 +117,14 @@ class _Found:
     printed: pl.DataFrame  # `line` and `rank`
 
 
-def _of_records(own: pl.DataFrame, lines: pl.DataFrame, sieve: str) -> _Found:
+def _of_records(own: pl.DataFrame, lines: pl.DataFrame, sieve: Sieve) -> _Found:
     text = pl.col("text")
     collectives, rest = schema.empty("collectives"), own
     calls = own.with_row_index().filter(text.str.contains(nccl.COLLECTIVE, literal=True))
     if not calls.is_empty():
         collectives, nothing_else = nccl.parse_collectives(calls)
         rest = own.filter(pl.repeat(True, own.height, eager=True).scatter(nothing_else, False))
-    notable = rest.filter(text.str.contains(sieve) | text.str.contains(SHAPES) | tracebacks.IS_KEPT)
+    notable = rest.filter(text.str.contains_any(list(sieve.literals)) | text.str.contains(SHAPES) | tracebacks.IS_KEPT)
     notable = without_floods(notable.with_columns(repeats=pl.lit(0, pl.UInt32)))
     if not notable.is_empty():
         notable = tracebacks.after_splitting(glue.split_glued(notable.with_row_index("record")))
@@ -141,13 +141,13 @@ def _of_records(own: pl.DataFrame, lines: pl.DataFrame, sieve: str) -> _Found:
     )
 
 
-def _of_routine(piece: Piece, style: Style, sieve: str) -> tuple[_Found | None, pl.DataFrame | None]:
+def _of_routine(piece: Piece, style: Style, sieve: Sieve) -> tuple[_Found | None, pl.DataFrame | None]:
     """What the routine lines say, and the other lines; or nothing, if they cannot be told apart."""
     if len(piece.own) < SMALLEST_BULK_BYTES:
         return None, None
     from stallscope.parsers.reading import routine
 
-    if (split := routine.split(piece, style, f"{sieve.translate(TO_TEMPLATE)}|{SHAPES}")) is None:
+    if (split := routine.split(piece, style, sieve.of_templates, SHAPES)) is None:
         return None, None
     text = pl.col("text").str.head(_LONGEST_MARK)
     marks = split.marks.with_columns(text, quote=text).select(*_MARK)

@@ -30,18 +30,20 @@ class Split:
     others: pl.DataFrame  # `line` and `text` of the rest
 
 
-def split(piece: Piece, style: Style, may_matter: str) -> Split | None:
-    """None where lines depend on their neighbours. `may_matter` is a pattern for templates."""
+def split(piece: Piece, style: Style, literals: tuple[str, ...], shapes: str) -> Split | None:
+    """None where lines depend on their neighbours. A template may matter if it has a literal or a shape."""
     if style.wrap or style.json_records or style.indent or not piece.is_utf8:
         return None
     buffer = Buffer(piece.with_margins)
     lines = buffer.lines()
-    return None if lines.lengths.max() > LONGEST_RANGE else _splitter(style, may_matter).split(piece, buffer, lines)
+    if lines.lengths.max() > LONGEST_RANGE:
+        return None
+    return _splitter(style, literals, shapes).split(piece, buffer, lines)
 
 
 class _Splitter:
-    def __init__(self, style: Style, may_matter: str) -> None:
-        self._style, self._may_matter = style, may_matter
+    def __init__(self, style: Style, literals: tuple[str, ...], shapes: str) -> None:
+        self._style, self._literals, self._shapes = style, literals, shapes
         self._templates, self._prefixes = Memo(self._traits, of_templates=True), Memo(self._parse_prefixes)
         self._callers = Memo(self._parse_callers)
 
@@ -113,7 +115,8 @@ class _Splitter:
             _PREFIX_BYTES,
             is_progress=activity.IS_PROGRESS,
             kind=activity.OF_TEXT.fill_null(0),
-            may_matter=text.str.contains(self._may_matter)
+            may_matter=text.str.contains_any(list(self._literals))
+            | text.str.contains(self._shapes)
             | text.str.contains(rf"^{patterns.EXCEPTION}|[\r\x08]|{nccl.COLLECTIVE}")
             | pl.col("raw").str.contains(f"{patterns.ESCAPES}|{patterns.HARD_SPACE}")
             | wrappers.starts_with_device(),

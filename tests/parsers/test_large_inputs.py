@@ -1,7 +1,5 @@
 """What makes large inputs quick must not change what is read from them."""
 
-import re
-
 import polars as pl
 import pytest
 from command import SAMPLES
@@ -66,6 +64,6 @@ def test_a_flood_is_counted_and_not_kept(whole):
 
 
 def test_every_catalogued_message_passes_the_sieve_as_a_template():
-    sieve = re.compile(log.Sieve.of(catalogue.patterns(catalogue.messages())).pattern.translate(TO_TEMPLATE))
+    sieve = log.Sieve.of(catalogue.patterns(catalogue.messages())).of_templates
     literals = [literal for pattern in catalogue.patterns(catalogue.messages()) for literal in pattern.literals]
-    assert [literal for literal in literals if not sieve.search(literal.translate(TO_TEMPLATE))] == []
+    assert [literal for literal in literals if literal.translate(TO_TEMPLATE) not in sieve] == []
