@@ -41,6 +41,8 @@ def _spares_the_work(node: Node) -> bool:
     """Not an error in the last save or evaluation, or one with a cause of its own."""
     if isinstance(node, Error):
         stack = node.first.stack
+        if node.first.event.message.cause == "launch-config":  # the job's script went on to a line that is wrong
+            return True
         return not node.first.is_known and not (stack and stack.activity) and (node.nature != "own" or stack is None)
     if isinstance(node, Hang):
         return not node.waiting.stood_still

@@ -67,7 +67,9 @@ def _of_file(file: int, marks: list[_Mark], tables: Mapping[str, pl.DataFrame]) 
     if ends and (again := new_runs.by_repeated_lines(ends, Progress(activity), rows)):
         found.append(again)
     if len(found) > 1 and last_report < (unsplit := max(start.line for start in found)):
-        exceptions = tables["events"].filter("raised", pl.col("line") >= unsplit, file=file)
+        faults = [message.id for message in catalogue.messages().values() if message.role == "fault"]
+        is_an_error = pl.col("raised") | pl.col("message").is_in(faults)
+        exceptions = tables["events"].filter(is_an_error, pl.col("line") >= unsplit, file=file)
         found += filter(None, [new_runs.by_the_last_error(exceptions)])
     return sorted(found, key=lambda start: start.line)
 
