@@ -1,7 +1,11 @@
 """How far the job got, and its last checkpoint."""
 
+import re
+
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.result import Reached
+
+_A_COUNT = re.compile(r"[A-Za-z]+\W{0,4}[0-9]+(?:\.[0-9]+)?|[0-9]+ ?/ ?[0-9]+")  # and not `iteration (ms): 60.3`
 
 
 def how_far(outputs: list[Output]) -> Reached:
@@ -14,8 +18,9 @@ def how_far(outputs: list[Output]) -> Reached:
         for event in each.events.about("checkpoint", "checkpoint-saved")
         if event.is_about("checkpoint-saved") or each.progress.went_on_after(event.place)
     ]
+    counts = list(filter(_A_COUNT.fullmatch, latest.counters)) if latest else []
     return Reached(
-        ", ".join(latest.counters[:2]) or None if latest else None,
+        ", ".join(counts[:2]) or None,
         output.evidence(latest.place, "the last progress") if latest else None,
         saved[-1] if saved else None,
     )

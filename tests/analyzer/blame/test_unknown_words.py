@@ -133,7 +133,8 @@ def test_one_untagged_farewell_does_not_speak_for_ranks_that_still_wait(report):
 
 def test_the_report_says_how_far_the_job_got(report):
     saved = said(0, "09:59:59", "Saved checkpoint to /work/ckpt/step-59")
-    reached = report(training() + saved + raised(1, "10:00:00", "KeyError: 'label'")).reached
+    timed = training().replace(" loss", " | time per iteration (ms): 60.3 | loss")
+    reached = report(timed + saved + raised(1, "10:00:00", "KeyError: 'label'")).reached
     assert reached.step == "step 59"
     assert "ckpt/step-59" in reached.last_checkpoint.text
 
