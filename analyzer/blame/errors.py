@@ -14,7 +14,7 @@ from stallscope.analyzer.printed.events import printers
 
 def find_errors(failures: list[Failure], hang: Hang | None, facts: Facts) -> Iterator[Error]:
     groups: dict[tuple[str, str], list[Failure]] = defaultdict(list)
-    shared = _outlived_by_waiting_ranks(failures, hang)
+    shared = _outlived_by_waiting_ranks(failures, hang, facts)
     for failure in failures:
         if failure.nature != "peer" and failure.signature not in shared and _counts(failure, hang, facts):
             groups[failure.nature, failure.signature].append(failure)
@@ -30,11 +30,12 @@ def find_errors(failures: list[Failure], hang: Hang | None, facts: Facts) -> Ite
         yield from (_error(own, hang, facts) for own in (together, later) if own)
 
 
-def _outlived_by_waiting_ranks(failures: list[Failure], hang: Hang | None) -> set[str]:
+def _outlived_by_waiting_ranks(failures: list[Failure], hang: Hang | None, facts: Facts) -> set[str]:
     """An exception that a rank printed, and then went on to wait, kills no other either."""
     if hang is None:
         return set()
     alive = waiting(wait for wait in hang.waiting.waits if wait.basis >= Basis.RECORDED) - hang.ranks
+    alive |= {stack.rank for stack in facts.stacks if stack.waits_in and stack.rank is not None}
     before = (f for f in failures if not (hang.place and hang.place.is_before(f.place)) and not f.event.is_uncaught)
     return {failure.signature for failure in before if not failure.is_known and failure.rank in alive}
 

@@ -1,5 +1,6 @@
 """Runs appended to one file, as nohup and `>>` leave them: a start-up banner after an end begins a new one."""
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,8 +12,10 @@ from stallscope.analyzer.printed.events import Event, Events
 from stallscope.analyzer.printed.output import Start
 from stallscope.analyzer.printed.places import UNSET_CLOCK_SECONDS, Place, may_be_a_zone
 from stallscope.analyzer.printed.progress import COUNTER, Mark, Progress
+from stallscope.parsers.lines import patterns
 
 GRACE_SECONDS = 120  # ranks that are told to stop go on for a while
+_OF_A_STALL_WARNING = re.compile(f"{patterns.STALL_HEADER}|{patterns.STALL_TITLE}|^{patterns.STALL_ROW}")
 _OPENING_LINES = 3
 _LINES_THAT_MAKE_A_START_UP = 3
 
@@ -69,7 +72,7 @@ def without_earlier_ends(events: list[Event], progress: Progress) -> list[Event]
         if event.place.file == latest.place.file or not (event.role == "stop" or event.is_about("exit", "job-failed")):
             return False
         seconds = event.place.seconds_until(latest.place) or 0
-        return seconds > GRACE_SECONDS and not may_be_a_zone(seconds)
+        return seconds > GRACE_SECONDS and (event.place.is_utc or not may_be_a_zone(seconds))
 
     return [event for event in events if not is_old(event)]
 
@@ -88,7 +91,7 @@ def without_the_last_runs_report(events: list[Event], earlier: Events, whole_fil
 
 def _is_ordinary(text: str) -> bool:
     is_special = vocabulary.sounds_like_trouble(text) or vocabulary.is_a_launchers(text) or COUNTER.search(text)
-    return vocabulary.is_statement(text) and not is_special
+    return vocabulary.is_statement(text) and not is_special and not _OF_A_STALL_WARNING.search(text)
 
 
 def _is_another_nodes(rows: pl.DataFrame, line: int) -> bool:

@@ -4,6 +4,9 @@ import re
 
 import pytest
 
+from lab.invented import incidents
+from lab.simulated import faults
+
 RANKS = range(4)
 GAVE_UP = "zephyr.FlumeError: flume 7 yielded no parcel"
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
@@ -161,3 +164,12 @@ def test_the_rank_that_all_others_lost_is_a_lead_with_its_last_words(report):
     verdict = report(training() + said(2, "10:00:00", "ledger is sealed for today") + lost).verdict
     assert (verdict.cause, verdict.culprit_ranks, verdict.confidence) == ("rank-crash", (2,), "low")
     assert report(training() + lost).verdict.cause == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("made", "cause"),
+    [(lambda: incidents.incident(200311), "collective-mismatch"), (lambda: faults.incident(200418), "storage")],
+    ids=["a rank with a live stack survived its error", "a second stall warning begins no new run"],
+)
+def test_what_only_looks_like_an_end(report, made, cause):
+    assert report(made()[0]).verdict.cause == cause
