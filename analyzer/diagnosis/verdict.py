@@ -47,7 +47,7 @@ def to_verdict(judged: Judged, earlier: list[Judged]) -> Verdict:
         + "".join(f" Pod {pod} ran on node {roster.nodes[pod]}." for pod in pods[:2])
         + (f" Part of the input is lost ({lost})." if lost and claim.cause != "inconclusive" else ""),
         evidence=_evidence(judged, claim),
-        next_steps=_next_steps(judged, action),
+        next_steps=_next_steps(judged, claim, action),
         runner_up=None if sureness == "high" else runner_up.find(judged),
         chain=tuple(
             Link(
@@ -88,8 +88,8 @@ def _before_it(judged: Judged, earlier: list[Judged]) -> str:
     return f" It had recovered from {wording.counted(len(failed), 'failed attempt')}: {failed[-1].claim.summary}"
 
 
-def _next_steps(judged: Judged, action: str) -> tuple[str, ...]:
-    claim, facts = judged.claim, judged.case.facts
+def _next_steps(judged: Judged, claim: Claim, action: str) -> tuple[str, ...]:
+    facts = judged.case.facts
     assert claim.cause is not None
     steps = [_drain(host) for host in _hosts(claim, judged.roster)[:2] or ["HOST"]] if action == "drain" else []
     if claim.cause == "inconclusive":
