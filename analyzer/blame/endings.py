@@ -22,15 +22,15 @@ def find_deaths(failures: list[Failure], hang: Hang | None, facts: Facts, report
     ]
     aborts_waiters = Trait.ABORTS_WAITERS in reported.traits
     complainers, first = printers(failure.event for failure in echoes), facts.exits[0] if facts.exits else None
+    silent = facts.roster.ranks - printers(failure.event for failure in failures)
 
     def death(how: How, exits: list[Exit], basis: Basis) -> Death:
         number = exits[0].signal or exits[0].status
         same = tuple(ended for ended in exits if (ended.signal or ended.status) == number)
         ranks = ranks_of(same) - (complainers if how == "kill" else frozenset())
         ranks = frozenset() if how == "kill" and len(ranks) > 1 and ranks == facts.roster.ranks else ranks
-        rest = facts.roster.ranks - printers(failure.event for failure in failures)
-        if how == "kill" and not ranks_of(same) and facts.roster.world_size and complainers and len(rest) == 1:
-            ranks = rest  # the launcher does not say which, and every other lost it
+        if how == "kill" and not ranks_of(same) and facts.roster.world_size and complainers and len(silent) == 1:
+            ranks = silent  # the launcher does not say which, and every other lost it
         is_first = first in same or any(ended.is_first_failure for ended in same)
         return Death(ranks, same[0].place, basis, how, number, same, is_first)
 
@@ -59,15 +59,14 @@ def find_deaths(failures: list[Failure], hang: Hang | None, facts: Facts, report
     if own and not ranks_of(quiet) == facts.roster.ranks > frozenset([min(facts.roster.ranks)]):
         yield death("status", sorted(own, key=lambda ended: ended.status == 1), Basis.STATED)
     if hang and not (crashed or killed or own or reported.departures):
-        yield from _unreported(failures, hang, facts)
+        yield from _unreported(silent, hang, facts)
     signal = _signal_of(facts.exit_code)
     if not facts.exits and signal in CRASH_SIGNALS and signal != SIGABRT and hang is None:
         yield Death(frozenset(), None, Basis.SUGGESTED, "crash", signal, (), is_first=True)
 
 
-def _unreported(failures: list[Failure], hang: Hang, facts: Facts) -> Iterator[Death]:
+def _unreported(silent: frozenset[int], hang: Hang, facts: Facts) -> Iterator[Death]:
     """Every other rank lost a peer, and this one had just said something that no other did."""
-    silent = facts.roster.ranks - printers(failure.event for failure in failures)
     were_cut_off = type(hang) is Hang and all(each.manner == "lost" for each in hang.waiting.complaints)
     if were_cut_off and len(silent) == 1 and not facts.stop and not any(e.rank in silent for e in facts.farewells):
         is_busy = elimination.phase_of(silent, None, facts) is not None

@@ -11,7 +11,7 @@ from stallscope.analyzer.facts.model import CallStack, Exit, Failure
 from stallscope.analyzer.facts.order import Order
 from stallscope.analyzer.facts.phases import Phase
 from stallscope.analyzer.facts.silence import Silence
-from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.printed.events import Event, printers
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.progress import Progress
 from stallscope.analyzer.timing.measure import Measured, measure
@@ -36,6 +36,10 @@ class Facts:
     farewells: list[Event]  # a script says that something is over
     notices: list[Event]  # harmless messages, and warnings that no entry explains
     measured: Measured | None
+
+    @cached_property
+    def ranks_without_errors(self) -> frozenset[int]:
+        return self.roster.ranks - printers(failure.event for failure in self.failures)
 
     @cached_property
     def complaints(self) -> list[Failure]:

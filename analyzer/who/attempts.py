@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from stallscope.analyzer.printed.events import Event, Events, load_events, with_logged_times
+from stallscope.analyzer.printed.events import Events, load_events, with_logged_times
 from stallscope.analyzer.printed.output import Output, Start
 from stallscope.analyzer.printed.progress import Progress
 from stallscope.analyzer.printed.tables import small_tables
@@ -35,7 +35,7 @@ def attempts_of(run: Run) -> Iterator[tuple[Output, Roster]]:
         progress, timeline = Progress(own["activity"]), newest(run) if is_last else None
         events = new_runs.without_earlier_ends(list(map(processes.attributed, events)), progress)
         if output and start.reason == "new-run":
-            events = new_runs.without_the_last_runs_report(events, output.events, split.whole_files(events))
+            events = new_runs.without_the_last_runs_report(events, output.events, split.divided_files)
         attributed = Events(with_logged_times(events, progress))
         output = Output(run, files, start, is_last, own, attributed, progress, timeline, output)
         size, ranks = census.count_ranks(output, processes)
@@ -51,15 +51,13 @@ class _Split:
 
     def __init__(self, tables: Mapping[str, pl.DataFrame], files: pl.DataFrame) -> None:
         self._by_file = boundaries.by_file(tables)
+        self.divided_files = {file for file, starts in self._by_file.items() if starts}
         self.starts: list[Start] = [Start("start", 0), *max(self._by_file.values(), key=len, default=[])]
         # torchrun's log folders are numbered by attempt.
         numbered = {file: at[0] for file, name in files.select("file", "name").iter_rows() if (at := log_folder(name))}
         numbers = sorted(set(numbered.values()), reverse=True)
         self._from_the_end = {file: numbers.index(number) for file, number in numbered.items()}
         self.starts += [Start("restart", 0)] * (len(numbers) - len(self.starts))
-
-    def whole_files(self, events: list[Event]) -> set[int]:
-        return {event.place.file for event in events if not self._by_file.get(event.place.file)}
 
     def rows_of(self, attempt: int, rows: pl.DataFrame) -> pl.DataFrame:
         last = len(self.starts) - 1

@@ -77,12 +77,12 @@ def without_earlier_ends(events: list[Event], progress: Progress) -> list[Event]
     return [event for event in events if not is_old(event)]
 
 
-def without_the_last_runs_report(events: list[Event], earlier: Events, whole_files: set[int]) -> list[Event]:
+def without_the_last_runs_report(events: list[Event], earlier: Events, divided_files: set[int]) -> list[Event]:
     """A launcher's file with one report, of exceptions: it is the earlier run's, if only that has any."""
     reports = [event for event in events if event.is_about("exit", "first-exit", "job-failed", "cleanup")]
     has_errors = any(event.is_raised or event.role in ("fault", "victim") for event in events)
     is_unreported = any(event.is_raised for event in earlier.all) and not earlier.about("exit", "first-exit")
-    is_apart = all(event.place.file in whole_files and not event.place.stamp for event in reports)
+    is_apart = all(event.place.file not in divided_files and not event.place.stamp for event in reports)
     if has_errors or not (is_unreported and is_apart and any(event.code == "1" for event in reports)):
         return events
     files = {event.place.file for event in reports}

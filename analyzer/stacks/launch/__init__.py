@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stallscope.analyzer.facts.common import Facts
 from stallscope.analyzer.facts.model import Basis, Departure, Failure, Reported, Subject
-from stallscope.analyzer.printed.events import cite, printers
+from stallscope.analyzer.printed.events import cite
 from stallscope.analyzer.printed.output import Output
 
 IS_LIBRARY = True
@@ -43,6 +43,6 @@ def _dead_worker(output: Output, facts: Facts) -> Iterator[Failure]:
 
 def _clean_exits(output: Output, facts: Facts) -> Iterator[Departure]:
     """The launcher gives only their pids. They are the ranks that did not complain, if there are as many."""
-    exits, left = output.events.about("clean-exit"), facts.roster.ranks - printers(f.event for f in facts.failures)
+    exits, left = output.events.about("clean-exit"), facts.ranks_without_errors
     if facts.complaints and facts.roster.world_size and len(left) == len(exits) > 0:
         yield Departure("silent", left, cite(exits), Basis.RECORDED)

@@ -3,7 +3,6 @@
 from stallscope.analyzer.facts.common import Facts
 from stallscope.analyzer.facts.exits import ranks_of
 from stallscope.analyzer.facts.model import Basis, Departure, Reported
-from stallscope.analyzer.printed.events import printers
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.who.torchrun import ENTRY
 
@@ -11,7 +10,7 @@ from stallscope.analyzer.who.torchrun import ENTRY
 def read(output: Output, facts: Facts, reported: Reported) -> None:
     """A rank that its own torchrun neither stopped nor lists, and that has no error, left by itself."""
     entries = [ended.event for ended in facts.exits if ended.event.is_about(ENTRY) and ended.ranks]
-    left = facts.roster.ranks - ranks_of(facts.exits) - printers(failure.event for failure in facts.failures)
+    left = facts.ranks_without_errors - ranks_of(facts.exits)
     stopped = {event.size for event in output.events.about("stopping-worker")}
     is_whole = output.events.about("job-failed") and stopped <= {entry.pid for entry in entries}
     if len(left) != 1 or not is_whole or not facts.failures or facts.stop:
