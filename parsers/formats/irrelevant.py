@@ -4,8 +4,6 @@ import ast
 import re
 import warnings
 
-from stallscope.parsers.formats.pytorch import flight_recorder
-from stallscope.parsers.formats.timeline import is_foreign_trace, is_timeline
 from stallscope.parsers.intake.decoding import HEAD_BYTES, is_text
 
 _KINDS = {
@@ -17,17 +15,13 @@ _KINDS = {
 _PYTHON_STATEMENT = re.compile(rb"\n(?:import \w|from [\w.]+ import |def \w+\(|class \w+[:(])")
 
 
-def why_skipped(head: bytes) -> str | None:
-    if flight_recorder.is_pickle(head):
-        return "a pickle, but not a Flight Recorder dump; it was not loaded"
+def kind_of(head: bytes) -> str | None:
     kind = next((kind for kind, start in _KINDS.items() if re.match(start, head, re.DOTALL)), None)
-    if kind or _is_python(head):
-        return f"skipped as {kind or 'Python source'}, not a log"
-    if is_timeline(head):
-        return None
-    if is_foreign_trace(head):
-        return "a Chrome trace, but not a Horovod timeline"
-    return "not a text file" if head.strip() and not is_text(head) else None
+    return kind or ("Python source" if _is_python(head) else None)
+
+
+def is_binary(head: bytes) -> bool:
+    return not is_text(head)
 
 
 def _is_python(head: bytes) -> bool:

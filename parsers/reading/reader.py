@@ -9,9 +9,10 @@ from functools import partial
 import polars as pl
 
 from stallscope.parsers import schema
-from stallscope.parsers.formats import irrelevant, project_files
+from stallscope.parsers.formats import retelling, table
 from stallscope.parsers.formats.messages import MessagePattern
-from stallscope.parsers.formats.pytorch import flight_recorder
+from stallscope.parsers.formats.retelling import RetoldLog
+from stallscope.parsers.formats.table import InPieces, Retold, Skipped, Whole
 from stallscope.parsers.formats.timeline import PairedPiece, is_timeline
 from stallscope.parsers.intake import decoding, pieces
 from stallscope.parsers.intake.pieces import Piece
@@ -52,7 +53,8 @@ def read_tables(
     pasted = {}
     if found := notable.all():
         pasted = {file: data for file, data in _pasted_timelines(found.notable) if file not in timelines}
-        yield rank_limit.applied(log.parse_notable(found, options.messages, plan.names))
+        tables = rank_limit.applied(log.parse_notable(found, options.messages, plan.names))
+        yield retelling.citing_originals(tables, plan.places)
     if timelines or pasted:
         from stallscope.parsers.formats.timeline import events, spans  # they load numpy
 
@@ -78,6 +80,7 @@ class _Plan:
         self._parser = Parser(log.Sieve.of(options.messages), options.keep_raw, workers.shared_folder)
         self._size, self._workers = options.piece_bytes, workers
         self.names: dict[int, str] = {}
+        self.places: dict[int, pl.DataFrame] = {}  # of the retold files
         self._readable: set[int] = set()
         self._problems: list[tuple[int, str, bool]] = []
         self._set_aside: list[SmallLog] = []
@@ -124,31 +127,34 @@ class _Plan:
 
         assert source.stream is not None
         text = decoding.decode(source.stream, complain)
-        head = text.head
-        if flight_recorder.is_dump(head):
-            try:
-                dump = flight_recorder.parse(file, source.name, text.blocks)
-            except ValueError as error:
-                complain(f"a Flight Recorder dump that was not used: {error}")
-                return False
-            yield Parsed(rank_limit.applied(dump))
-        elif reason := irrelevant.why_skipped(head):
-            complain(reason, is_lost=False)
+        kind, reading = table.recognise(source.name, text.head)
+        try:
+            match reading:
+                case Skipped(reason, unless_alone):
+                    if reason:
+                        complain(reason.format(kind), is_lost=False)
+                    if unless_alone and text.is_all_head and len(self._set_aside) < 2:
+                        self._set_aside.append(SmallLog(file, source.name, text.head))
+                    return False
+                case Whole(parse):
+                    yield Parsed(rank_limit.applied(parse(file, source.name, table.whole(text.blocks))))
+                    return True
+                case Retold(retell):
+                    original = table.whole(text.blocks)
+                    retold = RetoldLog.of(file, source.name, original, retell(original))
+                    self.places[file] = retold.places
+                    yield retold
+                    return True
+        except ValueError as error:
+            complain(f"{kind} that was not used: {error}")
             return False
-        elif is_timeline(head):
+        if reading is InPieces.TIMELINE:
             for piece in self._pieces(file, source, text, pieces.OBJECT_END):
                 yield partial(self._parser.piece, piece, None)
-        elif not head.strip():
-            return False
-        elif kind := project_files.kind_of(source.name, head):
-            complain(f"skipped as {kind}, not a log; name it *.log if it is one", is_lost=False)
-            if text.is_all_head and len(self._set_aside) < 2:
-                self._set_aside.append(SmallLog(file, source.name, head))
-            return False
-        elif text.is_all_head and len(head) <= self._size:
-            yield SmallLog(file, source.name, head)
+        elif text.is_all_head and len(text.head) <= self._size:
+            yield SmallLog(file, source.name, text.head)
         else:
-            (style,) = detect_styles([(source.name, head)])
+            (style,) = detect_styles([(source.name, text.head)])
             for piece in self._pieces(file, source, text, pieces.LINE_END):
                 yield partial(self._parser.piece, piece, style)
         return True

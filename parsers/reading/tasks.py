@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stallscope.parsers import schema
 from stallscope.parsers.errors import InputError, describe_error
+from stallscope.parsers.formats import retelling
 from stallscope.parsers.formats.timeline import PairedPiece
 from stallscope.parsers.intake import pieces
 from stallscope.parsers.intake.pieces import Piece
@@ -43,6 +44,8 @@ class Parser:
     def small_logs(self, logs: Sequence[SmallLog]) -> Parsed:
         sieved = [log.sieve_piece(piece, style, self.sieve, self.keep_raw) for piece, style in batches.pieces(logs)]
         tables, together = log.in_file_order(sieved)
+        if self.keep_raw:
+            tables["lines"] = retelling.with_original_lines(tables["lines"], logs)
         cut = [row for each in logs for row in damage.unfinished(each.file, 1, each.data)]
         schema.add(tables, {"problems": schema.from_rows("problems", cut)})
         return self._handed_over(Parsed(tables, sieved=together))

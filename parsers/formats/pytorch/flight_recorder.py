@@ -1,7 +1,6 @@
 """A Flight Recorder dump, as a pickle or as JSON: one rank's most recent collectives."""
 
 import re
-from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,7 +11,6 @@ from stallscope.parsers import schema
 from stallscope.parsers.formats.pytorch import plain_pickle
 from stallscope.parsers.schema import Tables
 
-_LARGEST_BYTES = 256 << 20
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _OWN_KEYS = re.compile(rb"pg_config|pg_status|profiling_name")
 _OWN_JSON_KEYS = re.compile(rb'"(?:pg_config|pg_status|profiling_name)"\s*:')
@@ -35,14 +33,8 @@ def name_parts(name: str) -> tuple[str, int] | None:
     return (found[1], int(found[2])) if found else None
 
 
-def parse(file: int, name: str, blocks: Iterator[bytes]) -> Tables:
+def parse(file: int, name: str, data: bytes) -> Tables:
     """Raises ValueError, with the reason."""
-    whole = bytearray()
-    for block in blocks:
-        whole += block
-        if len(whole) > _LARGEST_BYTES:
-            raise ValueError(f"it is larger than {_LARGEST_BYTES >> 20} MiB")
-    data = bytes(whole)
     dump: Any = plain_pickle.loads(data) if is_pickle(data) else orjson.loads(data)
     if not (parts := name_parts(name)):
         raise ValueError("its name does not end in its rank")

@@ -47,3 +47,21 @@ def parse_snapshots(records: pl.DataFrame) -> Tables:
         name: pl.concat(tables[name] for tables in frames if name in tables).sort("file", "line", maintain_order=True)
         for name in names
     }
+
+
+def without_orphan_rows(records: pl.DataFrame, files_with_header: set[int]) -> tuple[pl.DataFrame, Tables]:
+    """Rows of figures mean something only below a header, and other programs print millions.
+
+    Give a file's pieces in order, with one set, which is added to. The tables hold the problems.
+    """
+    if records.is_empty() or records["file"][0] in files_with_header:
+        return records, {}
+    text = pl.col("text")
+    below_header = text.str.contains(f"^(?:{columns.HEADER})").cum_max().over("file")
+    marked = records.with_columns(below=below_header, row=text.str.contains(f"^(?:{columns.ROW})"))
+    files_with_header.update(marked.filter("below")["file"].unique())
+    is_orphan = marked["row"] & ~marked["below"]
+    orphans = records.filter(is_orphan).filter(text.str.contains(columns.HEADERLESS_ROW))
+    firsts = orphans.unique("file", keep="first", maintain_order=True)
+    problems = schema.conform("problems", firsts.with_columns(problem=pl.lit(columns.NO_HEADER), lost=False))
+    return records.filter(~is_orphan), {"problems": problems}

@@ -94,9 +94,7 @@ def test_plain_data_is_loaded_whole(protocol):
 def test_any_damage_gives_rows_or_a_reason(at, junk):
     whole = dump([DONE, OPEN], GROUPS)
     try:
-        outcome = flight_recorder.parse(0, "trace_0", iter([whole[:at] + junk + whole[at + len(junk) :]]))[
-            "dumps"
-        ].height
+        outcome = flight_recorder.parse(0, "trace_0", whole[:at] + junk + whole[at + len(junk) :])["dumps"].height
     except ValueError as error:
         outcome = str(error)
     assert outcome

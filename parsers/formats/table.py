@@ -1,0 +1,87 @@
+"""Every kind of file: how it is recognised, and how it is read. The first row that fits is taken."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from stallscope.parsers.formats import irrelevant, project_files, timeline
+from stallscope.parsers.formats.pytorch import flight_recorder
+from stallscope.parsers.formats.retelling import RetoldLine
+from stallscope.parsers.schema import Tables
+
+_LARGEST_WHOLE_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Skipped:
+    reason: str | None  # `{}` is what the file was recognised as
+    unless_alone: bool = False  # someone who gives only a page of notes means the log that is pasted into it
+
+
+@dataclass(frozen=True)
+class Whole:
+    parse: Callable[[int, str, bytes], Tables]  # of the file's number, name and bytes; raises ValueError
+
+
+@dataclass(frozen=True)
+class Retold:
+    retell: Callable[[bytes], list[RetoldLine]]  # raises ValueError
+
+
+class InPieces(Enum):
+    TIMELINE = auto()
+    LOG = auto()
+
+
+Reading = Skipped | Whole | Retold | InPieces
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    recognise: Callable[[str, bytes], bool | str | None]  # by name and head; a string is a more exact name
+    reading: Reading
+
+
+def _by_head(recognise: Callable[[bytes], bool | str | None]) -> Callable[[str, bytes], bool | str | None]:
+    return lambda name, head: recognise(head)
+
+
+FORMATS = (
+    Format("a Flight Recorder dump", _by_head(flight_recorder.is_dump), Whole(flight_recorder.parse)),
+    Format(
+        "a pickle",
+        _by_head(flight_recorder.is_pickle),
+        Skipped("a pickle, but not a Flight Recorder dump; it was not loaded"),
+    ),
+    Format("a job's other artifact", _by_head(irrelevant.kind_of), Skipped("skipped as {}, not a log")),
+    Format("a Horovod timeline", _by_head(timeline.is_timeline), InPieces.TIMELINE),
+    Format("a Chrome trace", _by_head(timeline.is_foreign_trace), Skipped("{}, but not a Horovod timeline")),
+    Format("an empty file", _by_head(lambda head: not head.strip()), Skipped(None)),
+    Format("binary data", _by_head(irrelevant.is_binary), Skipped("not a text file")),
+    Format(
+        "a project's file",
+        project_files.kind_of,
+        Skipped("skipped as {}, not a log; name it *.log if it is one", unless_alone=True),
+    ),
+    Format("a log", lambda name, head: True, InPieces.LOG),
+)
+
+
+def recognise(name: str, head: bytes) -> tuple[str, Reading]:
+    """What the file is, in words, and how to read it."""
+    return next(
+        (found if isinstance(found, str) else each.name, each.reading)
+        for each in FORMATS
+        if (found := each.recognise(name, head))
+    )
+
+
+def whole(blocks: Iterator[bytes]) -> bytes:
+    """For the formats that cannot be read in pieces. Raises ValueError."""
+    taken, size = [], 0
+    for block in blocks:
+        taken.append(block)
+        if (size := size + len(block)) > _LARGEST_WHOLE_BYTES:
+            raise ValueError(f"it is larger than {_LARGEST_WHOLE_BYTES >> 20} MiB")
+    return b"".join(taken)
