@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from stallscope.analyzer import stacks, wording
+from stallscope.analyzer import commands, stacks, wording
 from stallscope.analyzer.blame import confidence, elimination
 from stallscope.analyzer.catalogue import causes
 from stallscope.analyzer.diagnosis import chain, runner_up, suspects
@@ -91,7 +91,7 @@ def _before_it(judged: Judged, earlier: list[Judged]) -> str:
 def _next_steps(judged: Judged, claim: Claim, action: str) -> tuple[str, ...]:
     facts = judged.case.facts
     assert claim.cause is not None
-    steps = [_drain(host) for host in _hosts(claim, judged.roster)[:2] or ["HOST"]] if action == "drain" else []
+    steps = [commands.drain(host) for host in _hosts(claim, judged.roster)[:2] or ["HOST"]] if action == "drain" else []
     if claim.cause == "inconclusive":
         steps += (step for other in judged.others if other.role == "contributing" for step in other.advice)
     roster, is_open = judged.roster, claim.cause == "inconclusive" or claim.kind == "exit-status"
@@ -101,13 +101,6 @@ def _next_steps(judged: Judged, claim: Claim, action: str) -> tuple[str, ...]:
     usual = causes.all_causes().get(claim.cause)  # a site can have its own
     general = usual.fix if usual and claim.general_advice is None else claim.general_advice or ()
     return tuple(dict.fromkeys([*steps, *claim.advice, *stacks.advise(subject, judged.output), *general]))
-
-
-def _drain(host: str) -> str:
-    return (
-        f"Take {host} out of service: `scontrol update NodeName={host} State=DRAIN Reason=stallscope` or `kubectl "
-        f"cordon {host}`."
-    )
 
 
 def _with_its_process(claim: Claim, roster: Roster) -> Claim:
@@ -125,8 +118,8 @@ def _with_its_process(claim: Claim, roster: Roster) -> Claim:
         for other in foreign[:1] if any(used.pid == process.pid for used in gpu.processes) else ():
             evidence.append(Cited(other.place, "a process on that GPU that is not part of the job"))
             if claim.cause == "gpu-oom":
-                step = f"End pid {other.pid}, or use another GPU. `ps -f -p {other.pid}` shows whose it is."
-                claim = replace(claim, advice=(step, *claim.advice), general_advice=())
+                step = "End pid {pid}, or use another GPU. `ps -f -p {pid}` shows whose it is."
+                claim = replace(claim, advice=(commands.advice(step, pid=other.pid), *claim.advice), general_advice=())
             summary += f" Pid {other.pid}, which is not part of the job, holds {other.memory_mib or 0:,.0f} MiB of it."
     return replace(claim, summary=summary, evidence=tuple(evidence))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from stallscope.analyzer import catalogue, wording
+from stallscope.analyzer import catalogue, commands, wording
 from stallscope.analyzer.catalogue import Message
 from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.hearsay import is_hearsay
@@ -59,12 +59,9 @@ class Event:
 
     def _with_fields(self, words: str) -> str:
         """`{host}` becomes what the line says, or else `HOST`. Other braces stay."""
-
-        def value(found: re.Match[str]) -> str:
-            own = wording.rank_ranges(self.ranks) or None if found[1] == "ranks" else getattr(self, found[1])
-            return found[1].upper() if own is None else wording.shortened(str(own), _LONGEST_FIELD)
-
-        return re.sub(rf"\{{({'|'.join(CAPTURES)})\}}", value, words)
+        said = {name: getattr(self, name) for name in CAPTURES} | {"ranks": wording.rank_ranges(self.ranks) or None}
+        short = {name: wording.shortened(str(own), _LONGEST_FIELD) for name, own in said.items() if own is not None}
+        return commands.advice(words, **(said | short))
 
     @property
     def role(self) -> str:

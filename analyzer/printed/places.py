@@ -7,6 +7,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
 
+from stallscope.analyzer.commands import is_host
+
 # Two hosts' clocks may differ by this much, and two files may be from two hosts.
 CLOCK_SKEW_SECONDS = 2
 UNSET_CLOCK_SECONDS = 90  # and by this much where no time service runs
@@ -75,7 +77,9 @@ class Cited:
 
 def short_host(host: str | None) -> str | None:
     """NCCL cuts a host name at its first dot, and launchers do not."""
-    return host if host is None or not host.strip("0123456789.") else host.partition(".")[0]
+    if host is None or not is_host(host):
+        return None
+    return host if not host.strip("0123456789.") else host.partition(".")[0]
 
 
 def may_be_a_zone(seconds: float, slack: float = 0) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stallscope.analyzer import wording
+from stallscope.analyzer import commands, wording
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.graph import Blame
 from stallscope.analyzer.facts.common import Facts
@@ -56,9 +56,9 @@ def dump_stacks(facts: Facts, ranks: frozenset[int]) -> str:
     if not ranks:
         return f"{when}, run `py-spy dump --native --pid PID` on every rank, and look for the stack that differs."
     process = None if facts.ending.has_failed else facts.roster.processes.by_rank.get(min(ranks))
-    where = f" on {process.host}" if process and process.host else ""
-    pid = process.pid if process and process.pid else "PID"
-    return f"{when}, see where rank {min(ranks)} is: `py-spy dump --native --pid {pid}`{where}."
+    host, pid = (process.host, process.pid or None) if process else (None, None)
+    step = "{when}, see where rank {rank} is: `py-spy dump --native --pid {pid}`" + (" on {host}." if host else ".")
+    return commands.advice(step, when=when, rank=min(ranks), pid=pid, host=host)
 
 
 def name_calls(calls: tuple[Call, ...]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from stallscope.analyzer import wording
+from stallscope.analyzer import commands, wording
 from stallscope.analyzer.blame.nodes import Error
 from stallscope.analyzer.printed.events import cite
 from stallscope.analyzer.rules.claims import Case, Claim
@@ -31,6 +31,6 @@ def find(error: Error, case: Case) -> Claim | None:
         ),
         evidence=cite(link.event for link in (*own, *links)),
         hosts=(host,),
-        general_advice=(f"Run `ibstat` and `dmesg -T | grep mlx5` on {host}.",),
+        general_advice=(commands.advice("Run `ibstat` and `dmesg -T | grep mlx5` on {host}.", host=host),),
         action="drain" if own and not re.fullmatch(r"[0-9.]+|.*:.*", host) else "collect",
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from stallscope.analyzer import commands
 from stallscope.analyzer.facts.model import Subject
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.who.torchrun import FIRST_FAILURE
@@ -52,16 +53,18 @@ def _stale_lock(output: Output) -> Iterator[str]:
     """A build that was killed leaves its lock, and every later load waits for it with no message and no timeout."""
     events = output.events.about("extension-begun", "extension-loaded")
     if events and (last := events[-1]).is_about("extension-begun") and not output.progress.went_on_after(last.place):
-        yield (
-            f"An extension began to load and never finished. Delete the stale lock files (`lock`) under {last.detail}, "
-            "or that whole folder, while no job uses it."
+        yield commands.advice(
+            "An extension began to load and never finished. Delete the stale lock files (`lock`) under {folder}, "
+            "or that whole folder, while no job uses it.",
+            folder=last.detail,
         )
 
 
 def _flight_recorder(output: Output) -> str:
     if written := output.events.about("dump-written"):
         prefix = (written[0].detail or "").rstrip("0123456789")
-        return f"The Flight Recorder has written its dumps. Add `{prefix}*` from every host to the input."
+        step = "The Flight Recorder has written its dumps. Add `{prefix}*` from every host to the input."
+        return commands.advice(step, prefix=prefix or None)
     if output.events.about("recorder-on", "pytorch.dump-signal", "pytorch.nccl2-timeout"):
         return f"Add every host's Flight Recorder dumps to the input. They should exist already, as {_DUMPS}."
     return (

@@ -1,0 +1,45 @@
+"""Advice with a log's values in it. What stands between backticks is copied into a shell, so it is built here."""
+
+import re
+import shlex
+
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
+_ONE_HOST = re.compile(rf"{_NAME}|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*:[0-9A-Fa-f.]+")
+_SLURM_RANGE = r"[A-Za-z0-9_.-]*(?:\[[0-9,-]+\][A-Za-z0-9_.-]*)*"
+_SLURM_HOSTS = re.compile(rf"[A-Za-z0-9]{_SLURM_RANGE}(?:,[A-Za-z0-9]{_SLURM_RANGE})*")
+
+
+def is_host(name: str) -> bool:
+    """A name, an address, or Slurm's way to list several: `gpu-[12-14,20]`."""
+    return bool(_ONE_HOST.fullmatch(name) or _SLURM_HOSTS.fullmatch(name))
+
+
+def advice(template: str, **values: object) -> str:
+    """`{pid}` becomes its value, or `PID` if there is none that is safe there. Other braces stay."""
+
+    def filled(found: re.Match[str]) -> str:
+        if found[1] not in values:
+            return found[0]
+        value, before = values[found[1]], template[: found.start()]
+        if value is None or (found[1] == "host" and not is_host(str(value))):
+            return found[1].upper()
+        if before.count("`") % 2 == 0:
+            return str(value).replace("`", "'")
+        return _one_word(str(value), before.rpartition("`")[2]) or found[1].upper()
+
+    return re.sub(r"\{(\w+)\}", filled, template)
+
+
+def _one_word(value: str, before: str) -> str | None:
+    """None for what would pass for an option, was cut, or cannot be quoted at this place in the command."""
+    if not value.isprintable() or re.search("^-|[`…]", value):
+        return None
+    quoted = shlex.quote(value)
+    is_in_quotes = before.count("'") % 2 or before.count('"') % 2
+    return None if is_in_quotes and quoted != value else quoted
+
+
+def drain(host: str) -> str:
+    slurm = "Take {host} out of service: `scontrol update NodeName={host} State=DRAIN Reason=stallscope`"
+    is_a_list = is_host(host) and not _ONE_HOST.fullmatch(host)
+    return advice(slurm + ("." if is_a_list else " or `kubectl cordon {host}`."), host=host)
