@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 import traceback
 
@@ -21,6 +22,9 @@ def app() -> None:
 def main() -> None:
     gc.set_threshold(100_000)  # imports and large jobs make many objects, and few cycles
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's would start with it, and never be used
+    for stop in (signal.SIGTERM, signal.SIGHUP):  # an exit removes temporary folders, and the default does not
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:
         sys.exit(app(standalone_mode=False))
     except click.ClickException as error:

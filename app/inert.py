@@ -3,7 +3,8 @@
 import re
 
 INVISIBLE = "\u200b"
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+CONTROLS = "[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]"
+_CONTROL = re.compile(f"{CONTROLS}|[\t\ud800-\udfff]")
 
 
 def inert(text: str) -> str:

@@ -7,8 +7,9 @@ import polars.selectors as cs
 from rich.table import Table
 
 from stallscope.analyzer import InputError, LoadedRun
-from stallscope.app.inert import without_ci_commands
+from stallscope.app.inert import CONTROLS, without_ci_commands
 from stallscope.app.terminal import plain, to_string
+from stallscope.parsers.lines.patterns import ESCAPES
 
 _MOST_ROWS = 200
 
@@ -33,9 +34,19 @@ def _as_text(rows: pl.DataFrame) -> str:
 
 def _as_csv(rows: pl.DataFrame) -> str:
     try:
-        return rows.with_columns(cs.list().cast(pl.List(pl.String)).list.join(" ")).write_csv()
+        flat = rows.with_columns(cs.list().cast(pl.List(pl.String)).list.join(" "))
+        names = pl.select(_harmless(pl.lit(pl.Series(rows.columns, dtype=pl.String)))).to_series()
+        cells = flat.with_columns(_harmless(pl.col(name)).alias(name) for name in cs.expand_selector(flat, cs.string()))
+        return without_ci_commands(cells.rename(dict(zip(rows.columns, names, strict=True))).write_csv())
     except pl.exceptions.PolarsError as error:
         raise InputError(f"these columns do not fit into CSV; use --format json ({error})") from error
+
+
+def _harmless(text: pl.Expr) -> pl.Expr:
+    """With no escape sequence for a terminal, and no formula for a spreadsheet."""
+    shown = text.str.replace_all(ESCAPES, "").str.replace_all("[\r\n]", " ").str.replace_all(CONTROLS, "\ufffd")
+    is_formula = shown.str.contains(r"^\s*[=+@-]") & ~shown.str.contains(r"^[+-]?[0-9.]*$")
+    return pl.when(is_formula).then("'" + shown).otherwise(shown)
 
 
 LAYOUTS: dict[str, Callable[[pl.DataFrame], str]] = {

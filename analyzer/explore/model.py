@@ -145,12 +145,12 @@ class LogIndex:
 
 @dataclass(frozen=True)
 class Details:
-    rank_count: int  # a lower bound, where the world size is unknown
-    is_pytorch: bool
-    log_index: LogIndex
-    stacks: tuple[StackGroup, ...]
-    history: History
-    waiting: Waiting | None
-    timelines: tuple[TimelineDetails, ...]
-    machines: tuple[Machine, ...]
-    rings: tuple[RingPath, ...]
+    rank_count: int = 0  # a lower bound, where the world size is unknown
+    is_pytorch: bool = False
+    log_index: LogIndex = LogIndex(False, ())
+    stacks: tuple[StackGroup, ...] = ()
+    history: History = History("lines", None, (), ())
+    waiting: Waiting | None = None
+    timelines: tuple[TimelineDetails, ...] = ()
+    machines: tuple[Machine, ...] = ()
+    rings: tuple[RingPath, ...] = ()

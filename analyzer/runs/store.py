@@ -92,6 +92,7 @@ class RunWriter:
     def __init__(self, store: Path | None, *, scratch: Path | None = None, extending: Path | None = None) -> None:
         """`scratch` is where to work, on the store's file system. `extending` is a kept run to add the rows to."""
         self._store, self._scratch, self._extending = store, scratch or store, extending
+        self._is_rewritten = False  # then no part of the run that it extends is used any more
         self._folder: Path | None = None
         self._cleanup = ExitStack()
         self._frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
@@ -130,6 +131,22 @@ class RunWriter:
             self._buffered[name] += frame.estimated_size() + 16 * frame.height * frame.dtypes.count(pl.String())
             if self._buffered[name] > _SPILL_BYTES:
                 self._spill(name)
+
+    def keep_only(self, names: Mapping[int, str]) -> None:
+        """Leave out all other files, and give these their names. Files are numbered again, so every table is copied."""
+        before, own = self.run, self._working_folder()
+        numbers = {file: number for number, file in enumerate(sorted(names))}
+        self._folder, self._is_rewritten = own.with_name(f"{own.name}-again"), True
+        self._frames, self._parts, self._rows = defaultdict(list), defaultdict(list), dict.fromkeys(SCHEMAS, 0)
+        self._buffered.clear()
+        with self._writing():
+            self._folder.mkdir()
+        for table in SCHEMAS:
+            for piece in before.pieces(table):
+                rows = piece.filter(pl.col("file").is_in(list(names)))
+                if table == "files":
+                    rows = rows.with_columns(name=pl.col("file").replace_strict(names, return_dtype=pl.String))
+                self.add({table: rows.with_columns(pl.col("file").replace(numbers)).collect()})
 
     @contextmanager
     def inbox(self) -> Iterator[Path]:
@@ -174,7 +191,9 @@ class RunWriter:
             for path in (path for path in folder.rglob("*") if path.is_file()):
                 with path.open("rb+") as written:
                     os.fsync(written.fileno())
-            if self._extending:  # a part that the manifest does not list yet is never read
+            if self._extending and self._is_rewritten:
+                _exchange(kept, folder)
+            elif self._extending:  # a part that the manifest does not list yet is never read
                 for path in [*folder.glob("*/*.parquet"), folder / MANIFEST]:
                     (kept / path.parent.relative_to(folder)).mkdir(exist_ok=True)
                     path.replace(kept / path.relative_to(folder))
@@ -215,6 +234,16 @@ class RunWriter:
         except (OSError, pl.exceptions.ComputeError) as error:
             place = self._store or tempfile.gettempdir()
             raise InputError(f"{place}: cannot write there: {describe_error(error)}") from error
+
+
+def _exchange(kept: Path, rewritten: Path) -> None:
+    """If the process dies halfway, the earlier run is still in the store, under another name."""
+    for path in kept.iterdir():
+        if path.is_file() and path.name != MANIFEST:
+            shutil.copy(path, rewritten)
+    earlier = kept.rename(kept.with_name(f"{kept.name}-{secrets.token_hex(3)}"))
+    rewritten.rename(kept)
+    shutil.rmtree(earlier.rename(rewritten), ignore_errors=True)
 
 
 def _part_path(folder: Path, table: str, number: int) -> Path:

@@ -55,7 +55,8 @@ def diagnose(
     targets = _targets(outputs or ("-",), report_format)
     with console.refusing_bad_input():
         gate = gating.Gate(fail_on, min_confidence)
-        options = gathering.Options(store, exit_code, baseline, "html" in targets.values(), scheduler, rules)
+        with_charts = "html" in targets.values() and not redact
+        options = gathering.Options(store, exit_code, baseline, with_charts, scheduler, rules)
         contents = gathering.gather(paths, each, options, console.tell)
     if redact:
         from stallscope.app.reports import redaction
@@ -69,7 +70,7 @@ def diagnose(
     for target, chosen in targets.items():
         report = reports.render(contents, chosen, for_stdout=target == "-")
         try:
-            console.write(report) if target == "-" else Path(target).write_text(report, encoding="utf-8")
+            console.write(report) if target == "-" else console.save(report, Path(target))
         except OSError as error:
             failures.append(f"{target}: cannot write the report: {error.strerror}")
     if failures:

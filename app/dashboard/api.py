@@ -1,13 +1,17 @@
 """The routes by which the page's script changes things. They are no public interface."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import asdict, dataclass
+from io import BytesIO
 from typing import TypeVar
 
-from flask import Blueprint, Response, request
+from flask import Blueprint, Response, request, send_file
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from stallscope.analyzer import InputError
+from stallscope.analyzer.runs.store import open_run
 from stallscope.app import reports
+from stallscope.app.dashboard.address import Address
 from stallscope.app.dashboard.library import NotFound, name_of, set_name
 from stallscope.app.dashboard.samples import all_samples
 from stallscope.app.dashboard.state import State
@@ -20,6 +24,7 @@ from stallscope.parsers.errors import describe_error
 
 _T = TypeVar("_T")
 _Reply = dict[str, str | int]
+_LONGEST_STEM = 60
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,15 @@ def routes(state: State) -> Blueprint:
     def open_sample(name: str) -> _Reply:
         if name not in all_samples():
             raise NotFound("there is no such sample")
-        return {"task": state.tasks.start(Order(f"Sample: {name}", paths=(str(all_samples()[name].path),))).id}
+        order = Order(f"Sample: {name}", paths=(str(all_samples()[name].path),))
+        for kept in state.library.entries():
+            if kept.name == order.name and not kept.problem:
+                return {"page": Address(subject=kept.id).to("verdict")}
+        return {"page": f"tasks/{state.tasks.start_once(order).id}"}
+
+    @api.get("/tasks/<task_id>")
+    def follow_task(task_id: str) -> dict[str, object]:
+        return asdict(state.tasks.get(task_id))
 
     @api.delete("/tasks/<task_id>")
     def dismiss_failure(task_id: str) -> _Reply:
@@ -82,14 +95,26 @@ def routes(state: State) -> Blueprint:
     def download_report(run_id: str) -> Response:
         if (run := state.library.open(run_id)) is None:
             raise NotFound("the run is still being analysed")
-        contents = Contents((illustrated(name_of(state.library.folder(run_id)), run.tables, run.examination),))
-        report = reports.render(redacted(contents) if "redact" in request.args else contents, "html")
-        return Response(report, headers={"Content-Disposition": "attachment; filename=stallscope-report.html"})
+        name, is_redacted = name_of(state.library.folder(run_id)), "redact" in request.args
+        contents = Contents((illustrated(name, run.tables, run.examination),))
+        report = reports.render(redacted(contents) if is_redacted else contents, "html")
+        stem = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:_LONGEST_STEM] or run_id
+        download = f"{stem}-report{'-redacted' * is_redacted}.html"
+        return send_file(BytesIO(report.encode()), as_attachment=True, download_name=download)
+
+    @api.get("/runs/<run_id>/files")
+    def list_files(run_id: str) -> list[str]:
+        return open_run(state.library.folder(run_id)).table("files")["name"].to_list()
 
     @api.put("/runs/<run_id>/name")
     def rename_run(run_id: str) -> _Reply:
         set_name(state.library.folder(run_id), _body(str))
         return {}
+
+    @api.delete("/runs/<run_id>/files")
+    def remove_file(run_id: str) -> _Reply:
+        name = _body(str)
+        return {"task": state.tasks.start(Order(name, state.library.folder(run_id), removes=name)).id}
 
     @api.delete("/runs/<run_id>")
     def delete_run(run_id: str) -> _Reply:

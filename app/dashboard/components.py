@@ -18,7 +18,8 @@ def _component(node: Node) -> Component | str:
         return node
     if isinstance(node, Chart):
         height = {"height": f"{node.figure.layout.height}px"}
-        return dcc.Graph(id={"chart": node.name}, figure=node.figure, config=CONFIG, style=height)  # type: ignore[arg-type]
+        graph = dcc.Graph(id={"chart": node.name}, figure=node.figure, config=CONFIG, style=height)  # type: ignore[arg-type]
+        return html.Div(graph, style=height)  # the page has its full height before plotly is loaded
     properties = {_PROPERTIES.get(name, name): value for name, value in node.attributes.items()}
     if node.tag == "input":
         return dcc.Input(autoComplete="off", spellCheck=False, **properties)  # type: ignore[arg-type]

@@ -24,8 +24,8 @@ def whole_page(state: State, address: Address) -> Content:
         if run is None:
             return _framed(name, region(page_region(state, address)))
         scene = Scene(run.examination.diagnosis, run.examination.details, address, address.rank)
-        content = [_chosen_rank(scene, address), _content(run, scene, address)]
-        return _framed(f"{PAGES[address.page]} · {name}", content, _run_bar(name, address), _tabs(scene, address))
+        title, below = f"{PAGES[address.page]} · {name}", [_tabs(scene, address), _chosen_rank(scene, address)]
+        return _framed(title, _content(run, scene, address), _run_bar(name, address), below)
     except InputError as error:
         return _framed("Cannot be shown", _refusal(error))
 
@@ -68,11 +68,11 @@ def _refusal(error: InputError) -> Element:
     return el("section.card", el("p", str(error), role="alert"), link("./", "Back to the runs"))
 
 
-def _framed(title: str, content: Content, bar: Content = None, tabs: Content = None) -> Content:
+def _framed(title: str, content: Content, bar: Content = None, below: Content = None) -> Content:
     top = el(
         ".bar", link("./", "stallscope", look=".brand"), bar or el("span.grow"), button("Theme", "theme", ".quiet")
     )
-    return [el("header.top", top, tabs), el("main.stack", content, data_title=f"{title} · stallscope")]
+    return [el("header.top", top, below), el("main.stack", content, data_title=f"{title} · stallscope")]
 
 
 def _run_bar(name: str, address: Address) -> Content:
@@ -81,8 +81,9 @@ def _run_bar(name: str, address: Address) -> Content:
         el("span.run-name.grow", name, data_run=run, data_name=name),
         button("Add files", "choose-files", ".quiet"),
         button("Paste text", "paste", ".quiet"),
-        el("a.button.quiet", "Report", href=report, download="stallscope-report.html"),
-        el("a.button.quiet", "Redacted report", href=f"{report}?redact", download="stallscope-report.html"),
+        button("Remove a file", "remove", ".quiet", run=run),
+        el("a.button.quiet", "Report", href=report, download="report.html"),  # the server's name for it counts
+        el("a.button.quiet", "Redacted report", href=f"{report}?redact", download="report-redacted.html"),
         button("Rename", "rename", ".quiet", run=run, name=name),
         button("Delete", "delete", ".quiet", run=run, name=name),
     ]
@@ -95,7 +96,7 @@ def _tabs(scene: Scene, address: Address) -> Element:
     )
     count = scene.details.rank_count
     chooser = text_box("Rank", "rank", address.text("rank"), f"0-{count - 1}" if count > 1 else "all", ".inline")
-    return el(".bar", el("nav.grow", tabs), form(chooser, resets="line after before first"))
+    return el(".bar", el("nav.grow", tabs), form(chooser, resets="line in after before first"))
 
 
 def _chosen_rank(scene: Scene, address: Address) -> Element | None:

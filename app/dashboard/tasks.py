@@ -27,6 +27,7 @@ class Task:
     percent: int | None = None  # of the bytes read; None while it waits for its turn
     run: str | None = None  # when it is done
     error: str | None = None
+    notice: str = ""  # what it did with the files
 
     @property
     def has_ended(self) -> bool:
@@ -50,9 +51,15 @@ class Tasks:
 
     def start(self, order: Order, folder: Path | None = None) -> Task:
         """`folder` holds the order's files, and is removed at the end."""
-        task = self._add(Task(order.name))
+        self.forget_failures()
+        task = self._add(Task(order.name, is_listed=order.run is None))  # a run's own page tells of changes to it
         self._pool.submit(self._run, task, replace(order, rules=self._rules), folder)
         return task
+
+    def start_once(self, order: Order) -> Task:
+        with self._lock:
+            under_way = (task for task in self.listed() if task.name == order.name and not task.has_ended)
+            return next(under_way, None) or self.start(order)
 
     def analyse(self, run: Path, is_awaited: bool) -> Task:
         """For a run that was kept by the command line or by another release."""
@@ -64,6 +71,10 @@ class Tasks:
                 task.percent = 100 if is_awaited else None
                 (self._pool if is_awaited else self._background).submit(self._run, task, Order(task.name, run), None)
             return task
+
+    def forget_failures(self) -> None:
+        for task in self.listed():
+            task.is_listed = not task.error
 
     def record_failure(self, name: str, error: str) -> None:
         self._add(Task(name, error=error))
@@ -98,6 +109,7 @@ class Tasks:
             outcome = {"error": f"the analysis could not start: {describe_error(error)}"}
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
+        task.notice = outcome.get("notice", "")
         task.run, task.error = outcome.get("run"), outcome.get("error")
 
     def _follow(self, task: Task, order: Order, folder: Path) -> dict[str, str]:

@@ -16,9 +16,11 @@ from pydantic import TypeAdapter
 from stallscope.analyzer import InputError
 from stallscope.analyzer.analysis import examine
 from stallscope.analyzer.catalogue.site import SiteRules
+from stallscope.analyzer.runs import additions
 from stallscope.analyzer.runs.ingest import kept_run_among, read_into
 from stallscope.analyzer.runs.migration import up_to_date
 from stallscope.analyzer.runs.store import RunWriter, is_run_folder, open_run
+from stallscope.analyzer.wording import some_of
 from stallscope.app.dashboard import cache
 from stallscope.app.dashboard.library import name_of, set_name
 from stallscope.parsers.errors import describe_error
@@ -27,13 +29,14 @@ from stallscope.parsers.intake.locations import Location, find_files
 
 @dataclass(frozen=True)
 class Order:
-    """With a run and nothing to read, the run is only analysed."""
+    """With a run and nothing to read or remove, the run is only analysed."""
 
     name: str
     run: Path | None = None
     uploads: tuple[Location, ...] = ()
     paths: tuple[str, ...] = ()
     rules: str = ""  # the text of the server's --rules
+    removes: str | None = None  # the name of one of the run's files
 
 
 ORDER = TypeAdapter(Order)
@@ -47,22 +50,17 @@ def _carry_out(order: Order, store: Path, scratch: Path) -> Path:
         return _read(order, list(locations), store, scratch)
     cache.folder_of(order.run).mkdir(parents=True, exist_ok=True)
     with FileLock(cache.folder_of(order.run) / "lock"):
-        return _read(order, list(locations), store, scratch) if locations else _analysed(order.run)
+        is_changed = locations or order.removes is not None
+        return _read(order, list(locations), store, scratch) if is_changed else _analysed(order.run)
 
 
 def _read(order: Order, locations: list[Location], store: Path, scratch: Path) -> Path:
-    shown = -1
-
-    def on_progress(done: int, total: int) -> None:
-        nonlocal shown
-        if (percent := min(100, 100 * done // total) if total else 0) > shown:
-            shown = percent
-            _tell(percent=percent)
-
     with RunWriter(store, scratch=scratch, extending=order.run) as writer:
         writer.rules = writer.rules if order.run else SiteRules(order.rules)
-        read_into(writer, locations, keep_raw=True, on_progress=on_progress)
-        _tell(percent=100)
+        if order.removes is not None:
+            _remove(writer, order.removes)
+        elif not _add(writer, locations) and order.run:
+            return order.run
         with up_to_date(writer.run) as current:
             examination = examine(current)
         run = writer.keep()
@@ -70,6 +68,42 @@ def _read(order: Order, locations: list[Location], store: Path, scratch: Path) -
         set_name(run, order.name)
     cache.save(run, examination)
     return run
+
+
+def _add(writer: RunWriter, locations: list[Location]) -> bool:
+    """Whether that changed the run."""
+    shown, earlier = -1, writer.run.table("files").height
+
+    def on_progress(done: int, total: int) -> None:
+        nonlocal shown
+        if (percent := min(100, 100 * done // total) if total else 0) > shown:
+            shown = percent
+            _tell(percent=percent)
+
+    read_into(writer, locations, keep_raw=True, on_progress=on_progress)
+    _tell(percent=100)
+    added = additions.sort_out(writer.run, earlier)
+    outcomes = {
+        "Added {}.": added.new,
+        "Replaced {} by its longer copy.": added.grown,
+        "The run has {} already.": added.known,
+    }
+    _tell(notice=" ".join(words.format(some_of(names)) for words, names in outcomes.items() if names))
+    is_changed = bool(added.new or added.grown)
+    if is_changed and (added.known or added.grown):
+        writer.keep_only(added.names)
+    return is_changed
+
+
+def _remove(writer: RunWriter, name: str) -> None:
+    files = writer.run.table("files")
+    others = files.filter(files["name"] != name)
+    if others.height == files.height:
+        raise InputError(f"the run has no file called {name}")
+    if not others["readable"].any():
+        raise InputError("nothing readable would be left; delete the run instead")
+    writer.keep_only(dict(others.select("file", "name").iter_rows()))
+    _tell(notice=f"Removed {name}.")
 
 
 def _analysed(run: Path) -> Path:

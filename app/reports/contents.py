@@ -31,7 +31,7 @@ class JobReport:
     name: str
     diagnosis: Diagnosis
     hosts: tuple[str, ...] = ()  # every name in the input, for redaction
-    illustrations: Illustrations | None = None
+    illustrations: Illustrations | None = None  # a redacted report has none
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from importlib.resources import files
 import orjson
 from plotly.offline import get_plotlyjs
 
+from stallscope.analyzer.explore.model import Details
 from stallscope.analyzer.result import Evidence
 from stallscope.app.charts.style import CONFIG
 from stallscope.app.reports import survey_tables
@@ -79,11 +80,14 @@ def render(contents: Contents) -> str:
 
 
 def _sections(job: JobReport, number: int) -> Iterator[Content]:
-    assert job.illustrations is not None
+    byline = el("p.byline", el("b", "stallscope"), job.name)
+    if job.illustrations is None:
+        yield [byline, verdict.answer(Scene(job.diagnosis, Details(), _Anchors({})))]
+        return
     details, excerpts, spans = job.illustrations.details, job.illustrations.excerpts, job.illustrations.spans
     anchors = _Anchors({(each.file, each.line): f"line-{number}-{nth}" for nth, each in enumerate(excerpts)})
     scene = Scene(job.diagnosis, details, anchors)
-    yield [el("p.byline", el("b", "stallscope"), job.name), verdict.page(scene)]
+    yield [byline, verdict.page(scene)]
     yield [el("h2.part", "Ranks"), ranks.page(scene)]
     if spans:
         figures = negotiation.figures(scene, len(details.timelines) - 1)

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar, cast
 
-from stallscope.app.reports.contents import Contents
+from stallscope.analyzer.comparison.survey import Unreadable
+from stallscope.analyzer.result import Diagnosis, Evidence, Reached
+from stallscope.app.reports.contents import Contents, JobReport
 
 _T = TypeVar("_T")
 # Fields that hold stallscope's own words or a version, which a host called `gpu` or `high` must not change.
@@ -23,6 +25,10 @@ _SECRETS = [
     r"(?i)[?&](?:x-amz-[a-z-]+|sig|signature|key)=([^&\s'\"]+)",
     r"(?<![A-Za-z0-9])((?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|nvapi-)[\w-]{8,}|A[KS]IA[0-9A-Z]{8,}|eyJ[\w.-]{16,})",
     r"\b([0-9a-f]{40})\b",
+    r"(?:SLURM|SBATCH|PBS|LSB|WANDB)_\w*(?:ACCOUNT|USER|LOGNAME|NAME|LIST|HOSTS?|PARTITION|QOS|ENTITY|PROJECT)=(\S+)",
+    r"(?i:serial(?: number)?) *[:=] ?(\w{6,})",
+    r"logged in as:? (\S+(?: \([^)]*\))?)",
+    r"""\b(?:sample|prompt|text|completion|response)s? ?[=:] ?("[^"]*"?|'[^']*'?)""",
 ]
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
 _HOST_CLUES = [
@@ -33,6 +39,7 @@ _HOST_CLUES = [
     r"\b(ip(?:-[0-9]{1,3}){4})\b",
 ]
 _USER_CLUES = [r"(?:/home[0-9]?|/[Uu]sers?|\\Users)[/\\]([\w.-]+)", rf"\b([a-z][\w.-]+)@{_NAME}:"]
+_HOST_LIST = r"(?<![\w.-])[A-Za-z][\w.-]*\[[0-9]+(?:[,-][0-9]+)+\]"  # Slurm's
 _EMAIL = r"[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}\b"
 _DOMAIN = (
     r"(?<![\w.-])(?:[a-z0-9-]+\.)+(?:com|org|net|edu|gov|ai|cloud|internal|local|corp|lan|ac\.[a-z]{2})\b(?![.(]\w)"
@@ -76,6 +83,7 @@ class _Redactor:
     def apply(self, text: str) -> str:
         for pattern in _SECRETS:
             text = re.sub(pattern, self._secret, text)
+        text = re.sub(_HOST_LIST, lambda found: self._stand_in("hosts", found[0]), text)
         text = re.sub(_EMAIL, lambda found: self._stand_in("email", found[0]), text)
         text = re.sub("GPU-[0-9a-f]{8}[0-9a-f-]*", lambda found: self._stand_in("GPU-uuid", found[0]), text)
         text = re.sub(_FOLDERS, lambda f: f[0] if _SYSTEM.match(f[0]) else "/" + self._stand_in("path", f[0]), text)
@@ -124,7 +132,31 @@ def _mapped(value: _T, change: Callable[[str], str]) -> _T:
     return cast(_T, changed)
 
 
+def _to_the_cited(diagnosis: Diagnosis) -> Diagnosis:
+    """Only the lines that the Markdown report quotes keep their text: no pattern knows what else is private."""
+    verdict, reached = diagnosis.verdict, diagnosis.reached
+    quoted = {(each.file, each.line, each.text) for each in verdict.evidence}
+
+    def cut(evidence: Evidence) -> Evidence:
+        return evidence if (evidence.file, evidence.line, evidence.text) in quoted else replace(evidence, text="…")
+
+    chain = tuple(replace(link, evidence=link.evidence and cut(link.evidence)) for link in verdict.chain)
+    ends = (each and cut(each) for each in (reached.last_progress, reached.last_checkpoint))
+    return replace(
+        diagnosis,
+        verdict=replace(verdict, chain=chain),
+        findings=tuple(replace(each, evidence=tuple(map(cut, each.evidence[:2]))) for each in diagnosis.findings),
+        reached=Reached(reached.step, *ends),
+    )
+
+
 def redacted(contents: Contents) -> Contents:
+    jobs = (JobReport(f"job-{n}", _to_the_cited(job.diagnosis), job.hosts) for n, job in enumerate(contents.jobs, 1))
+    unreadable = (
+        Unreadable(f"job-{number}", each.error.replace(each.path, f"job-{number}"))
+        for number, each in enumerate(contents.unreadable, len(contents.jobs) + 1)
+    )
+    contents = replace(contents, jobs=tuple(jobs), unreadable=tuple(unreadable))
     texts: dict[str, str] = {}
     _mapped(contents, lambda text: texts.setdefault(text, text))
     hosts = [host for job in contents.jobs for host in (*job.hosts, *job.diagnosis.verdict.culprit_hosts)]

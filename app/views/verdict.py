@@ -18,6 +18,16 @@ def tone(cause: str) -> str:
 
 
 def page(scene: Scene) -> Content:
+    inventory = sources.inventory(scene.diagnosis.inputs, scene.details.is_pytorch)
+    return _laid_out(scene, [_chain(scene), _story(scene), inventory])
+
+
+def answer(scene: Scene) -> Content:
+    """No more than the Markdown report has."""
+    return _laid_out(scene, [_story(scene)])
+
+
+def _laid_out(scene: Scene, side: list[Element | None]) -> Content:
     verdict = scene.diagnosis.verdict
     steps = el("ol.steps", (el("li", with_commands(step)) for step in verdict.next_steps))
     main = [
@@ -26,7 +36,6 @@ def page(scene: Scene) -> Content:
         *(card(title, _quoted(scene, lines)) for title, lines in phrases.clues(scene.diagnosis.clues)),
         _findings(scene),
     ]
-    side = [_chain(scene), _story(scene), sources.inventory(scene.diagnosis.inputs, scene.details.is_pytorch)]
     return [_headline(scene), el(".columns", el(".stack", main), el(".stack", side)) if any(main) else side]
 
 

@@ -3,8 +3,11 @@
 import json
 import os
 import pty
+import resource
 import subprocess
 import sys
+import time
+from functools import partial
 
 import generate
 import jsonschema
@@ -90,6 +93,32 @@ def test_output_file_and_store(tmp_path):
     assert (done.returncode, done.stdout) == (0, "")
     again = run("diagnose", done.stderr.split()[-1], "--format", "json")
     assert again.stdout == (tmp_path / "report.json").read_text()
+
+
+def test_a_report_that_does_not_fit_leaves_the_earlier_one(tmp_path):
+    (report := tmp_path / "report.json").write_text("earlier")
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1000, 1000))
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # the limit would cut those files too
+    done = run("diagnose", SAMPLES / "lost-gpu", "-o", report, preexec_fn=limit, env=environment)
+    assert (done.returncode, "cannot write the report" in done.stderr) == (2, True)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"report.json": "earlier"}
+
+
+def test_sigterm_leaves_no_temporary_folder(tmp_path):
+    with subprocess.Popen([COMMAND, "diagnose", "-", "--store", tmp_path], stdin=subprocess.PIPE) as process:
+        while not list(tmp_path.glob("*/run")) and process.poll() is None:
+            time.sleep(0.05)
+        process.terminate()
+        assert process.wait(60) == 143
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_csv_holds_no_escape_and_no_formula_and_json_is_verbatim(write):
+    lines = ["=1+1", "\x1b[31m@SUM(A1)\x1b[0m", "a\x1bcb", "-6", " -2+cmd"]
+    query = ("query", write("\n".join(lines)), 'select text as "=x", -1 as n from lines', "--format")
+    shown = ["'=x,n", "'=1+1,-1", "'@SUM(A1),-1", "a\ufffdcb,-1", "-6,-1", "' -2+cmd,-1"]
+    assert run(*query, "csv").stdout.splitlines() == shown
+    assert [row["=x"] for row in json.loads(run(*query, "json").stdout)] == lines
 
 
 def test_explain():

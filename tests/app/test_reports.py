@@ -136,6 +136,42 @@ def test_redaction_leaves_nothing_private_in_any_format(write):
     assert [leaks(redacted(plain), each) for each in FORMATS] == [[]] * len(FORMATS)
 
 
+SITE = {
+    "SLURM_JOB_NODELIST=acme-[017-019] SLURM_JOB_ACCOUNT=falcon SLURM_JOB_USER=a.wong SLURM_CLUSTER_NAME=prod7": [
+        "acme-",
+        "falcon",
+        "a.wong",
+        "prod7",
+    ],
+    "wandb: Currently logged in as: awong (big-lab). Nodes acme-[017-019] are not ready": ["awong", "big-lab"],
+    "NVRM: GPU Board Serial Number: 1654922001234": ["1654922001234"],
+    'step 10 loss 2.1 sample="Patient Doe"': ["Patient"],
+}
+
+
+@pytest.mark.parametrize("is_cited", [False, True])
+def test_a_redacted_report_has_only_the_cited_lines_and_not_its_folders_name(write, is_cited):
+    errors = [f"RuntimeError: CUDA out of memory. {line * is_cited}\n" for line in SITE]
+    secrets = ["tuesday-70b", "moonshot", *(secret for listed in SITE.values() for secret in listed)]
+    for error in errors if is_cited else errors[:1]:
+        log = "".join(f"{line}\n" for line in (*SITE, "loading the moonshot data")) + simulate.tagged(1, error.strip())
+        plain = contents_of(write({"tuesday-70b/job.log": log}) / "tuesday-70b")
+        assert all(secret in reports.render(plain, "html") for secret in secrets)
+        for report in (reports.render(redacted(plain), each) for each in FORMATS):
+            assert ("CUDA out of memory" in report, [secret for secret in secrets if secret in report]) == (True, [])
+
+
+def test_redacted_html_and_junit_have_no_word_of_the_input_that_markdown_lacks():
+    plain = contents_of(SAMPLES / "two-host-oom")
+    said = " ".join(f"{path.name} {path.read_text()}" for path in (SAMPLES / "two-host-oom").iterdir())
+    markdown = reports.render(redacted(plain), "markdown").replace("\\", "")
+    names = {name for name in re.findall(r"\w*[0-9_]\w{2,}|\w{2,}[0-9_]\w*", said) if name not in markdown}
+    for each in ("html", "junit"):
+        report = reports.render(redacted(plain), each).rpartition("</style>")[2].partition("<script>")[0]
+        assert names
+        assert names & set(re.findall(r"\w+", report)) == set()
+
+
 def test_redaction_is_consistent_and_keeps_the_diagnosis():
     report = json.loads(run("diagnose", SAMPLES / "lost-gpu", "--redact", "--format", "json").stdout)
     verdict = report["verdict"]

@@ -2,10 +2,10 @@
 "use strict";
 
 (() => {
-  function confirmed(dialog) {
+  function answerTo(dialog) {
     dialog.returnValue = "";
     dialog.showModal();
-    return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+    return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue)));
   }
 
   const actions = {
@@ -14,26 +14,32 @@
     async paste() {
       const dialog = document.getElementById("paste-dialog");
       const area = dialog.querySelector("textarea");
-      if (await confirmed(dialog)) {
-        await uploads.send([["pasted.log", new Blob([area.value])]]);
-        if (activity.box.hidden) area.value = "";
-      }
+      dialog.querySelector("[value=add]").hidden = !navigation.run();
+      const answer = await answerTo(dialog);
+      const pasted = [["pasted.log", new Blob([area.value])]];
+      if (answer && (await uploads.send(pasted, answer === "add" ? navigation.run() : null))) area.value = "";
     },
     async sample({ name }) {
-      navigation.go(`tasks/${(await api("POST", `samples/${name}`)).task}`);
+      navigation.go((await api("POST", `samples/${name}`)).page);
+    },
+    async remove({ run }) {
+      const dialog = document.getElementById("remove-dialog");
+      const [select, path] = [dialog.querySelector("select"), `runs/${encodeURIComponent(run)}/files`];
+      select.replaceChildren(...(await api("GET", path)).reverse().map((name) => new Option(name, name)));
+      if (await answerTo(dialog)) await uploads.follow((await api("DELETE", path, JSON.stringify(select.value))).task);
     },
     async rename({ run, name }) {
       const dialog = document.getElementById("rename-dialog");
       const input = dialog.querySelector("input");
       input.value = name;
-      if (!(await confirmed(dialog))) return;
+      if (!(await answerTo(dialog))) return;
       await api("PUT", `runs/${encodeURIComponent(run)}/name`, JSON.stringify(input.value));
       navigation.draw();
     },
     async delete({ run, name }) {
       const dialog = document.getElementById("delete-dialog");
       dialog.querySelector("b").textContent = name;
-      if (!(await confirmed(dialog))) return;
+      if (!(await answerTo(dialog))) return;
       await api("DELETE", `runs/${encodeURIComponent(run)}`);
       navigation.go("./");
     },

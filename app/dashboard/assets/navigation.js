@@ -3,36 +3,70 @@
 
 const navigation = (() => {
   const POLL_MS = 400;
+  const RETRY_MS = 2000;
   const root = document.baseURI;
   document.querySelector("base").href = root; // a relative base would move with each pushState
   let serial = 0;
   let arrival = null; // what to do once the page that was asked for is drawn
   let poll = null;
+  let retry = null;
+  let drawnFrom = null; // a zoom changes the URL, and draws only the region again
+  history.scrollRestoration = "manual";
 
   const relative = (url) => url.href.slice(root.length).split("#")[0];
   const here = () => new URL(location.href);
   const page = () => document.getElementById("page");
   const tell = (store, url) => dash_clientside.set_props(store, { data: { url: relative(url), serial: ++serial } });
+  const run = () => document.querySelector(".run-name")?.dataset.run;
+  const rememberScroll = () => arrival || history.replaceState({ scroll: scrollY }, "");
 
-  function draw() {
+  // A selector by which the focused control is found again on the new page.
+  function focused() {
+    const control = document.activeElement?.closest("#page :is([name], [data-action])");
+    const marks = ["name", "data-action", "data-run"].filter((name) => control?.hasAttribute(name));
+    return marks.map((name) => `[${name}="${CSS.escape(control.getAttribute(name))}"]`).join("");
+  }
+
+  // `result` selects what to bring into view.
+  function draw(scroll = scrollY, result = null) {
     clearTimeout(poll);
     poll = null;
-    const focused = document.activeElement?.closest("#page") && document.activeElement.name;
-    arrival = { old: page().querySelector("main"), focused, scroll: scrollY };
+    arrival = { old: page().querySelector("main"), focused: focused(), scroll, result };
+    drawnFrom = here();
     document.body.classList.add("loading");
     tell("page-url", here());
+  }
+
+  function record(url, replace = false) {
+    rememberScroll();
+    history[replace || url.href === location.href ? "replaceState" : "pushState"](null, "", url);
   }
 
   function go(href, replace = false) {
     const url = new URL(href, root);
     const isSamePage = url.pathname === location.pathname;
-    history[replace || url.href === location.href ? "replaceState" : "pushState"](null, "", url);
-    draw();
-    if (!isSamePage) arrival.scroll = 0;
+    if (!isSamePage && !replace) activity.hide("over");
+    record(url, replace);
+    draw(isSamePage ? scrollY : 0, isSamePage && !replace ? "[data-asked], [data-chosen]" : "[data-asked]");
+  }
+
+  // A link on this page changes some of its parameters. Those that a zoom has changed since stay as they are now.
+  function follow(href) {
+    const url = new URL(href, root);
+    if (url.pathname === location.pathname) {
+      const [wanted, drawn, now] = [url, drawnFrom, here()].map((each) => each.searchParams);
+      for (const name of new Set([...drawn.keys(), ...now.keys()])) {
+        if (wanted.get(name) !== drawn.get(name)) continue;
+        if (now.has(name)) wanted.set(name, now.get(name));
+        else wanted.delete(name);
+      }
+    }
+    go(url);
   }
 
   function zoomTo(url) {
-    history.replaceState(null, "", url);
+    record(url);
+    rememberScroll();
     url.searchParams.set("zooming", "1");
     tell("region-url", url);
   }
@@ -48,6 +82,15 @@ const navigation = (() => {
     else go(url);
   }
 
+  function bringIntoView(element) {
+    if (!element) return;
+    const bar = page().querySelector(".top");
+    const top = (getComputedStyle(bar).position === "sticky" ? bar.offsetHeight : 0) + 12;
+    const box = element.getBoundingClientRect();
+    if (box.top >= top && box.bottom <= innerHeight) return;
+    scrollBy(0, box.top - top - Math.max(0, (innerHeight - top - box.height) / 2));
+  }
+
   function afterDrawing() {
     const main = page()?.querySelector("main");
     if (!main) return;
@@ -55,9 +98,10 @@ const navigation = (() => {
       document.title = main.dataset.title;
       document.body.classList.remove("loading");
       scrollTo(0, arrival.scroll);
-      main.querySelector(".line.focus")?.scrollIntoView({ block: "center" });
-      if (arrival.focused) document.getElementsByName(arrival.focused)[0]?.focus({ preventScroll: true });
+      if (arrival.result) bringIntoView(main.querySelector(arrival.result));
+      if (arrival.focused) page().querySelector(arrival.focused)?.focus({ preventScroll: true });
       arrival = null;
+      rememberScroll();
     }
     if (arrival) return;
     const onward = main.querySelector("[data-go]");
@@ -81,7 +125,8 @@ const navigation = (() => {
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     if (link.dataset.region) zoomTo(new URL(link.href));
-    else go(link.href);
+    else if (link.closest("nav")) go(link.href);
+    else follow(link.href);
   });
   document.addEventListener("submit", (event) => {
     if (!event.target.matches(".controls")) return;
@@ -89,14 +134,31 @@ const navigation = (() => {
     submit(event.target);
   });
   document.addEventListener("change", (event) => event.target.matches(".controls select") && submit(event.target.form));
-  addEventListener("popstate", draw);
+  addEventListener("popstate", ({ state }) => draw(state?.scroll ?? 0));
+  addEventListener("scrollend", rememberScroll);
+
+  function outage(error) {
+    activity.fail("This page", error);
+    activity.kind = "outage";
+  }
+
+  function answered(response) {
+    clearTimeout(retry);
+    if (response.ok) activity.hide("outage");
+    else outage(refusal(response));
+  }
+
+  function unreachable() {
+    outage(new Error("the server cannot be reached; trying again"));
+    clearTimeout(retry);
+    retry = setTimeout(() => draw(arrival?.scroll, arrival?.result), RETRY_MS);
+  }
 
   // Dash tells only the console when it cannot get a page.
   const plainFetch = window.fetch;
   window.fetch = (url, options) => {
     const answer = plainFetch(url, options);
-    const report = (error) => activity.fail("This page", error);
-    if (String(url).includes("_dash-update")) answer.then((response) => response.ok || report(refusal(response)), report);
+    if (String(url).includes("_dash-update")) answer.then(answered, unreachable);
     return answer;
   };
 
@@ -112,14 +174,15 @@ const navigation = (() => {
       },
       follow() {
         const href = changed()[0]?.value.points[0].customdata;
-        if (typeof href === "string") setTimeout(() => go(href));
+        if (typeof href === "string") setTimeout(() => follow(href));
       },
       zoom() {
         const change = changed().find((each) => each.prop_id.includes("spans"))?.value ?? {};
-        if (!("xaxis.range[0]" in change) && !change["xaxis.autorange"]) return;
+        const isReset = "xaxis.range" in change || change["xaxis.autorange"]; // a double click, or "Reset axes"
+        if (!isReset && !("xaxis.range[0]" in change)) return;
         const url = here();
         for (const name of ["from", "to", "at"]) url.searchParams.delete(name);
-        if (!change["xaxis.autorange"]) {
+        if (!isReset) {
           url.searchParams.set("from", change["xaxis.range[0]"].toFixed(6));
           url.searchParams.set("to", change["xaxis.range[1]"].toFixed(6));
         }
@@ -128,5 +191,5 @@ const navigation = (() => {
     },
   });
 
-  return { go, draw };
+  return { go, draw, run };
 })();

@@ -19,21 +19,33 @@ const activity = {
   show(title, text, share, label, onClick) {
     const [heading, bar, status, button] = this.box.children;
     [heading.textContent, status.textContent, button.textContent, button.onclick] = [title, text, label, onClick];
-    [this.box.hidden, bar.hidden, bar.value] = [false, share === null, share ?? 0];
-    this.box.classList.toggle("bad", share === null);
+    [this.box.hidden, bar.hidden, bar.value, button.hidden] = [false, share === null, share ?? 0, !label];
+    this.box.classList.remove("bad");
+    this.kind = "work";
+  },
+  // What is over stays until it is closed, or until another page is shown.
+  tell(title, text) {
+    this.show(title, text, null, "Close", () => this.hide());
+    this.kind = "over";
   },
   fail(title, error) {
     const reason = error instanceof TypeError ? "the server cannot be reached, or a file to be sent has changed" : error.message;
-    this.show(title, `Failed: ${reason}.`, null, "Close", () => this.hide());
+    this.tell(title, `Failed: ${reason}.`);
+    this.box.classList.add("bad");
   },
-  hide() {
-    this.box.hidden = true;
+  hide(kind = this.kind) {
+    if (kind === this.kind) this.box.hidden = true;
   },
 };
 
 const uploads = (() => {
   const ATTEMPTS = 3;
+  const POLL_MS = 300;
+  const FAILURE_MS = 5000;
   let current = null;
+  let queue = Promise.resolve();
+  let unsent = 0;
+  const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 
   const megabytes = (bytes) => (bytes / 1e6).toLocaleString("en", { maximumFractionDigits: bytes < 1e7 ? 1 : 0 });
 
@@ -43,7 +55,7 @@ const uploads = (() => {
         return await api("PUT", path, chunk, { signal });
       } catch (error) {
         if (!(error instanceof TypeError) || attempt === ATTEMPTS) throw error;
-        await new Promise((resume) => setTimeout(resume, 500 * attempt));
+        await pause(500 * attempt);
       }
     }
   }
@@ -57,30 +69,51 @@ const uploads = (() => {
     return [entries.length > 1 ? `${top} and ${entries.length - 1} more` : top, entries];
   }
 
-  // `found` are pairs of a path and a file. On a run's page they are added to that run.
-  async function send(found) {
-    if (current) return;
+  // A change to a run. Its page stays meanwhile, and also if the change fails.
+  async function follow(id) {
+    for (;; await pause(POLL_MS)) {
+      const task = await api("GET", `tasks/${id}`);
+      if (task.error) throw new Error(task.error);
+      if (task.run) {
+        if (navigation.run() === task.run) navigation.draw();
+        return activity.tell(task.name, task.notice);
+      }
+      activity.show(task.name, task.percent < 100 ? "Reading" : "Analysing", (task.percent ?? 0) / 100);
+    }
+  }
+
+  // `found` are pairs of a path and a file. They wait for earlier uploads. The answer is whether they arrived.
+  function send(found, run) {
+    unsent++;
+    return (queue = queue.then(() => sendNow(found, run)).finally(() => unsent--));
+  }
+
+  async function sendNow(found, run) {
     const kept = found.filter(([path]) => !/(^|\/)\.git\//.test(path));
     const [name, entries] = named(kept.sort(([one], [other]) => (one < other ? -1 : 1)));
     const whole = new Blob(entries.map(([, file]) => file));
-    const run = document.querySelector(".run-name")?.dataset.run;
     const stop = new AbortController();
-    current = {};
     try {
       const files = entries.map(([path, file]) => [path.toWellFormed(), file.size]);
       current = await api("POST", "uploads", JSON.stringify({ name, files, run }));
       for (let sent = 0; sent < whole.size; sent += current.chunk) {
         const text = `Uploading, ${megabytes(sent)} of ${megabytes(whole.size)} MB`;
-        activity.show(name, text, sent / whole.size, "Cancel", () => stop.abort());
+        const more = unsent > 1 ? `; ${unsent - 1} more to follow` : "";
+        activity.show(name, text + more, sent / whole.size, "Cancel", () => stop.abort());
         await sendChunk(`uploads/${current.id}/${sent}`, whole.slice(sent, sent + current.chunk), stop.signal);
       }
       const { task } = await api("POST", `uploads/${current.id}`);
+      current = null;
       activity.hide();
-      navigation.go(`tasks/${task}`);
+      if (run) await follow(task);
+      else navigation.go(unsent > 1 ? "./" : `tasks/${task}`);
+      return true;
     } catch (error) {
-      if (current.id) await api("DELETE", `uploads/${current.id}`).catch(() => {});
+      if (current) await api("DELETE", `uploads/${current.id}`).catch(() => {});
       if (stop.signal.aborted) activity.hide();
       else activity.fail(name, error);
+      if (!stop.signal.aborted && unsent > 1) await pause(FAILURE_MS); // the next upload takes over the box
+      return false;
     } finally {
       current = null;
     }
@@ -99,14 +132,14 @@ const uploads = (() => {
     input.addEventListener("change", () => {
       const chosen = [...input.files].map((file) => [file.webkitRelativePath || file.name, file]);
       input.value = "";
-      if (chosen.length) send(chosen);
+      if (chosen.length) send(chosen, navigation.run());
     });
   }
   const hasFiles = (event) => event.dataTransfer.types.includes("Files");
   addEventListener("dragover", (event) => {
     if (!hasFiles(event)) return;
     event.preventDefault();
-    document.body.dataset.dropping = document.querySelector(".run-name") ? "Drop to add to this run" : "Drop to diagnose";
+    document.body.dataset.dropping = navigation.run() ? "Drop to add to this run" : "Drop to diagnose";
   });
   addEventListener("dragleave", (event) => event.relatedTarget || delete document.body.dataset.dropping);
   addEventListener("drop", (event) => {
@@ -118,12 +151,13 @@ const uploads = (() => {
       const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
       return entry ? filesIn(entry) : [[file.name, file]];
     });
-    Promise.all(found).then((lists) => send(lists.flat()), (error) => activity.fail("The dropped files", error));
+    const run = navigation.run();
+    Promise.all(found).then((lists) => send(lists.flat(), run), (error) => activity.fail("The dropped files", error));
   });
-  addEventListener("beforeunload", (event) => current && event.preventDefault());
+  addEventListener("beforeunload", (event) => (current || unsent > 1) && event.preventDefault());
   addEventListener("pagehide", () => {
-    if (current?.id) api("DELETE", `uploads/${current.id}?closed`, null, { keepalive: true });
+    if (current) api("DELETE", `uploads/${current.id}?closed`, null, { keepalive: true });
   });
 
-  return { send };
+  return { send, follow };
 })();

@@ -30,7 +30,18 @@ def client(stranger):
 
 
 @pytest.fixture
-def upload(client, held):
+def ended(held):
+    def wait_for(task_id):
+        task, deadline = held.tasks.get(task_id), time.monotonic() + 120
+        while not task.has_ended and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return task
+
+    return wait_for
+
+
+@pytest.fixture
+def upload(client, ended):
     """Sends files as the page does, in small chunks, and gives the task when it has ended."""
 
     def send(files, run=None):
@@ -42,11 +53,7 @@ def upload(client, held):
         )
         for offset in range(0, len(whole), 1000):
             assert client.put(f"{path}/{offset}", data=whole[offset : offset + 1000]).status_code == 200
-        task = held.tasks.get(client.post(path).json["task"])
-        deadline = time.monotonic() + 120
-        while not task.has_ended and time.monotonic() < deadline:
-            time.sleep(0.05)
-        return task
+        return ended(client.post(path).json["task"])
 
     return send
 

@@ -63,6 +63,48 @@ def test_adding_a_name_again_keeps_both_and_adding_junk_changes_nothing(upload, 
     assert list(held.library.open(run).logs.files.values()) == ["job.log", "job (2).log"]
 
 
+def test_a_file_that_the_run_has_is_left_out_and_a_longer_copy_replaces_it(upload, held, report):
+    files = simulate.two_host_oom()
+    cut = {name: files[name][: len(files[name]) // 2] for name in ("job.log", "timeline.json")}
+    run = upload(files | cut).run
+    folder = held.library.folder(run)
+    key = cache.key_of(folder)
+    again = upload({"logs/nccl.log": files["nccl.log"], "job.log": cut["job.log"][:100]}, run)
+    assert (again.notice, cache.key_of(folder)) == ("The run has nccl.log, job.log already.", key)
+    assert "Replaced job.log, timeline.json by its longer copy" in upload(dict(sorted(files.items())), run).notice
+    diagnosis = held.library.open(run).examination.diagnosis
+    assert (diagnosis.verdict, diagnosis.timelines) == (report(files).verdict, report(files).timelines)
+    assert sorted(each.file for each in diagnosis.inputs) == sorted(files)
+    assert [each.name for each in held.library.entries()] == ["upload"]
+
+
+def test_a_file_can_be_removed_but_not_the_last(upload, client, held, ended, report):
+    files = simulate.lost_gpu()
+    run = upload(dict(sorted(files.items()))).run
+
+    def remove(name):
+        return ended(client.delete(f"/_api/runs/{run}/files", data=json.dumps(name)).json["task"])
+
+    assert remove("dmesg-node02.txt").notice == "Removed dmesg-node02.txt."
+    alone = report({"job.log": files["job.log"]})
+    assert held.library.open(run).examination.diagnosis == alone == diagnose([held.library.folder(run)])
+    assert "delete the run instead" in remove("job.log").error
+
+
+def test_a_sample_that_is_opened_twice_is_one_run(client, held, ended):
+    first, second = (client.post("/_api/samples/lost-gpu").json["page"] for _ in range(2))
+    run = ended(first.removeprefix("tasks/")).run
+    assert (second, client.post("/_api/samples/lost-gpu").json["page"]) == (first, f"runs/{run}/verdict")
+    assert len(held.library.entries()) == 1
+
+
+def test_an_old_failure_is_no_longer_listed_after_the_next_upload(upload, held):
+    failed = upload({"core": bytes(range(256)) * 9})
+    assert held.tasks.listed() == [failed]
+    upload({"job.log": "text\n"})
+    assert held.tasks.listed() == []
+
+
 def test_a_file_name_is_only_a_label(upload, held, tmp_path):
     name = "../../../escaped.log"
     assert held.library.open(upload({name: "text\n", "empty": ""}).run).examination.diagnosis.inputs[0].file == name
