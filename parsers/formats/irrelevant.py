@@ -6,9 +6,15 @@ import warnings
 
 from stallscope.parsers.intake.decoding import HEAD_BYTES, is_text
 
+_XML_PROLOGUE = rb"(?:\s++|<!--.*?-->|<[?!][^>]*+>)*+"
+_OFFICE = re.compile(
+    rb"%PDF-|\{\\rtf|\xd0\xcf\x11\xe0|" + _XML_PROLOGUE + rb"<(?:office:document|w:wordDocument|Workbook)\s", re.DOTALL
+)
 _KINDS = {
     "a safetensors checkpoint": rb'.{4}\x00{4}\{"',
     "model weights or data": rb"GGUF|PAR1|ARROW1|\x89HDF|\x93NUMPY|SQLite format 3",
+    "a picture": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP|II\*\x00|MM\x00\*|BM.{4}\x00{4}|%!PS|"
+    rb"P[1-6]\n(?:#[^\n]*\n)*+[0-9]+ [0-9]+\n|" + _XML_PROLOGUE + rb"<svg\s",
     "a stallscope report": rb'\{\s*"schema_version": ?[0-9]+,\s*"(?:verdict|reports)"|'
     rb".{0,200}<!-- stallscope report -->|[a-z-]+ \([a-z-]+\), (?:high|medium|low) confidence\n",
 }
@@ -18,6 +24,10 @@ _PYTHON_STATEMENT = re.compile(rb"\n(?:import \w|from [\w.]+ import |def \w+\(|c
 def kind_of(head: bytes) -> str | None:
     kind = next((kind for kind, start in _KINDS.items() if re.match(start, head, re.DOTALL)), None)
     return kind or ("Python source" if _is_python(head) else None)
+
+
+def is_office_document(head: bytes) -> bool:
+    return bool(_OFFICE.match(head))
 
 
 def is_binary(head: bytes) -> bool:

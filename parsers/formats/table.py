@@ -7,6 +7,7 @@ from enum import Enum, auto
 from stallscope.parsers.formats import irrelevant, project_files, timeline
 from stallscope.parsers.formats.pytorch import flight_recorder
 from stallscope.parsers.formats.retelling import RetoldLine
+from stallscope.parsers.intake.zipped_documents import OFFICE
 from stallscope.parsers.schema import Tables
 
 _LARGEST_WHOLE_BYTES = 256 << 20
@@ -55,6 +56,7 @@ FORMATS = (
         Skipped("a pickle, but not a Flight Recorder dump; it was not loaded"),
     ),
     Format("a job's other artifact", _by_head(irrelevant.kind_of), Skipped("skipped as {}, not a log")),
+    Format("an office document", _by_head(irrelevant.is_office_document), Skipped(OFFICE)),
     Format("a Horovod timeline", _by_head(timeline.is_timeline), InPieces.TIMELINE),
     Format("a Chrome trace", _by_head(timeline.is_foreign_trace), Skipped("{}, but not a Horovod timeline")),
     Format("an empty file", _by_head(lambda head: not head.strip()), Skipped(None)),

@@ -1,7 +1,8 @@
-"""Bytes in any common encoding, as blocks of UTF-8 with LF line ends."""
+"""Bytes in UTF-8, UTF-16 or UTF-32, as blocks of UTF-8 with LF line ends."""
 
 import codecs
 import io
+import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ _BLOCKS_SEARCHED_FOR_LF = 32
 _HOLE = bytes(16)
 _LINES = re.compile(rb"(?m)^(?=[^\x00]{100})(?:[\t\r\x1b -~]*+\n){3,}+")
 _CONTROL = bytes([*range(0x07), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
+_PLAIN = bytes([*range(0x09, 0x0E), *range(0x20, 0x7F)])
 
 
 @dataclass(frozen=True)
@@ -29,26 +31,32 @@ class Decoded:
 
 
 def decode(stream: IO[bytes], on_damage: Callable[[str], None]) -> Decoded:
-    raw = _raw_blocks(cast(io.BufferedIOBase, stream), on_damage)
-    first = next(raw, b"")
-    if is_after_a_hole := first.startswith(_HOLE):  # as logrotate's copytruncate leaves it
-        on_damage("it begins with a run of NUL bytes, where text may have been")
-        raw = _raw_blocks(cast(io.BufferedIOBase, streams.of_blocks(_after_nuls(chain([first], raw)))), on_damage)
-        first = next(raw, b"")
+    blocks = _raw_blocks(cast(io.BufferedIOBase, stream), on_damage)
+    first = own_first = next(blocks, b"")
+    if first.startswith(b"\0\0"):  # as logrotate's copytruncate leaves it
+        filled = streams.of_blocks(_after_nuls(chain([first], blocks)))
+        blocks = _raw_blocks(cast(io.BufferedIOBase, filled), on_damage)
+        first = next(blocks, b"")
+        if own_first.startswith(_HOLE) and (not first or is_text(first)):
+            on_damage("it begins with a run of NUL bytes, where text may have been")
     is_all_head = len(first) < HEAD_BYTES
-    blocks: Iterator[bytes] = chain([first.removeprefix(codecs.BOM_UTF8)], raw)
-    if first.startswith(b"\x80"):  # a pickle, whose bytes must stay as they are
-        return Decoded(first, blocks, not is_after_a_hole, is_all_head)
-    if encoding := _wide_encoding(first):
-        blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
+    blocks = _as_utf8(first, blocks)
     head = b"".join(blocks) if is_all_head else next(blocks, b"")
     blocks = chain([head], blocks)
-    if b"\n" not in head and b"\r" in head:
+    if b"\n" not in head and b"\r" in head and not head.startswith(b"\x80"):  # a pickle's bytes must stay
         ahead = list(islice(blocks, _BLOCKS_SEARCHED_FOR_LF))
         blocks = chain(ahead, blocks)
         if not any(b"\n" in block for block in ahead):  # else it is a progress bar
             head, blocks = head.replace(b"\r", b"\n"), (block.replace(b"\r", b"\n") for block in blocks)
-    return Decoded(head, blocks, head == first and not is_after_a_hole, is_all_head)
+    return Decoded(head, blocks, head == own_first, is_all_head)
+
+
+def _as_utf8(first: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
+    """UTF-8 is passed on unchecked: only the few lines that matter are ever decoded."""
+    encoding = json.detect_encoding(first)
+    if encoding.startswith("utf-8"):
+        return chain([first.removeprefix(codecs.BOM_UTF8)], rest)
+    return (text.encode() for text in codecs.iterdecode(chain([first], rest), encoding, "replace"))
 
 
 def _after_nuls(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -60,7 +68,8 @@ def is_text(head: bytes) -> bool:
     sample = head[:16384]
     if b"\x00" in sample:  # network file systems leave runs of NULs in real logs, so only scattered ones count
         sample = re.sub(rb"\x00{16,}", b"", sample)
-    if sample and len(sample) - len(sample.translate(None, _CONTROL)) <= len(sample) // 50:
+    controls, plain = (len(sample) - len(sample.translate(None, kind)) for kind in (_CONTROL, _PLAIN))
+    if controls <= len(sample) // 50 and plain > len(sample) // 20:
         return True
     # A log with garbage in it still has whole lines, before the garbage or in quantity.
     in_lines = sum(len(run) for run in _LINES.findall(head))
@@ -81,12 +90,3 @@ def _raw_blocks(stream: io.BufferedIOBase, on_damage: Callable[[str], None]) -> 
         if block := b"".join(parts):
             yield block
         wanted = _BLOCK_BYTES
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for encoding, pair in (("utf-16-le", rb"[\t\n\r -~]\x00"), ("utf-16-be", rb"\x00[\t\n\r -~]")):
-        if re.match(rb"(?:%b){12}" % pair, head):
-            return encoding
-    return None

@@ -1,6 +1,7 @@
 """Find the files behind paths and folders."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,9 @@ from pathlib import Path
 from stallscope.parsers.errors import InputError, describe_error
 
 _DEEPEST_FOLDER = 100
+_CLUTTER = re.compile(
+    r"(?:^|[/\\])(?:\.git|__MACOSX|\.DS_Store|\._[^/\\]*|Thumbs\.db|desktop\.ini)(?:$|[/\\])|:Zone\.Identifier$"
+)
 
 
 @dataclass(frozen=True)
@@ -45,13 +49,18 @@ def find_files(paths: Sequence[str], skip_folder: Callable[[Path], bool]) -> lis
     return list(found.values())
 
 
+def is_clutter(path: str) -> bool:
+    """What git, macOS and Windows put among other people's files."""
+    return bool(_CLUTTER.search(path))
+
+
 def printable(name: str) -> str:
     return os.fsencode(name).decode("utf-8", "replace")
 
 
 def _walk(folder: Path, shown_as: Path, root: Path, skip_folder: Callable[[Path], bool]) -> Iterator[Location]:
     try:
-        entries = sorted(folder.iterdir(), key=str)
+        entries = sorted((entry for entry in folder.iterdir() if not is_clutter(entry.name)), key=str)
     except OSError as error:
         yield Location(printable(shown_as.as_posix()), folder, describe_error(error))
         return
@@ -63,7 +72,7 @@ def _walk(folder: Path, shown_as: Path, root: Path, skip_folder: Callable[[Path]
             yield Location(printable(shown.as_posix()), entry)
         elif len(shown.parts) > _DEEPEST_FOLDER:
             yield Location(printable(shown.as_posix()), entry, f"folders are nested more than {_DEEPEST_FOLDER} deep")
-        elif entry.name != ".git" and not skip_folder(entry):
+        elif not skip_folder(entry):
             yield from _walk(entry, shown, root, skip_folder)
 
 

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import IO, cast
 
 from stallscope.parsers.errors import describe_error
-from stallscope.parsers.intake import cut_zip
-from stallscope.parsers.intake.locations import Location, printable
+from stallscope.parsers.intake import cut_zip, zipped_documents
+from stallscope.parsers.intake.locations import Location, is_clutter, printable
 from stallscope.parsers.intake.streams import replayed
 
 if sys.version_info >= (3, 14):
@@ -37,7 +37,6 @@ WRITER_SECONDS = 3
 _LARGEST_ZIP_IN_MEMORY = 32 << 20
 _MAGIC_BYTES = 512
 _ZIP = cut_zip.SIGNATURE
-_CHECKPOINT = "a PyTorch checkpoint, not a log"
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
     b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream),
     b"BZh": bz2.BZ2File,
@@ -133,8 +132,8 @@ class _Unpacker:
             yield Source(name, None, f"archives are nested more than {MAX_NESTING} deep")
         elif decompress:
             yield from self._unpack(name, cast(IO[bytes], decompress(stream)), None, depth + 1)
-        elif magic.startswith(_ZIP) and b"/data.pkl" in magic:  # its first member
-            yield Source(name, None, _CHECKPOINT, is_lost=False)
+        elif magic.startswith(_ZIP) and (reason := zipped_documents.by_start(magic)):
+            yield Source(name, None, reason, is_lost=False)
         elif magic.startswith(_ZIP) and seekable:
             yield from self._zip_members(name, seekable, depth)
         elif magic.startswith(_ZIP):
@@ -152,7 +151,7 @@ class _Unpacker:
         with tarfile.open(fileobj=seekable or stream, mode="r:" if seekable else "r|") as archive:
             for member in archive:
                 self._count_member()
-                if member.isfile() and (content := archive.extractfile(member)):
+                if member.isfile() and not is_clutter(member.name) and (content := archive.extractfile(member)):
                     yield from self._member(f"{name}/{printable(member.name.removeprefix('./'))}", content, depth)
 
     def _member(self, name: str, content: IO[bytes], depth: int) -> Iterator[Source]:
@@ -169,12 +168,12 @@ class _Unpacker:
             yield Source(name, None, "the zip file's end is missing or damaged, and some members may be too")
             yield from self._cut_zip_members(name, stream, depth)
             return
-        if any(member.endswith("/data.pkl") for member in archive.namelist()):
-            yield Source(name, None, _CHECKPOINT, is_lost=False)
+        if reason := zipped_documents.by_members(archive.namelist()):
+            yield Source(name, None, reason, is_lost=False)
             return
         for member in sorted(archive.infolist(), key=lambda info: info.filename):
             self._count_member()
-            if not member.filename.endswith("/"):
+            if not member.filename.endswith("/") and not is_clutter(member.filename):
                 try:
                     content = archive.open(member)
                 except (*READ_ERRORS, RuntimeError, ValueError) as error:  # encrypted, or an unknown method
@@ -185,7 +184,7 @@ class _Unpacker:
     def _cut_zip_members(self, name: str, stream: IO[bytes], depth: int) -> Iterator[Source]:
         for member, content in cut_zip.members(stream):
             self._count_member()
-            if not member.endswith("/"):
+            if not member.endswith("/") and not is_clutter(member):
                 yield from self._member(f"{name}/{member}", content, depth)
             while rest := content.read(1 << 20):
                 self._count_bytes(depth + 1, len(rest))
