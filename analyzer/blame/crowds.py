@@ -30,7 +30,7 @@ def with_complaints_told(facts: Facts, reported: Reported) -> list[Failure]:
 def _came_late(failure: Failure, facts: Facts) -> bool | None:
     """Long after the last step, as a timeout does. None without times."""
     last = facts.progress.latest
-    seconds = facts.order.seconds_at_most(last.place, failure.place) if last else None
+    seconds = facts.order.seconds_at_most(last.place, failure.place) if last and last.place.stamp else None
     has_a_time = failure.place.stamp or (seconds or 0) > 0
     rhythm = facts.progress.longest_pause or 0
     return seconds > max(UNSET_CLOCK_SECONDS, 3 * rhythm) if seconds is not None and has_a_time else None

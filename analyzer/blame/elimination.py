@@ -20,12 +20,13 @@ def heard_from(facts: Facts) -> frozenset[int]:
 
 
 def silent_ranks(waiting: Waiting, failures: list[Failure], facts: Facts) -> frozenset[int]:
-    """With no sign of having waited. Without the job's size, a subgroup's numbers say nothing of who else exists."""
+    """With no sign of having waited. Without the job's size, a few ranks' subgroups say nothing of who else exists."""
     aborted = ranks_of(ended for ended in facts.exits if ended.signal == SIGABRT)
     troubled = printers(f.event for f in failures if f.nature == "either" and f.event.message.kind != "watchdog-stuck")
     in_subgroups = any(wait.call.group for wait in waiting.waits) and not facts.roster.world_size
     shown = heard_from(facts).union(*(wait.missing for wait in waiting.waits))
-    return (shown if in_subgroups else facts.roster.ranks) - waiting.ranks - aborted - troubled
+    is_a_part = in_subgroups and not facts.roster.are_most(shown | waiting.ranks)
+    return (shown if is_a_part else facts.roster.ranks) - waiting.ranks - aborted - troubled
 
 
 def at_the_head_of_the_groups(waiting: Waiting, silent: frozenset[int], facts: Facts) -> frozenset[int]:
@@ -52,18 +53,19 @@ def the_few(waiting: Waiting, silent: frozenset[int], facts: Facts) -> frozenset
     # A stopped process does not react to SIGTERM, so the launcher has to kill it.
     if killed := ranks_of(ended for ended in facts.exits if ended.signal == SIGKILL and ended.ranks <= silent):
         return killed
-    files = {wait.place.file for wait in waiting.waits} | {each.place.file for each in waiting.complaints}
-    may_lack_its_file = not heard and len(files) >= len(waiting.ranks) > 1
     is_whole = roster.world_size is not None or facts.ending.has_failed
-    if len(silent) == 1 and not may_lack_its_file and (len(waiting.ranks) > 2 or (is_whole and len(roster.ranks) <= 3)):
+    if len(silent) == 1 and (len(waiting.ranks) > 2 or (is_whole and len(roster.ranks) <= 3)):
         return silent
     if heard and (roster.are_few(silent) or (roster.whole_hosts(silent) and not roster.are_most(silent))):
         return silent
-    # One file that holds most hosts' output would hold that of the last too.
-    is_in_the_input = heard or len(files) == 1
-    return (
-        silent if is_in_the_input and roster.could_be_a_host(silent) and roster.are_most(waiting.ranks) else frozenset()
-    )
+    return silent if roster.could_be_a_host(silent) and roster.are_most(waiting.ranks) else frozenset()
+
+
+def may_lack_their_file(ranks: frozenset[int], waiting: Waiting, facts: Facts) -> bool:
+    """Nothing came from them, where each rank or host has a file. Then their silence is only a lead."""
+    files = {wait.place.file for wait in waiting.waits} | {each.place.file for each in waiting.complaints}
+    is_apart = len(files) >= len(waiting.ranks) > 1 if len(ranks) == 1 else len(files) > 1
+    return is_apart and not ranks <= heard_from(facts)
 
 
 def the_busy_one(waiting: Waiting, silent: frozenset[int], facts: Facts) -> frozenset[int]:
@@ -77,7 +79,11 @@ def the_busy_one(waiting: Waiting, silent: frozenset[int], facts: Facts) -> froz
         for rank in silent & facts.progress.ranks
         for mark in words.of(rank)[-1:]
         if vocabulary.template(mark.text) not in shared
-        and (facts.progress.steps_by(rank) or facts.order.is_before(latest.place, mark.place))
+        and (
+            facts.progress.steps_by(rank)
+            or facts.order.is_before(latest.place, mark.place)
+            or any(phase.kind and phase.place == mark.place for phase in facts.phases)
+        )
     )
     return busy if len(busy) == 1 else frozenset()
 

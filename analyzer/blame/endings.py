@@ -66,12 +66,17 @@ def find_deaths(failures: list[Failure], hang: Hang | None, facts: Facts, report
 
 
 def _unreported(silent: frozenset[int], hang: Hang, facts: Facts) -> Iterator[Death]:
-    """Every other rank lost a peer, and this one had just said something that no other did."""
+    """Every other rank lost a peer. This one said nothing, or something that no other did."""
     were_cut_off = type(hang) is Hang and all(each.manner == "lost" for each in hang.waiting.complaints)
     if were_cut_off and len(silent) == 1 and not facts.stop and not any(e.rank in silent for e in facts.farewells):
         is_busy = elimination.phase_of(silent, None, facts) is not None
-        if not is_busy and elimination.the_busy_one(hang.waiting, silent, facts):
+        if not is_busy and (elimination.the_busy_one(hang.waiting, silent, facts) or _is_the_only(silent, hang, facts)):
             yield Death(silent, None, Basis.SUGGESTED, "status", None, (), is_first=True)
+
+
+def _is_the_only(silent: frozenset[int], hang: Hang, facts: Facts) -> bool:
+    """A launcher that reports failures would have listed it, unless it left in good order."""
+    return not facts.ending.has_failed and len(hang.waiting.ranks) > 2 and silent <= elimination.heard_from(facts)
 
 
 def _ends_in_trouble(ended: Exit, facts: Facts) -> bool:

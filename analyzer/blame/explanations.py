@@ -1,5 +1,7 @@
 """What explains what. For two nodes, the answer is the one that explains the other, or None if neither does."""
 
+from dataclasses import replace
+
 from stallscope.analyzer.blame.nodes import (
     Absence,
     Death,
@@ -113,7 +115,10 @@ def _signal_or_failure(
         return failure  # Slurm reports it after the cancel
     if signal.stop is None and isinstance(failure, Death) and failure.is_first:
         return failure
-    if time.before(signal, failure) or (isinstance(failure, Death) and failure.how == "status" and signal.stop):
+    # Each host's launcher reports the signal, by a clock of its own.
+    own = (stop.place for stop in facts.stops if failure.place and stop.place.file == failure.place.file)
+    signal_there = replace(signal, place=next(own, signal.place))
+    if time.before(signal_there, failure) or (isinstance(failure, Death) and failure.how == "status" and signal.stop):
         return signal
     # A scheduler's notice can be written after the first debris. A fault in that very moment is unlikely.
     is_scheduled = signal.stop is not None and signal.stop.message.sure

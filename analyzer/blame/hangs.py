@@ -100,9 +100,13 @@ class _Graph:
             silent = elimination.silent_ranks(waiting, self._failures, facts)
             ranks = elimination.at_the_head_of_the_groups(waiting, silent, facts) if len(silent) > 1 else frozenset()
             few, busy = elimination.the_few(waiting, silent, facts), elimination.the_busy_one(waiting, silent, facts)
-            is_narrowed = busy and few and not facts.roster.could_be_a_host(few)
+            has_trained = any(map(facts.progress.steps_by, busy))  # so its line is surely newer than its steps
+            is_narrowed = busy and few and (has_trained or not facts.roster.could_be_a_host(few))
             if ranks := ranks or (busy if is_narrowed else few):
-                return self._absence(ranks, Basis.INFERRED if waiting.stood_still else Basis.SUGGESTED)
+                is_shown = waiting.stood_still and not (
+                    ranks == few and elimination.may_lack_their_file(few, waiting, facts)
+                )
+                return self._absence(ranks, Basis.INFERRED if is_shown else Basis.SUGGESTED)
             if busy and (facts.roster.are_most(waiting.ranks) or elimination.phase_of(busy, self._since, facts)):
                 return self._absence(busy, Basis.SUGGESTED)
         if phase and waiting.complaints:

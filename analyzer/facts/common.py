@@ -29,13 +29,17 @@ class Facts:
     survived: list[Event]
     exits: list[Exit]
     exit_code: int | None  # the job's, if the user gave it
-    stop: Event | None  # from outside
+    stops: list[Event]  # from outside
     silence: Silence | None  # before that, or before the first signal
     stacks: list[CallStack]
     phases: list[Phase]
     farewells: list[Event]  # a script says that something is over
     notices: list[Event]  # harmless messages, and warnings that no entry explains
     measured: Measured | None
+
+    @property
+    def stop(self) -> Event | None:
+        return self.stops[0] if self.stops else None
 
     @cached_property
     def ranks_without_errors(self) -> frozenset[int]:
@@ -49,7 +53,7 @@ class Facts:
 def read_facts(output: Output, roster: Roster) -> Facts:
     events, timeline = output.events, output.timeline
     ended, last_words = exits.load_exits(events), LastWords(output)
-    ending, stop = read_ending(output, roster, ended), exits.outside_stop(events, ended)
+    ending, stops = read_ending(output, roster, ended), exits.outside_stops(events, ended)
     order = Order(events, output.progress, roster)
     errors = Errors(output, ending, ended, last_words, order)
     signals = [*events.in_role("stop"), *(each.event for each in ended if each.signal in exits.STOP_SIGNALS)]
@@ -67,7 +71,7 @@ def read_facts(output: Output, roster: Roster) -> Facts:
         survived=errors.survived,
         exits=ended,
         exit_code=output.exit_code,
-        stop=stop,
+        stops=stops,
         silence=quiet,
         stacks=call_stacks.collected(output, roster) or [s for s in interrupted if s and s.rank is not None],
         phases=[] if ending.finish else list(phases.last_phases(output, last_words)),

@@ -58,14 +58,15 @@ def load_exits(events: Events) -> list[Exit]:
     return sorted(exits, key=lambda ended: ended.event.is_about(ENTRY) and ended.signal == SIGTERM)
 
 
-def outside_stop(events: Events, exits: list[Exit]) -> Event | None:
-    """The line that ended the job from outside. srun cancels a step by itself when a task fails."""
+def outside_stops(events: Events, exits: list[Exit]) -> list[Event]:
+    """The lines that ended the job from outside. srun cancels a step by itself when a task fails."""
     failures = [ended.event for ended in exits if ended.signal not in STOP_SIGNALS]
     before = (*events.about("cleanup")[:1], *failures[:1])
-    for event in events.in_role("stop"):
-        if event.message.kind != "cancelled" or not any(each.place.is_before(event.place) for each in before):
-            return event
-    return None
+    return [
+        event
+        for event in events.in_role("stop")
+        if event.message.kind != "cancelled" or not any(each.place.is_before(event.place) for each in before)
+    ]
 
 
 def _code(event: Event, following: list[Event]) -> str | None:

@@ -8,7 +8,7 @@ from stallscope.analyzer import catalogue
 from stallscope.analyzer.facts import call_stacks
 from stallscope.analyzer.facts.exits import SIGABRT
 from stallscope.analyzer.facts.finish import Ending
-from stallscope.analyzer.facts.last_words import LastWords
+from stallscope.analyzer.facts.last_words import LastWords, says_it_goes_on
 from stallscope.analyzer.facts.model import CallStack, Exit, Failure, Manner, Nature
 from stallscope.analyzer.facts.order import Order
 from stallscope.analyzer.printed import vocabulary
@@ -73,6 +73,9 @@ class Errors:
         steps = self._progress.steps_by(event.rank) or self._progress.recent[-1:]
         if steps[-1].place.file == event.place.file or self._order.is_clearly_before(event.place, steps[-1].place):
             return False
+        above = [m for m in self._progress.kinds_by(event.rank, event.place.file) if m.place.is_before(event.place)]
+        if any(map(says_it_goes_on, [m.text for m in above if vocabulary.is_statement(m.text)][-1:])):
+            return False
         return any(
             other.rank != event.rank and abs(event.place.seconds_until(other.place) or math.inf) <= UNSET_CLOCK_SECONDS
             for other in self._last_errors
@@ -92,8 +95,6 @@ class Errors:
         return exception.is_uncaught or not (spoke_again and was_signalled and not self._has_complaints)
 
     def _is_final(self, event: Event) -> bool:
-        if not event.is_uncaught and self._progress.went_on_after(event.place, event.rank):
-            return False
         later = [m for m in self._last_words.after(event.place, event.rank) if not vocabulary.is_alarming(m.text)]
         logged = [mark for mark in later if mark.place.stamp or vocabulary.is_routine(mark.text)]
         return event.is_uncaught or (len(logged) < _LINES_OF_A_MESSAGE and len(later) < _LINES_OF_A_LONG_MESSAGE)
@@ -114,7 +115,9 @@ class Errors:
         """Native code has no traceback: a rank just ends on a line that is marked as an error."""
         for rank in sorted(self._progress.ranks - have_failed) if not self._ending.finish else ():
             words = self._last_words.of(rank)[-_LINES_OF_A_MESSAGE:]
-            errors = [mark for mark in words if vocabulary.has_error_level(mark.text)]
+            errors = [
+                mark for mark in words if vocabulary.has_error_level(mark.text) and not says_it_goes_on(mark.text)
+            ]
             if errors and errors[-1] is words[-1] and not self._progress.went_on_after(errors[0].place, rank):
                 event = replace(Event.without_a_line(_ERROR_LINE, errors[0].place), text=errors[0].text, rank=rank)
                 yield replace(_by_its_words(event, None), is_final=False)

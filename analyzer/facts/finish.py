@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from stallscope.analyzer.facts.model import Exit
+from stallscope.analyzer.facts.last_words import says_it_goes_on
+from stallscope.analyzer.facts.model import Basis, Exit
 from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.events import Event
 from stallscope.analyzer.printed.output import Output
@@ -13,16 +14,19 @@ from stallscope.analyzer.who.roster import Roster
 
 _NAMES_THE_RUN = re.compile(r"(?i)train|run_stop|final step|/sec|bandwidth")
 _LINES_OF_EPILOGUE = 30
-_KINDS_IN_A_SUMMARY = 3
+_KINDS_IN_A_SUMMARY, _KINDS_UNDER_A_HEADING = 3, 16
 _SUMMARY = re.compile(
     r"(?i)\b(?:average|avg|mean|total|overall|final|best)\b.{0,30}"
     r"\b(?:time|throughput|bandwidth|latency|speed|acc(?:uracy)?|loss|score|metrics?|results?)\b.*[0-9]|"
-    r"\b(?:run|final|training|job) (?:stats|statistics|summary|results)\b|\b(?:end|finish)[ _]?time\b"
+    r"\bjob (?:stats|statistics|results)\b|\b(?:end|finish)[ _]?time\b|\bending timing\b"
+)
+_HEADS_A_SUMMARY = re.compile(r"(?i)\b(?:run|final|training|benchmark) (?:stats|statistics|summary|results)\b")
+_CLOSES = re.compile(
+    r"(?i)^(?!.*(?:interrupt|signal|early|epoch|eval|valid))(?:.*\b(?:exiting|end (?:of )?train|goodbye)|"
+    r"\{.*\b(?:loss|accuracy)['\"]: [0-9])"
 )
 _OF_THE_START_UP = re.compile(r"(?i)load|init|compil|build|prepar|token|warm|config|Namespace|estimat|expect|remain")
-_GOES_ON = re.compile(r"(?i)\b(?:continuing|falling back|ignoring|skipping)\b")
-_OUT_OF = re.compile(r"(?<![0-9./:-])([0-9]{1,12}) ?(?:/ *|of )([0-9]{1,12})(?![0-9./:]*[0-9])")
-_EPOCH_WITHOUT_TOTAL = re.compile(r"(?i)epoch\W{0,4}[0-9]++(?! ?/| of |\.[0-9])")
+_EPOCH_WITHOUT_TOTAL = re.compile(r"(?i)epoch\W{0,4}([0-9]++)(?! ?/| of |\.[0-9])")
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,9 @@ class Ending:
     has_failed: bool  # a launcher, a shell or the user says so
     finish: Place | None  # the job ran to its end, and nothing says otherwise
     is_confirmed: bool = False  # by more than a script's own print
-    is_announced: bool = True  # otherwise its last lines only look like an end
+    basis: Basis = Basis.STATED  # less if its last lines only look like an end
     work_done: Place | None = None  # training reached its end, whatever came after
+    epoch_done: Place | None = None  # the only epoch did, and no line says whether more were to come
 
 
 def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
@@ -47,8 +52,9 @@ def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
         return Ending(has_failed, success[-1].place, is_confirmed=True)
     said, counted = _announcements(output), _counter_at_its_total(output.progress)
     work_done = counted or _said_by_all_who_failed(output, said, exits)
+    unfinished = Ending(has_failed, None, work_done=work_done, epoch_done=_end_of_the_only_epoch(output.progress))
     if has_failed or output.tables["waits"]["shutdown"].any():
-        return Ending(has_failed, None, work_done=work_done)
+        return unfinished
     announced, teardown = _announced(output, said), _all_closed_their_communicator(output, roster)
     if code == 0 and _nothing_outweighs_exit_code_0(output):
         return Ending(False, announced or Place(NO_FILE, None, ""), is_confirmed=True)
@@ -58,13 +64,15 @@ def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
         is_at_rest = output.timeline is not None and not output.timeline.open_spans
         is_confirmed = bool(teardown) or is_at_rest or any(event.message.sure for event in said)
         return Ending(False, announced, is_confirmed, work_done=work_done)
-    implied = teardown or counted or _closing_summary(output.progress)
+    basis = Basis.STATED if teardown else Basis.INFERRED
+    if not (implied := teardown or counted or _closing_summary(output.progress)):
+        basis, implied = Basis.SUGGESTED, _last_line_of_an_end(output.progress, unfinished.epoch_done)
     is_troubled = (
         not implied or _unresolved(output) or _ends_in_trouble(output.progress) or _last_warning(output, after=implied)
     )
     if is_troubled or (events.in_role("victim", "suspect") and not counted):
-        return Ending(False, None, work_done=work_done)
-    return Ending(False, implied, is_announced=bool(teardown), work_done=work_done)
+        return unfinished
+    return Ending(False, implied, basis=basis, work_done=work_done)
 
 
 def _announcements(output: Output) -> list[Event]:
@@ -129,21 +137,45 @@ def _said_by_all_who_failed(output: Output, said: list[Event], exits: list[Exit]
 
 def _counter_at_its_total(progress: Progress) -> Place | None:
     """On every rank that prints one. A bar that is full at the end of an epoch says nothing of the epochs to come."""
+    full = _full_counter(progress)
+    return full.place if full and not _EPOCH_WITHOUT_TOTAL.search(full.text) else None
+
+
+def _end_of_the_only_epoch(progress: Progress) -> Place | None:
+    full = _full_counter(progress)
+    epochs = {
+        epoch for mark in (*progress.first, *progress.recent) for epoch in _EPOCH_WITHOUT_TOTAL.findall(mark.text)
+    }
+    return full.place if full and epochs in ({"0"}, {"1"}) else None
+
+
+def _full_counter(progress: Progress) -> Mark | None:
     last = {(mark.place.file, mark.rank): mark for mark in progress.recent}.values()
-    return progress.latest.place if progress.latest and all(map(_is_at_its_total, last)) else None
+    are_full = all(mark.is_at_its_total and not _OF_THE_START_UP.search(mark.text) for mark in last)
+    return progress.latest if are_full else None
 
 
-def _is_at_its_total(mark: Mark) -> bool:
-    counters = [(int(done), int(total)) for done, total in _OUT_OF.findall(mark.text)[:2]]
-    is_full = bool(counters) and all(done == total > 1 for done, total in counters)
-    return is_full and not _EPOCH_WITHOUT_TOTAL.search(mark.text) and not _OF_THE_START_UP.search(mark.text)
+def _last_line_of_an_end(progress: Progress, epoch_done: Place | None) -> Place | None:
+    """A job that hangs between two epochs can end on such a line too."""
+    steps = {mark.place for mark in progress.recent}
+    trainers = {(mark.place.file, mark.rank) for mark in progress.recent}
+    last = [mark for mark in progress.last_words if (mark.place.file, mark.rank) in trainers]
+    if epoch_done and all(mark.place in steps for mark in last):
+        return epoch_done
+    ends = [mark for own in last for mark in progress.kinds_by(own.rank, own.place.file)[-1:]]
+    are_closing = all(_CLOSES.search(mark.text[:200]) and mark.since == mark.place.line for mark in ends)
+    return ends[0].place if ends and are_closing else None
 
 
 def _closing_summary(progress: Progress) -> Place | None:
     """Among a printer's very last lines, one that sums up, and that it never printed while it trained."""
     for last in progress.last_words:
-        for mark in progress.kinds_by(last.rank, last.place.file)[-_KINDS_IN_A_SUMMARY if progress.recent else -1 :]:
-            sums_up = _SUMMARY.search(mark.text[:200]) and not _OF_THE_START_UP.search(mark.text[:200])
+        own = [mark for mark in progress.kinds_by(last.rank, last.place.file) if vocabulary.is_statement(mark.text)]
+        for from_the_end, mark in enumerate(reversed(own[-_KINDS_UNDER_A_HEADING:])):
+            text, is_last = mark.text[:200], from_the_end < (_KINDS_IN_A_SUMMARY if progress.recent else 1)
+            sums_up = (
+                _HEADS_A_SUMMARY.search(text) or (is_last and _SUMMARY.search(text))
+            ) and not _OF_THE_START_UP.search(text)
             if sums_up and not any(mark.first_place.is_before(step.place) for step in progress.recent[-1:]):
                 return mark.place
     return None
@@ -153,7 +185,7 @@ def _ends_in_trouble(progress: Progress) -> bool:
     """A wrapper script sums up whatever happened."""
     ends = (progress.kinds_by(last.rank, last.place.file)[-2 * _KINDS_IN_A_SUMMARY :] for last in progress.last_words)
     troubled = (
-        m for own in ends for m in own if vocabulary.sounds_like_trouble(m.text) and not _GOES_ON.search(m.text)
+        m for own in ends for m in own if vocabulary.sounds_like_trouble(m.text) and not says_it_goes_on(m.text)
     )
     return any(not progress.went_on_after(mark.first_place) for mark in troubled)
 

@@ -13,6 +13,7 @@ from stallscope.analyzer.printed.progress import Mark
 from stallscope.parsers.lines.activity import PROGRESS
 
 _COUNTS = re.compile(PROGRESS)
+_GOES_ON = re.compile(r"(?i)\b(?:continuing|falling back|ignoring|skipping|retrying|will retry|trying again)\b")
 
 
 class LastWords:
@@ -49,6 +50,10 @@ class LastWords:
             is_known = (mark.place.file, mark.place.line) in self._known
             if not is_known and _says_something(mark.text) and not self.is_noise(mark.text):
                 yield mark
+
+
+def says_it_goes_on(text: str) -> bool:
+    return bool(_GOES_ON.search(text))
 
 
 @lru_cache(maxsize=4096)  # thousands of ranks end on the same lines

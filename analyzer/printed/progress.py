@@ -11,7 +11,11 @@ import polars as pl
 from stallscope.analyzer.printed.places import Place
 from stallscope.parsers.lines.activity import KEPT_WITHOUT_RANK
 
-COUNTER = re.compile(r"(?i)(?:steps?|epoch|iter(?:ation)?|batch)\D{0,12}[0-9]+(?:\.[0-9]+)?|[0-9]+ ?/ ?[0-9]+")
+COUNTER = re.compile(
+    r"(?i)(?:steps?|epoch|iter(?:ation)?|batch)\D{0,12}[0-9]+(?:\.[0-9]+)?|"
+    r"(?<![0-9/])[0-9]+ ?/ ?[0-9]+(?![0-9]|/[0-9])"  # not a date
+)
+_OUT_OF = re.compile(r"(?<![0-9./:-])([0-9]{1,12}) ?(?:/ *|of )([0-9]{1,12})(?![0-9./:]*[0-9])")
 # After a rank dies, its peers can still print the step that they were in.
 _STEPS_THAT_PROVE_PROGRESS = 2
 
@@ -26,6 +30,11 @@ class Mark:
     @cached_property
     def counters(self) -> list[str]:
         return [" ".join(counter.split()) for counter in COUNTER.findall(self.text)]
+
+    @property
+    def is_at_its_total(self) -> bool:
+        counters = [(int(done), int(total)) for done, total in _OUT_OF.findall(self.text)[:2]]
+        return bool(counters) and all(done == total > 1 for done, total in counters)
 
     @property
     def first_place(self) -> Place:

@@ -10,11 +10,15 @@ def find(case: Case) -> Claim | None:
     ending = case.facts.ending
     if ending.finish is None:
         return None
+    advice: tuple[str, ...] = ()
     if case.facts.exit_code == 0:
         summary = "The job exited with code 0."
-    elif ending.is_announced:
+    elif ending.basis is Basis.STATED:
         summary = "The job ran to its end."
-    else:
+    elif ending.basis is Basis.INFERRED:
         summary = "The log ends as that of a finished job does, with a full step counter or a closing summary."
-    support = Support(Basis.STATED if ending.is_announced else Basis.INFERRED, ending.is_confirmed)
-    return Claim("healthy", "completed", summary, (Cited(ending.finish),), support=support)
+    else:
+        summary = "The job seems to have finished, by its last line alone. If more work was to follow, it hung there."
+        advice = ("Check that the job has exited, and with code 0.",)
+    support = Support(ending.basis, ending.is_confirmed)
+    return Claim("healthy", "completed", summary, (Cited(ending.finish),), advice=advice, support=support)

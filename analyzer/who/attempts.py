@@ -35,7 +35,7 @@ def attempts_of(run: Run) -> Iterator[tuple[Output, Roster]]:
         progress, timeline = Progress(own["activity"]), newest(run) if is_last else None
         events = new_runs.without_earlier_ends(list(map(processes.attributed, events)), progress)
         if output and start.reason == "new-run":
-            events = new_runs.without_the_last_runs_report(events, output.events, split.divided_files)
+            events = new_runs.without_the_last_runs_report(events, progress, output.events, split.divided_files)
         attributed = Events(with_logged_times(events, progress))
         output = Output(run, files, start, is_last, own, attributed, progress, timeline, output)
         size, ranks = census.count_ranks(output, processes)

@@ -44,8 +44,12 @@ def by_repeated_lines(ends: Sequence[Place], progress: Progress, rows: pl.DataFr
             again[lines[before]].append(mark)
     for end, marks in sorted(again.items(), reverse=True):
         first = marks[0].place
-        is_opening = (marks[0].since or 0) <= _OPENING_LINES
-        is_start_up = len({vocabulary.template(mark.text) for mark in marks}) >= _LINES_THAT_MAKE_A_START_UP
+        kinds = [vocabulary.template(mark.text) for mark in marks]
+        # Ranks print their first lines in another order each time.
+        is_opening = any(
+            (mark.since or 0) <= _OPENING_LINES for mark, kind in zip(marks, kinds, strict=True) if kind == kinds[0]
+        )
+        is_start_up = len(set(kinds)) >= _LINES_THAT_MAKE_A_START_UP
         went_on = any(end < (step.place.line or 0) < (first.line or 0) for step in progress.recent)
         if (is_opening or is_start_up) and not went_on and not _is_another_nodes(rows, first.line or 0):
             return Start("new-run" if is_opening else "restart", first.line or 0, first)
@@ -77,15 +81,25 @@ def without_earlier_ends(events: list[Event], progress: Progress) -> list[Event]
     return [event for event in events if not is_old(event)]
 
 
-def without_the_last_runs_report(events: list[Event], earlier: Events, divided_files: set[int]) -> list[Event]:
-    """A launcher's file with one report, of exceptions: it is the earlier run's, if only that has any."""
-    reports = [event for event in events if event.is_about("exit", "first-exit", "job-failed", "cleanup")]
-    has_errors = any(event.is_raised or event.role in ("fault", "victim") for event in events)
-    is_unreported = any(event.is_raised for event in earlier.all) and not earlier.about("exit", "first-exit")
-    is_apart = all(event.place.file not in divided_files and not event.place.stamp for event in reports)
-    if has_errors or not (is_unreported and is_apart and any(event.code == "1" for event in reports)):
-        return events
+def without_the_last_runs_report(
+    events: list[Event], progress: Progress, earlier: Events, divided_files: set[int]
+) -> list[Event]:
+    """A launcher's file with one report of an end: it is the earlier run's, if only that has errors."""
+    reports = [e for e in events if e.role == "stop" or e.is_about("exit", "first-exit", "job-failed", "cleanup")]
+    has_errors = any(
+        (event.is_raised or event.role in ("fault", "victim")) and not progress.went_on_after(event.place, event.rank)
+        for event in events
+    )
+    is_unreported = any(event.is_raised for event in earlier.all) and not (
+        earlier.about("exit", "first-exit") or earlier.in_role("stop")
+    )
     files = {event.place.file for event in reports}
+    latest = progress.latest
+    is_timed = latest is not None and any(event.place.seconds_until(latest.place) is not None for event in reports)
+    # An exception gives status 1. Any other end can be that of a run that printed no error, unless that finished.
+    fits = any(event.code == "1" for event in reports) or (latest is not None and latest.is_at_its_total)
+    if has_errors or is_timed or not (is_unreported and fits and files.isdisjoint(divided_files)):
+        return events
     return [event for event in events if event.place.file not in files]
 
 

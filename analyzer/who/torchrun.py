@@ -62,8 +62,8 @@ def _may_be_one_node(events: list[Event]) -> bool:
 
 
 def launched_size(command: str) -> int | None:
-    """None for an elastic range of nodes, or a variable."""
-    nodes = re.search(r"--nnodes[ =]+([0-9]{1,6})(?![0-9:])|--standalone", command)
+    """None for an elastic range of nodes, or a variable. A whole command that names no number has one node."""
+    nodes = re.search(r"--nnodes[ =]+([0-9]{1,6})(?![0-9:])|--standalone|^(?!.*(?:--nnodes|\$)).*\.py\b", command)
     workers = re.search(r"--nproc.per.node[ =]+([0-9]{1,4})\b", command)
     return int(nodes[1] or 1) * int(workers[1]) if nodes and workers else None
 

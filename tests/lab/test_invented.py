@@ -16,9 +16,7 @@ def test_an_invented_incident(report, seed):
 
 
 @pytest.mark.parametrize("seed", range(SCENARIOS.index(endings.crash_at_teardown), 60, len(SCENARIOS)))
-def test_a_job_that_crashes_at_teardown_has_completed(report, seed, request):
-    if seed == 59:
-        request.applymarker(pytest.mark.xfail(reason="a full `Epoch 0 [N/N]` is not taken for the end", strict=True))
+def test_a_job_that_crashes_at_teardown_has_completed(report, seed):
     assert report(incident(seed)[0]).job.outcome == "completed"
 
 

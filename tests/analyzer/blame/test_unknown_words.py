@@ -163,7 +163,9 @@ def test_the_rank_that_all_others_lost_is_a_lead_with_its_last_words(report):
     lost = peers("10:00:01", but=2, error="zephyr.FlumeError: lost contact with a peer")
     verdict = report(training() + said(2, "10:00:00", "ledger is sealed for today") + lost).verdict
     assert (verdict.cause, verdict.culprit_ranks, verdict.confidence) == ("rank-crash", (2,), "low")
-    assert report(training() + lost).verdict.cause == "inconclusive"
+    assert "ledger is sealed" in " ".join(each.text for each in verdict.evidence)
+    two_are_silent = "".join(line for line in lost.splitlines(True) if not line.startswith("[rank3]"))
+    assert report(training() + two_are_silent).verdict.cause == "inconclusive"
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,6 @@ CASES = {
         "inconclusive",
         [],
     ),
-    "a rank's own file is missing": ({f"{r}.log": SIZE_4 + timeout(r) for r in (0, 1, 3)}, "inconclusive", []),
     "a rank's own file is silent": (
         {f"{r}.log": timeout(r) for r in (0, 1, 3)} | {"2.log": "[rank2]: hello\n"},
         "straggler",
@@ -113,6 +112,12 @@ CASES = {
 def test_who_is_blamed(answer, case):
     log, *expected = CASES[case]
     assert list(answer(log)) == expected
+
+
+def test_a_rank_whose_own_file_is_missing_is_only_a_lead(report):
+    verdict = report({f"{r}.log": SIZE_4 + timeout(r) for r in (0, 1, 3)}).verdict
+    assert (verdict.culprit_ranks, verdict.confidence) == ((2,), "low")
+    assert "a file may only be missing" in verdict.summary
 
 
 def as_docker_json(log):
