@@ -215,3 +215,76 @@ def test_tables_whose_spacing_changed(read, change):
         clean, changed = (read(each).table(name).drop("quote", strict=False) for each in (text, change(text)))
         assert clean.height
         assert changed.equals(clean)
+
+
+def problems_of(run):
+    return run.table("problems")["problem"].to_list()
+
+
+def test_csv_of_hundreds_of_fields(read):
+    fields = [f"ecc.errors.corrected.aggregate.unit_{n} [us]" for n in range(300)]
+    run = read(
+        f"timestamp, {', '.join(fields)}, index, memory.used [MiB]\n2025/03/04 10:00:00.1, {'0 us, ' * 300}2, 7 MiB\n"
+    )
+    assert (run.table("gpus").select("index", "memory_used_mib").rows(), problems_of(run)) == ([(2, 7)], [])
+
+
+@pytest.mark.parametrize(
+    ("separator", "memory", "power"),
+    [
+        (",", '"32,768"', '"1,020.50"'),
+        (";", "32.768", "1.020,5"),
+        (";", "32\u202f768 MiB", "1020,500"),
+        (",", "32768.0", "1.0205E+03"),
+        (",", "32 GiB", "1020.50 W"),
+    ],
+)
+def test_figures_as_a_spreadsheet_spells_them(read, separator, memory, power):
+    rows = [["index", "memory.used [MiB]", "power.draw [W]"], ["1.0", memory, power]]
+    run = read("".join(separator.join(row) + "\n" for row in rows))
+    assert run.table("gpus").select("index", "memory_used_mib", "power_w").rows() == [(1, 32768, 1020.5)]
+    assert problems_of(run) == []
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "about 500", "32.768", "4 TB", "1e999"])
+def test_a_cell_that_is_no_sure_figure_is_named(read, cell):
+    run = read(f"index, memory.used [MiB]\n0, 5 MiB\n1, {cell}\n2, [N/A]\n3,\n")
+    assert run.table("gpus")["memory_used_mib"].to_list() == [5, None, None, None]
+    assert [(line, cell in text) for line, text in run.table("problems").select("line", "problem").rows()] == [
+        (3, True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "memory", "problem"),
+    [
+        ("Index, Memory Used [MiB], Driver Version\n0, 437, 550.54\n", [437], None),
+        ("GPU, memory.used (GiB)\n0, 0.5\n", [512], None),
+        ("index, VRAM [MiB], utilization.gpu [%]\n0, 437, 9\n", [None], "not read: VRAM [MiB]"),
+        ("layer, peak [MiB]\n0, 437\n", [], "not read: layer, peak [MiB]"),
+        ("Card, Model, Used\n0, NVIDIA A100-SXM4-40GB, 437\n", [], "renamed columns"),
+        ("Card, Used, Busy\n0, 437 MiB, 9 %\n", [], "renamed columns"),
+        ("index, memory.used [MiB]\n", [], "no row"),
+    ],
+)
+def test_csv_with_renamed_columns_is_read_or_named(read, text, memory, problem):
+    run = read(text)
+    assert run.table("gpus")["memory_used_mib"].to_list() == memory
+    assert [problem in each for each in problems_of(run)] == [True] * bool(problem)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "NVIDIA drivers were updated, and the job hung again",
+        "A100s, eight of them, each using about 400 W",
+        "1, then 2, and later the usage drops to 0 %",
+        "10:15, Rank 3 is at 100 %",
+        "1, 0.52, 0.93",
+        "loss, memory.used",
+        "peak so far [MiB]\n1, 2",
+    ],
+)
+def test_prose_and_other_figures_are_no_csv(read, line):
+    run = read(line + "\n")
+    assert (run.has("gpus"), problems_of(run)) == (False, [])

@@ -3,7 +3,7 @@
 import polars as pl
 
 from stallscope.parsers import schema
-from stallscope.parsers.formats.smi import columns, query, table, topo
+from stallscope.parsers.formats.smi import column_shapes, columns, query, table, topo
 from stallscope.parsers.formats.smi.rows import Line, Rows
 from stallscope.parsers.lines import patterns
 from stallscope.parsers.schema import Tables
@@ -17,14 +17,27 @@ _HEADINGS = (
     rf"(?:[Hh]ost(?:name)?|HOST(?:NAME)?|[Nn]ode) ?[:=] ?({_NAME})$",
 )
 LITERALS = ("NVIDIA-SMI ", "<nvidia_smi_log>", "<nvsmi_log>")
-SHAPES = (*_HEADINGS, rf"{patterns.CTIME}\s*$", *table.SHAPES, *query.SHAPES, *topo.SHAPES, *columns.SHAPES)
-_LONGEST_LINE = 4096  # which also bounds the backtracking of `re`
+SHAPES = (
+    *_HEADINGS,
+    rf"{patterns.CTIME}\s*$",
+    *table.SHAPES,
+    *query.SHAPES,
+    *topo.SHAPES,
+    column_shapes.HEADER,
+    column_shapes.ROW,
+)
+_LONGEST_ROW = 64 << 10  # a CSV of all fields has a header of 7 KiB
+_LONGEST_LINE = 4096  # of the other forms, which bounds the backtracking of `re`
+_NO_HEADER = (
+    "nvidia-smi CSV with no header, or with renamed columns, so they cannot be told apart; "
+    "keep nvidia-smi's own header (leave out `noheader`)"
+)
 _LINE_BY_LINE = (table, query, topo)
 
 
 def parse_snapshots(records: pl.DataFrame) -> Tables:
     text = pl.col("text")
-    records = records.filter(text.str.len_bytes() <= _LONGEST_LINE).filter(
+    records = records.filter(text.str.len_bytes() <= _LONGEST_ROW).filter(
         text.str.contains("^(?:{})".format("|".join(SHAPES))) | text.str.contains_any(list(LITERALS))
     )
     if records.is_empty():
@@ -37,9 +50,10 @@ def parse_snapshots(records: pl.DataFrame) -> Tables:
     frames: list[Tables] = []
     for written in records.partition_by("writer", maintain_order=True):
         frames += columns.parse(written)
+        short = written.filter(text.str.len_bytes() <= _LONGEST_LINE)
         for form in _LINE_BY_LINE:
-            if written["text"].str.contains(form.MARKER).any():
-                own = written.filter(~text.str.contains(f"^(?:{columns.ROW})"))
+            if short["text"].str.contains(form.MARKER).any():
+                own = short.filter(~text.str.contains(f"^(?:{column_shapes.ROW})"))
                 form.parse([Line(*row) for row in own.select(Line._fields).iter_rows()], rows)
     frames.append({name: schema.from_rows(name, found) for name, found in rows.tables.items()})
     names = {name for tables in frames for name in tables}
@@ -57,11 +71,11 @@ def without_orphan_rows(records: pl.DataFrame, files_with_header: set[int]) -> t
     if records.is_empty() or records["file"][0] in files_with_header:
         return records, {}
     text = pl.col("text")
-    below_header = text.str.contains(f"^(?:{columns.HEADER})").cum_max().over("file")
-    marked = records.with_columns(below=below_header, row=text.str.contains(f"^(?:{columns.ROW})"))
+    below_header = text.str.contains(f"^(?:{column_shapes.HEADER})").cum_max().over("file")
+    marked = records.with_columns(below=below_header, row=text.str.contains(f"^(?:{column_shapes.ROW})"))
     files_with_header.update(marked.filter("below")["file"].unique())
     is_orphan = marked["row"] & ~marked["below"]
-    orphans = records.filter(is_orphan).filter(text.str.contains(columns.HEADERLESS_ROW))
+    orphans = records.filter(is_orphan).filter(text.str.contains(column_shapes.SURE_ROW))
     firsts = orphans.unique("file", keep="first", maintain_order=True)
-    problems = schema.conform("problems", firsts.with_columns(problem=pl.lit(columns.NO_HEADER), lost=False))
+    problems = schema.conform("problems", firsts.with_columns(problem=pl.lit(_NO_HEADER), lost=False))
     return records.filter(~is_orphan), {"problems": problems}
