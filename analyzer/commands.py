@@ -4,14 +4,12 @@ import re
 import shlex
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
-_ONE_HOST = re.compile(rf"{_NAME}|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*:[0-9A-Fa-f.]+")
-_SLURM_RANGE = r"[A-Za-z0-9_.-]*(?:\[[0-9,-]+\][A-Za-z0-9_.-]*)*"
-_SLURM_HOSTS = re.compile(rf"[A-Za-z0-9]{_SLURM_RANGE}(?:,[A-Za-z0-9]{_SLURM_RANGE})*")
+_HOST = re.compile(rf"{_NAME}|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*:[0-9A-Fa-f.]+")
 
 
 def is_host(name: str) -> bool:
-    """A name, an address, or Slurm's way to list several: `gpu-[12-14,20]`."""
-    return bool(_ONE_HOST.fullmatch(name) or _SLURM_HOSTS.fullmatch(name))
+    """A name or an address."""
+    return bool(_HOST.fullmatch(name))
 
 
 def advice(template: str, **values: object) -> str:
@@ -41,5 +39,4 @@ def _one_word(value: str, before: str) -> str | None:
 
 def drain(host: str) -> str:
     slurm = "Take {host} out of service: `scontrol update NodeName={host} State=DRAIN Reason=stallscope`"
-    is_a_list = is_host(host) and not _ONE_HOST.fullmatch(host)
-    return advice(slurm + ("." if is_a_list else " or `kubectl cordon {host}`."), host=host)
+    return advice(slurm + " or `kubectl cordon {host}`.", host=host)

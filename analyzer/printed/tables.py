@@ -3,6 +3,7 @@
 import polars as pl
 
 from stallscope.analyzer.catalogue import checked
+from stallscope.analyzer.printed import host_names
 from stallscope.analyzer.printed.copies import without_copies
 from stallscope.analyzer.printed.file_ranks import with_ranks_of_files
 from stallscope.analyzer.printed.rotation import Rotation
@@ -20,6 +21,8 @@ def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
     }
     rotation = Rotation(dict(run.table("files").select("file", "name").iter_rows()), tables["activity"])
     tables = {name: rotation.joined(rows) for name, rows in tables.items()}
+    tables = host_names.without_glued_text(tables)
+    tables["events"] = host_names.with_one_host_each(tables["events"])
     tables = with_ranks_of_files(tables, rotation.names)
     of_hosts = [message.id for message in run.rules.messages.values() if message.role == "host"]
     of_hosts += checked("cluster.ras-count", "ras.status")  # that two reports agree is the point

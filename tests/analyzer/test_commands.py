@@ -27,12 +27,6 @@ def test_what_is_no_host_name_is_not_taken_for_one(report):
     assert "PLANTED" not in " ".join(verdict.next_steps)
 
 
-def test_slurms_list_of_hosts_is_quoted_and_not_given_to_kubectl():
-    assert copied(commands.drain("gpu-[12-14,20]")) == [
-        "scontrol update NodeName='gpu-[12-14,20]' State=DRAIN Reason=stallscope"
-    ]
-
-
 @pytest.mark.parametrize("value", ["a; echo b", "$(echo b)", "a`echo b`", "a' ; echo 'b", "--force", "a\necho b"])
 def test_no_value_changes_the_shape_of_a_catalogued_command(value):
     templates = [message.advice for message in catalogue.messages().values() if "{" in (message.advice or "")]
