@@ -29,8 +29,9 @@ class RetoldLog(SmallLog):
 
     @classmethod
     def of(cls, file: int, name: str, original: bytes, lines: Sequence[RetoldLine]) -> "RetoldLog":
-        text = "".join(" ".join(line.text.splitlines()) + "\n" for line in lines)
-        places = [(number, line.line, line.quote) for number, line in enumerate(lines, 1)]
+        """A blank line follows each, so that none is taken for wrapped."""
+        text = "".join(" ".join(line.text.splitlines()) + "\n\n" for line in lines)
+        places = [(2 * before + 1, line.line, line.quote) for before, line in enumerate(lines)]
         return cls(file, name, text.encode(errors="replace"), original, pl.DataFrame(places, _PLACE, orient="row"))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from stallscope.parsers.formats import irrelevant, project_files, timeline
+from stallscope.parsers.formats import irrelevant, project_files, structured, timeline
 from stallscope.parsers.formats.pytorch import flight_recorder
 from stallscope.parsers.formats.retelling import RetoldLine
 from stallscope.parsers.intake.zipped_documents import OFFICE
@@ -59,6 +59,8 @@ FORMATS = (
     Format("an office document", _by_head(irrelevant.is_office_document), Skipped(OFFICE)),
     Format("a Horovod timeline", _by_head(timeline.is_timeline), InPieces.TIMELINE),
     Format("a Chrome trace", _by_head(timeline.is_foreign_trace), Skipped("{}, but not a Horovod timeline")),
+    Format("a tool's JSON", _by_head(structured.kind_of_json), Retold(structured.retell_json)),
+    Format("kubectl's YAML", _by_head(structured.is_yaml), Retold(structured.retell_yaml)),
     Format("an empty file", _by_head(lambda head: not head.strip()), Skipped(None)),
     Format("binary data", _by_head(irrelevant.is_binary), Skipped("not a text file")),
     Format(
