@@ -1,20 +1,22 @@
 """`--fail-on`, over all the jobs of a report."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import cast
 
 from stallscope.analyzer import InputError
-from stallscope.analyzer.catalogue.causes import all_causes, unknown
+from stallscope.analyzer.catalogue.causes import unknown
+from stallscope.analyzer.catalogue.site import known_causes
 from stallscope.analyzer.comparison import gate
 from stallscope.analyzer.result import Confidence
 from stallscope.app.reports.contents import Contents
 
 
 class Gate:
-    def __init__(self, fail_on: Sequence[str], least: str | None) -> None:
+    def __init__(self, fail_on: Sequence[str], least: str | None, rules: Path | None = None) -> None:
         self._fail_on = [name.strip() for listed in fail_on for name in listed.split(",")]
         self._least = cast(Confidence, least or "low")
-        known = [*gate.LEVELS, *all_causes()]
+        known = [*gate.LEVELS, *known_causes(rules)]
         for name in self._fail_on:
             if name not in known:
                 raise InputError(f"--fail-on takes failure, warning or causes, and {unknown(name, known)}")

@@ -2,6 +2,9 @@
 
 import re
 import tomllib
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +33,9 @@ _FIELDS: dict[str, dict[str, type]] = {
 _ACTIONS = ("drain", "retry", "fix-job", "fix-setup", "collect")
 _REQUIRED = ("contains", "cause", "meaning")
 _ROLES: dict[str, catalogue.Role] = {"healthy": "context", "killed": "stop"}
+# Web pages and chats put these into what is copied from them.
+_ODD_SPACE = re.compile(r"[^\S\x00-\x7f]")
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,9 @@ class SiteRules:
                 if len(content := stream.read(_LARGEST_BYTES + 1)) > _LARGEST_BYTES:
                     raise ValueError("it is larger than 1 MiB")
             rules = cls(content.decode("utf-8-sig"))
-            _parse(rules.text)
+            for message in _parse(rules.text):
+                if any("\n" in literal for literal in message.literals):
+                    raise ValueError(f"[{message.id.removeprefix('site.')}]: `contains` cannot hold a line break")
         except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"{path}: {describe_error(error)}") from error
         return rules
@@ -52,6 +60,29 @@ class SiteRules:
     def messages(self) -> dict[str, Message]:
         """The site's, and then the built-in ones."""
         return {message.id: message for message in _parse(self.text)} | catalogue.messages()
+
+
+def known_causes(rules: Path | None) -> dict[str, causes.Cause]:
+    """The built-in ones, and then those that only this file names."""
+    built_in, own = causes.all_causes(), defaultdict(list)
+    for message in _parse(SiteRules.read(rules).text) if rules else ():
+        if message.cause and message.cause not in built_in:
+            own[message.cause].append(message)
+    return built_in | {name: _cause(name, messages) for name, messages in own.items()}
+
+
+def _cause(name: str, messages: list[Message]) -> causes.Cause:
+    def joined(texts: Iterable[str | None], by: str) -> str:
+        return by.join(dict.fromkeys(filter(None, texts)))
+
+    quoted = joined((f"`{message.literals[0]}`" for message in messages), " or ")
+    return causes.Cause(
+        id=name,
+        action=joined((message.action for message in messages), " or "),
+        meaning=joined((message.meaning for message in messages), " "),
+        recognised=f"By this site's rules, in a line such as one with {quoted}.",
+        fix=tuple(dict.fromkeys(message.advice for message in messages if message.advice)),
+    )
 
 
 def _parse(text: str) -> list[Message]:
@@ -82,14 +113,33 @@ def _checked(section: str, fields: object) -> dict[str, Any]:
             raise ValueError(f"`{key}` must be text in quotes")
     if lacking := [key for key in _REQUIRED if key in known and not fields.get(key)]:
         raise ValueError(f"it needs `{lacking[0]}`")
-    if not all(isinstance(each, str) and len(each.strip()) >= _SHORTEST_LITERAL for each in fields["contains"]):
+    if not all(isinstance(each, str) and len(_plain(each).strip()) >= _SHORTEST_LITERAL for each in fields["contains"]):
         raise ValueError(f"each text in `contains` needs {_SHORTEST_LITERAL} characters or more")
     if fields.get("blames", "rank") not in ("rank", "host", "nobody"):
         raise ValueError("`blames` must be rank, host or nobody")
     if "cause" in fields:
         _check_cause(fields["cause"], fields.get("action"))
-    _check_pattern(fields.get("pattern", ""))
+    if "pattern" in fields:
+        fields["pattern"] = _in_any_spelling(fields["pattern"])
+        _check_pattern(fields["pattern"])
     return fields
+
+
+def _plain(text: str, space: str = " ") -> str:
+    return unicodedata.normalize("NFC", _ODD_SPACE.sub(lambda _: space, _INVISIBLE.sub("", text)))
+
+
+def _spellings(text: str) -> list[str]:
+    """As it reads, and as it was typed. A log can have an accent as one character or two."""
+    return list(dict.fromkeys([_plain(text), text, unicodedata.normalize("NFD", _plain(text))]))
+
+
+def _in_any_spelling(pattern: str) -> str:
+    def either(found: re.Match[str]) -> str:
+        return f"(?:{'|'.join(_spellings(found[1]))})" if found[1] else found[0]
+
+    # Escapes and classes are stepped over.
+    return re.sub(r"\\.|\[(?:\\.|[^]])*]|([^\x00-\x7f])", either, _plain(pattern, space=r"\s"))
 
 
 def _check_cause(cause: str, action: str | None) -> None:
@@ -117,7 +167,7 @@ def _message(section: str, name: str, fields: dict[str, Any]) -> Message:
         meaning=fields.get("meaning", ""),
         printed_by="this site",
         examples=(),
-        literals=tuple(fields["contains"]),
+        literals=tuple(form for text in fields["contains"] for form in _spellings(text)),
         pattern=fields.get("pattern", "").replace("(?<", "(?P<") or None,
         cause=cause,
         kind=name,

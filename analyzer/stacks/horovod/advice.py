@@ -68,7 +68,8 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
 
 
 def _is_used(output: Output) -> bool:
-    if output.timeline or output.events.are_from("horovod") or not output.tables["waits"].is_empty():
+    own = (e.message for e in output.events.all if e.message.id.startswith("horovod."))  # one of these is MPI's
+    if output.timeline or not output.tables["waits"].is_empty() or any("Horovod" in m.printed_by for m in own):
         return True
     return any(map(_ITS_NAME.search, [e.text for e in output.events.all] + [m.text for m in output.progress.kinds]))
 

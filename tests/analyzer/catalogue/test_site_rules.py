@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 from command import as_json, run
 from simulate import steps, tagged
@@ -55,6 +57,7 @@ def test_a_kept_run_keeps_its_rules(write, rules, tmp_path):
         ("[ignore]\ncontains = 'abcd'\n", "a table of its own"),
         ("[ignore.a]\ncontain = 'abcd'\n", "[ignore.a]: `contain` is not known"),
         ("[ignore.a]\ncontains = 3\n", "must be text"),
+        ("[ignore.a]\ncontains = '''abcd\nefgh'''\n", "[ignore.a]: `contains` cannot hold a line break"),
         ("[ignore.a]\ncontains = ['a']\n", "4 characters or more"),
         ("[ignore.a]\ncontains = 'abcd'\npattern = '(?=x)'\n", "look-around"),
         ("[ignore.a]\ncontains = 'abcd'\npattern = '(?P<text>x)'\n", "only the groups"),
@@ -95,3 +98,52 @@ def test_the_rule_that_a_report_offers_works_when_pasted(write):
     offered = diagnose(log).verdict.next_steps[-1].split("`")[-2]
     verdict = diagnose(log, rules=write({"rules.toml": offered}) / "rules.toml").verdict
     assert (verdict.kind, verdict.culprit_ranks) == ("my-error", (2,))
+
+
+LICENCE = """[message.no-seat]
+contains = "LICD: no seat"
+pattern = 'seat for (?P<detail>[a-z ]+)$'
+cause = "licence"
+action = "retry"
+meaning = "No licence was free."
+advice = "Free a seat of {detail}."
+"""
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f", "\u2009", "\u3000", " \u200b", "\ufeff "])
+@pytest.mark.parametrize("words", ["no seat", "seat for", "a-z ]"])
+def test_a_pasted_look_alike_is_a_space(write, space, words):
+    rules = write({"rules.toml": LICENCE.replace(words, words.replace(" ", space))}) / "rules.toml"
+    verdict = diagnose(write(tagged(2, "LICD: no seat for the solver")), rules=rules).verdict
+    assert (verdict.cause, verdict.next_steps) == ("licence", ("Free a seat of the solver.",))
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f"])
+def test_a_look_alike_that_the_log_has_too_still_matches(write, space):
+    rules = write({"rules.toml": LICENCE.replace("no seat", f"no{space}seat")}) / "rules.toml"
+    assert diagnose(write(tagged(2, f"LICD: no{space}seat for it")), rules=rules).verdict.cause == "licence"
+
+
+@pytest.mark.parametrize(("in_rule", "in_log"), [("NFC", "NFD"), ("NFD", "NFC"), ("NFD", "NFD")])
+def test_an_accent_matches_however_it_is_stored(write, in_rule, in_log):
+    rules = (
+        write(
+            {
+                "rules.toml": unicodedata.normalize(
+                    in_rule, LICENCE.replace(" seat", " siège").replace("'seat", "'siège")
+                )
+            }
+        )
+        / "rules.toml"
+    )
+    log = unicodedata.normalize(in_log, tagged(2, "LICD: no siège for it"))
+    assert diagnose(write(log), rules=rules).verdict.cause == "licence"
+
+
+def test_explain_knows_a_sites_own_cause(write):
+    rules = write({"rules.toml": LICENCE}) / "rules.toml"
+    assert "No licence was free." in run("explain", "--rules", rules).stdout
+    told = run("explain", "licence", "--rules", rules).stdout
+    assert all(words in told for words in ("LICD: no seat", "(retry)", "Free a seat"))
+    assert "did you mean licence?" in run("explain", "license", "--rules", rules).stderr
+    assert run("explain", "licence").returncode == run("explain", "--rules", "absent.toml").returncode == 2
