@@ -34,6 +34,8 @@ _TROUBLE = re.compile(
     r"(?![\w=-]|['\"]?: ?[0-9.]+\W*$))"
 )
 _ERROR_LEVEL = re.compile(r"^.{0,60}?(?:\b(?:ERROR|FATAL|CRITICAL|PANIC)\b|(?:^|\[)[EF][0-9]{3,4} |(?:^\[|: )[EF] )")
+# These programs print their errors at the level of a warning, or in a form that no logger has.
+_OWN_ERROR_FORM = re.compile(r"NCCL WARN |^libfabric:\S+<warn> |^[\w.-]+: (?:error|fatal): ")
 _WARNING = re.compile(r"WARN|Warning|(?:^|\[)W[0-9]{3,4} |: W ")
 _LOWER_LEVEL = re.compile(r"^.{0,60}?(?:\b(?:INFO|DEBUG|WARN(?:ING)?)\b|(?:^|\[)[IW][0-9]{3,4} |: [IW] )|Warning: ")
 # Python's own, which say that the code or its input is wrong. No library raises one because a peer is missing.
@@ -102,6 +104,10 @@ def is_a_launchers(text: str) -> bool:
 
 def has_error_level(text: str) -> bool:
     return bool(_ERROR_LEVEL.search(text))
+
+
+def reports_an_error(text: str) -> bool:
+    return has_error_level(text) or bool(_OWN_ERROR_FORM.search(text))
 
 
 def is_routine(text: str) -> bool:

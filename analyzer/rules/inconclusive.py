@@ -12,6 +12,8 @@ from stallscope.analyzer.facts.model import Basis, Trait
 from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.events import cite, one_of_each
 from stallscope.analyzer.printed.places import Cited
+from stallscope.analyzer.printed.progress import Mark
+from stallscope.analyzer.rules import site_rule
 from stallscope.analyzer.rules.claims import Case, Claim, dump_stacks, name_calls
 from stallscope.analyzer.rules.death import last_words
 
@@ -62,6 +64,11 @@ def without_a_failure(case: Case) -> Claim:
         return replace(
             _claim(case, kind, oddity.description, oddity.evidence, dump_stacks(facts, frozenset())), oddity=oddity
         )
+    if error := _last_error_line(case):
+        summary = f"The output ends on an error that stallscope does not know: {wording.shortened(error.text, 140)}"
+        step = "Find which program prints that line, and what it means there. See whether the job still runs."
+        evidence = (Cited(error.place, "an unknown error"),)
+        return _claim(case, "unknown-error", summary.rstrip(".") + ".", evidence, step, *site_rule.offer(error.text))
     if latest := facts.progress.latest:
         summary = (
             "The log stops with no error and no sign that the job finished. It may be running, hung, or cut short."
@@ -70,6 +77,17 @@ def without_a_failure(case: Case) -> Claim:
         evidence = (Cited(latest.place, "the last progress"),)
         return _claim(case, "just-stops", summary, evidence, step, dump_stacks(facts, frozenset()))
     return _claim(case, "nothing-found", "The input shows neither a failure nor the end of a job.", ())
+
+
+def _last_error_line(case: Case) -> Mark | None:
+    facts = case.facts
+    known = [*facts.survived, *(event for event in facts.notices if event.role == "harmless")]
+    lines = {(event.place.file, event.place.line) for event in known}
+    for mark in facts.progress.last_words:
+        is_unknown = (mark.place.file, mark.place.line) not in lines and not facts.last_words.is_noise(mark.text)
+        if is_unknown and vocabulary.reports_an_error(mark.text) and not facts.progress.went_on_after(mark.place):
+            return mark
+    return None
 
 
 def _why_nobody_is_named(hang: Hang, case: Case, calls: int) -> tuple[str, str]:

@@ -27,10 +27,11 @@ LOGGED_RANK = (
     r"\[(?:rank|Rank|RANK)[ :=]?([0-9]{1,7})\]:? "
 )
 # `ts`, or stderr sent through a logger, puts a time and perhaps a level before each line of a traceback.
-LINE_TIME = (
+_LOGGED_TIME = (
     rf" ?\[?{DATE}[ T][0-9:]{{8}}(?:[.,][0-9]+)?\]?(?: [-|])?(?: \[?(?:INFO|WARNING|ERROR)\]?:?(?: [-|])?)? "
     r"(?:\[rank[0-9]+\]:? )?"
 )
+LINE_TIME = rf"(?:{_LOGGED_TIME}|ERROR [0-9]{{2}}-[0-9]{{2}} [0-9:]{{8}} \[?[\w./]+:[0-9]+\] )"  # the second is vLLM's
 QUOTE_MARKS = r" ?(?:> ?)+"
 
 NCCL_PROCESS = rf"{HOST}:[0-9]+:[0-9]+ \[[0-9]+\] "

@@ -83,5 +83,5 @@ def prefix_host() -> pl.Expr:
         prefix.str.extract(rf"mpirank:[0-9]+,({patterns.HOST})"),
         prefix.str.extract(r"ip=([0-9.]+)\)"),
         prefix.str.extract(r"\[pod/([^/\] ]+)"),
-        prefix.str.extract(rf"^[> ]*({patterns.HOST_LABEL})").str.strip_chars_end(": "),
+        prefix.str.extract(rf"^[> ]*({patterns.HOST_LABEL})").str.replace_all("^slurmstepd-|: ?$", ""),
     )
