@@ -89,7 +89,7 @@ def mend_glued_hosts(records: pl.DataFrame) -> pl.DataFrame:
     mended = (
         endings.with_columns(host_right=pl.col("host").str.slice("cut"))
         .join(seen.rename({"host": "host_right"}), on=["pid", "host_right"])
-        .filter(pl.col("len_right") > pl.col("len"))
+        .filter(pl.col("len_right") >= 2 * pl.col("len"))  # or they are two containers
         .sort("len_right", "host_right")
         .unique(["pid", "host"], keep="last")
         .select("pid", "host", usual="host_right")
