@@ -49,16 +49,19 @@ def find_deaths(failures: list[Failure], hang: Hang | None, facts: Facts, report
     # An uncaught exception gives status 1, so that could be any rank that complained with no tag.
     may_be_a_victim = sum(each.event.count for each in echoes if each.rank is None) > len(complainers)
     may_be_a_victim |= aborts_waiters and (not echoes or (hang is not None and hang.waiting.stood_still))
+    # A library's bare "a call failed" is no complaint about a peer, and the program chooses its status.
+    is_bare = any(each.rank is None and each.is_known and not each.manner for each in echoes) and not complainers
     spoke = printers(failure.event for failure in failures if failure.event.message.id != "given.error-line")
     quiet = [ended for ended in facts.exits if ended.signal is None and ended.status != 0 and ended.ranks - spoke]
     own = [
         ended
         for ended in quiet
-        if not ended.is_cleanup and (ended.status != 1 or not may_be_a_victim or _ends_in_trouble(ended, facts))
+        if not ended.is_cleanup
+        and (not (is_bare or (ended.status == 1 and may_be_a_victim)) or _ends_in_trouble(ended, facts))
     ]
     if own and not ranks_of(quiet) == facts.roster.ranks > frozenset([min(facts.roster.ranks)]):
         yield death("status", sorted(own, key=lambda ended: ended.status == 1), Basis.STATED)
-    if hang and not (crashed or killed or own or reported.departures):
+    if hang and not (crashed or killed or own or reported.departures) and len(echoes) == len(failures):
         yield from _unreported(silent, hang, facts)
     signal = _signal_of(facts.exit_code)
     if not facts.exits and signal in CRASH_SIGNALS and signal != SIGABRT and hang is None:
@@ -107,7 +110,10 @@ def _signal_of(code: int | None) -> int | None:
 
 def find_interruption(facts: Facts, hang: Hang | None) -> Iterator[Interruption]:
     if facts.stop:
-        yield Interruption(frozenset(), facts.stop.place, Basis.STATED, facts.stop)
+        # A shell reports the parent's end at once, and its orphans can be interrupted much later.
+        shells = (e.place for e in facts.exits[:1] if e.signal in STOP_SIGNALS and e.event.is_about("signal"))
+        place = next((place for place in shells if place.is_before(facts.stop.place)), facts.stop.place)
+        yield Interruption(frozenset(), place, Basis.STATED, facts.stop)
     elif facts.exits and (first := facts.exits[0]).signal in STOP_SIGNALS and not first.is_cleanup:
         yield Interruption(frozenset(), first.place, Basis.INFERRED, None, first.signal, tuple(facts.exits[:2]))
     elif not facts.exits and hang is None:

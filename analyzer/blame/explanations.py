@@ -116,7 +116,8 @@ def _signal_or_failure(
     if signal.stop is None and isinstance(failure, Death) and failure.is_first:
         return failure
     # Each host's launcher reports the signal, by a clock of its own.
-    own = (stop.place for stop in facts.stops if failure.place and stop.place.file == failure.place.file)
+    places = (signal.place, *(stop.place for stop in facts.stops))
+    own = (place for place in places if place and failure.place and place.file == failure.place.file)
     signal_there = replace(signal, place=next(own, signal.place))
     if time.before(signal_there, failure) or (isinstance(failure, Death) and failure.how == "status" and signal.stop):
         return signal

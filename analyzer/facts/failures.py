@@ -1,6 +1,7 @@
 """Which errors their printers did not get over. Logs also hold ones that were caught, wrapped, or only echoed."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -21,6 +22,10 @@ _MANNERS: dict[str | None, Manner] = dict(
     zip(catalogue.checked("timeout", "peer-lost", "shut-down"), ("timeout", "lost", "left"), strict=True)
 )
 _ERROR_LINE = catalogue.Message("given.error-line", "context", "An error that no entry explains.", "any program", ())
+_OF_A_HELPER = catalogue.Message(
+    "given.helper-lost", "context", "A loader's worker or thread lost its parent, or the reverse.", "Python", ()
+)
+_LOST_ITS_PIPE = re.compile(r" ?(?:EOF|Connection\w+|BrokenPipe|_pickle\.Unpickling|FileNotFound)Error")
 _LINES_TO_A_CHAIN = 4
 _LINES_OF_A_MESSAGE, _LINES_OF_A_LONG_MESSAGE = 3, 16  # an exception's text can take several
 
@@ -36,6 +41,7 @@ class Errors:
         self._has_complaints, self._complainers = bool(complaints), printers(complaints)
         self.survived: list[Event] = []
         found = [each for own in output.events.by_printer.values() for each in self._of_printer(own)]
+        found = _without_broken_pipes(found)
         if any(not each.is_known and each.rank is not None for each in found):  # the others are the launcher's
             found = [each for each in found if each.is_known or each.rank is not None]
         found += self._error_lines({each.rank for each in found})
@@ -108,19 +114,21 @@ class Errors:
 
     def _unknown(self, event: Event, before: list[Event]) -> Failure:
         choice = next((each for each in before if each.is_about("device-choice") and "IndexError" in event.text), None)
-        failure = _by_its_words(event, self.stack_of(event))
+        wrappers = (each for each in before if vocabulary.only_wraps(each.text) and each.is_just_above(event, 1))
+        failure = _by_its_words(event, self.stack_of(next(wrappers, event)) or self.stack_of(event))
         return replace(failure, is_final=self._is_final(event), device_choice=choice)
 
     def _error_lines(self, have_failed: set[int | None]) -> Iterator[Failure]:
         """Native code has no traceback: a rank just ends on a line that is marked as an error."""
-        for rank in sorted(self._progress.ranks - have_failed) if not self._ending.finish else ():
+        ranks = sorted(self._progress.ranks - have_failed)
+        for rank in () if self._ending.finish else ranks if ranks or have_failed else [None]:
             words = self._last_words.of(rank)[-_LINES_OF_A_MESSAGE:]
             errors = [
                 mark for mark in words if vocabulary.has_error_level(mark.text) and not says_it_goes_on(mark.text)
             ]
             if errors and errors[-1] is words[-1] and not self._progress.went_on_after(errors[0].place, rank):
                 event = replace(Event.without_a_line(_ERROR_LINE, errors[0].place), text=errors[0].text, rank=rank)
-                yield replace(_by_its_words(event, None), is_final=False)
+                yield replace(_by_its_words(event, None), is_final=vocabulary.has_fatal_level(event.text))
 
 
 def _by_its_words(event: Event, stack: CallStack | None) -> Failure:
@@ -136,6 +144,20 @@ def _by_its_words(event: Event, stack: CallStack | None) -> Failure:
     if manner and (waits_in or vocabulary.speaks_of_peers(text) or (names and event.rank is not None)):
         return replace(failure, nature="peer", manner=manner, names=names)
     return replace(failure, nature="either" if manner or waits_in == "collective" else "unknown", manner=manner)
+
+
+def _without_broken_pipes(failures: list[Failure]) -> list[Failure]:
+    """Python's own pipes join a rank to its loader's workers, not to other ranks. They break as either side ends."""
+    broken = [
+        failure
+        for failure in failures
+        if failure.stack and "multiprocessing/" in failure.stack.innermost and _LOST_ITS_PIPE.match(failure.event.text)
+    ]
+    texts = {failure.event.text for failure in broken}  # interleaved tracebacks lose their frames
+    return [failure for failure in failures if failure.event.text not in texts] or [
+        Failure(replace(each.event, message=_OF_A_HELPER), "unknown", "", False, stack=each.stack, is_final=False)
+        for each in broken[:1]
+    ]
 
 
 def _is_echo(exception: Event, known: Event | None, before: list[Event]) -> bool:

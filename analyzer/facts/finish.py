@@ -12,8 +12,9 @@ from stallscope.analyzer.printed.places import NO_FILE, Place
 from stallscope.analyzer.printed.progress import Mark, Progress
 from stallscope.analyzer.who.roster import Roster
 
-_NAMES_THE_RUN = re.compile(r"(?i)train|run_stop|final step|/sec|bandwidth")
-_LINES_OF_EPILOGUE = 30
+_NAMES_THE_RUN = re.compile(r"(?i)train|experiment|run_stop|final step|/sec|bandwidth")
+_ONLY_TIMES_IT = re.compile(r"(?i)^(?!.*(?:finish|complet|done|ended)).*(?:time|took)")
+_LINES_OF_EPILOGUE, _LAST_EXCEPTIONS = 30, 64
 _KINDS_IN_A_SUMMARY, _KINDS_UNDER_A_HEADING = 3, 16
 _SUMMARY = re.compile(
     r"(?i)\b(?:average|avg|mean|total|overall|final|best)\b.{0,30}"
@@ -55,7 +56,7 @@ def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
     unfinished = Ending(has_failed, None, work_done=work_done, epoch_done=_end_of_the_only_epoch(output.progress))
     if has_failed or output.tables["waits"]["shutdown"].any():
         return unfinished
-    announced, teardown = _announced(output, said), _all_closed_their_communicator(output, roster)
+    announced, teardown = _announced(output, said), _all_closed_their_communicator(output, roster, "destroyed")
     if code == 0 and _nothing_outweighs_exit_code_0(output):
         return Ending(False, announced or Place(NO_FILE, None, ""), is_confirmed=True)
     if output.timeline and output.timeline.has_waited:
@@ -65,7 +66,9 @@ def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
         is_confirmed = bool(teardown) or is_at_rest or any(event.message.sure for event in said)
         return Ending(False, announced, is_confirmed, work_done=work_done)
     basis = Basis.STATED if teardown else Basis.INFERRED
-    if not (implied := teardown or counted or _closing_summary(output.progress)):
+    # PyTorch to 2.3 aborts its communicators at a normal exit too.
+    closed = teardown or _all_closed_their_communicator(output, roster, "aborted")
+    if not (implied := closed or counted or _closing_summary(output.progress)):
         basis, implied = Basis.SUGGESTED, _last_line_of_an_end(output.progress, unfinished.epoch_done)
     is_troubled = (
         not implied or _unresolved(output) or _ends_in_trouble(output.progress) or _last_warning(output, after=implied)
@@ -82,7 +85,19 @@ def _announcements(output: Output) -> list[Event]:
         said = [event for event in said if not event.is_about("pytorch.left-without-destroy")]
     # What is also printed in mid-run, such as each epoch's time, marks no end.
     recurring = {vocabulary.template(event.text) for event in said if _is_in_mid_run(event, len(said), progress)}
-    return [event for event in said if vocabulary.template(event.text) not in recurring]
+    raised = [event for event in output.events.all if event.is_raised and event.role != "harmless"][-_LAST_EXCEPTIONS:]
+    return [
+        event
+        for event in said
+        if vocabulary.template(event.text) not in recurring and not any(_winds_up(event, e, progress) for e in raised)
+    ]
+
+
+def _winds_up(said: Event, exception: Event, progress: Progress) -> bool:
+    """A `finally` block says how long training took, however it ended."""
+    is_next = exception.is_just_above(said, _KINDS_UNDER_A_HEADING) and exception.rank == said.rank
+    has_stepped = any(exception.place.is_before(mark.place) for mark in progress.steps_by(said.rank))
+    return is_next and not has_stepped and bool(_ONLY_TIMES_IT.search(said.text))
 
 
 def _is_in_mid_run(event: Event, announcements: int, progress: Progress) -> bool:
@@ -94,7 +109,10 @@ def _unresolved(output: Output) -> list[Event]:
     trouble = (
         event
         for event in output.events.all
-        if event.role == "fault" or event.is_uncaught or event.is_about("exception", "shut-down", "timeout")
+        if event.role == "fault"
+        or event.is_uncaught
+        or (event.is_raised and event.role == "suspect")
+        or event.is_about("exception", "shut-down", "timeout")
     )
     return [event for event in trouble if event.is_uncaught or not output.progress.went_on_after(event.place)]
 
@@ -190,8 +208,8 @@ def _ends_in_trouble(progress: Progress) -> bool:
     return any(not progress.went_on_after(mark.first_place) for mark in troubled)
 
 
-def _all_closed_their_communicator(output: Output, roster: Roster) -> Place | None:
-    rows = output.tables["communicators"].filter(size=roster.world_size or 0, state="destroyed")
+def _all_closed_their_communicator(output: Output, roster: Roster, state: str) -> Place | None:
+    rows = output.tables["communicators"].filter(size=roster.world_size or 0, state=state)
     return Place.of(rows.row(-1, named=True)) if rows.height and frozenset(rows["comm_rank"]) == roster.ranks else None
 
 

@@ -36,6 +36,7 @@ _TROUBLE = re.compile(
 _ERROR_LEVEL = re.compile(r"^.{0,60}?(?:\b(?:ERROR|FATAL|CRITICAL|PANIC)\b|(?:^|\[)[EF][0-9]{3,4} |(?:^\[|: )[EF] )")
 # These programs print their errors at the level of a warning, or in a form that no logger has.
 _OWN_ERROR_FORM = re.compile(r"NCCL WARN |^libfabric:\S+<warn> |^[\w.-]+: (?:error|fatal): ")
+_FATAL_LEVEL = re.compile(r"^.{0,60}?(?:\b(?:FATAL|CRITICAL|PANIC)\b|(?:^|\[)F[0-9]{3,4} |(?:^\[|: )F )")
 _WARNING = re.compile(r"WARN|Warning|(?:^|\[)W[0-9]{3,4} |: W ")
 _LOWER_LEVEL = re.compile(r"^.{0,60}?(?:\b(?:INFO|DEBUG|WARN(?:ING)?)\b|(?:^|\[)[IW][0-9]{3,4} |: [IW] )|Warning: ")
 # Python's own, which say that the code or its input is wrong. No library raises one because a peer is missing.
@@ -46,7 +47,10 @@ _PLAIN_BUG = re.compile(
 )
 _WRAPPERS = ("Graph execution error", "root error(s) found", "Traceback (most recent call last)", " Caught ")
 _BAD_ARGUMENT = re.compile(r"(?i)\bmust\b|\bexpected\b|invalid|(?:not |un)supported|does ?n.t support|mismatch")
-_NO_STATEMENT = re.compile(rf"^\s\s|^ ?{patterns.TRACEBACK}|^[^A-Za-z]*$|^ ?frame #|^Exception raised from|^During han")
+_NO_STATEMENT = re.compile(
+    rf"^\s\s|^ ?{patterns.TRACEBACK}|^[^A-Za-z]*$|^Exception raised from|^During han|"
+    r"^ ?(?:frame #|\[frame [0-9]|\[bt\] |#[0-9]+ +0x|Stack ?trace\b)|\[0x[0-9a-f]+\]$|\+0x[0-9a-f]+\)$"
+)
 # A launcher speaks after the end, of other processes.
 _OF_A_LAUNCHER = re.compile(
     r"torch[./]distributed[./](?:elastic|run|launch)|^(?:srun|slurmstepd|mpirun|mpiexec|ORTE|Primary job)|launch\.py:|"
@@ -94,7 +98,7 @@ def refuses_an_argument(text: str) -> bool:
 
 
 def is_statement(text: str) -> bool:
-    """Not a part of a traceback, or a rule of dashes."""
+    """Not a part of a traceback or a native stack, or a rule of dashes."""
     return not _NO_STATEMENT.search(text)
 
 
@@ -108,6 +112,10 @@ def has_error_level(text: str) -> bool:
 
 def reports_an_error(text: str) -> bool:
     return has_error_level(text) or bool(_OWN_ERROR_FORM.search(text))
+
+
+def has_fatal_level(text: str) -> bool:
+    return bool(_FATAL_LEVEL.search(text))
 
 
 def is_routine(text: str) -> bool:

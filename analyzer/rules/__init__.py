@@ -21,6 +21,7 @@ from stallscope.analyzer.rules import (
     host_fault,
     inconclusive,
     known_error,
+    lost_loss,
     mismatch,
     odd_setup,
     reinit,
@@ -69,6 +70,7 @@ def without_a_root(case: Case) -> Claim:
 
 def delays(case: Case) -> Iterator[Claim]:
     """What cost time without ending the job. With the role of a root cause, it is one if nothing failed."""
+    yield from lost_loss.find(case)
     yield from cleared_stall.find(case)
     yield from odd_setup.behind_slowness(case)
     yield from slow_rank.find(case)

@@ -1,5 +1,6 @@
 """The input cannot say. Then the report says what a person should read first, and whom to suspect."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from stallscope.analyzer import wording
@@ -8,14 +9,16 @@ from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Hang
 from stallscope.analyzer.facts import standoff
 from stallscope.analyzer.facts.exits import SIGTERM, how_it_ended
+from stallscope.analyzer.facts.last_words import says_it_goes_on
 from stallscope.analyzer.facts.model import Basis, Trait
 from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.events import cite, one_of_each
-from stallscope.analyzer.printed.places import Cited
-from stallscope.analyzer.printed.progress import Mark
+from stallscope.analyzer.printed.places import Cited, Place
 from stallscope.analyzer.rules import site_rule
 from stallscope.analyzer.rules.claims import Case, Claim, dump_stacks, name_calls
 from stallscope.analyzer.rules.death import last_words
+
+_LAST_LINES = 5
 
 
 def of_a_hang(hang: Hang, case: Case) -> Claim:
@@ -64,11 +67,16 @@ def without_a_failure(case: Case) -> Claim:
         return replace(
             _claim(case, kind, oddity.description, oddity.evidence, dump_stacks(facts, frozenset())), oddity=oddity
         )
-    if error := _last_error_line(case):
-        summary = f"The output ends on an error that stallscope does not know: {wording.shortened(error.text, 140)}"
+    tidied = [e for e in facts.notices if e.is_about("loading.notice") and _is_at_the_end(e.place, case)]
+    if tidied and not case.blame.unused:
+        summary = "A process ended with no error and without tidying up, as happens when it is killed."
+        step = "Run `dmesg -T | grep -i 'killed process'` on its host, and ask the scheduler how the job ended."
+        return _claim(case, "no-message", summary, (Cited(tidied[0].place, "printed once it had gone"),), step)
+    for place, text in _last_errors(case):
+        summary = f"The output ends on an error that may be why, and shows no exit: {wording.shortened(text, 140)}"
         step = "Find which program prints that line, and what it means there. See whether the job still runs."
-        evidence = (Cited(error.place, "an unknown error"),)
-        return _claim(case, "unknown-error", summary.rstrip(".") + ".", evidence, step, *site_rule.offer(error.text))
+        evidence = (Cited(place, "read this first"),)
+        return _claim(case, "unknown-error", summary.rstrip(".") + ".", evidence, step, *site_rule.offer(text))
     if latest := facts.progress.latest:
         summary = (
             "The log stops with no error and no sign that the job finished. It may be running, hung, or cut short."
@@ -79,15 +87,32 @@ def without_a_failure(case: Case) -> Claim:
     return _claim(case, "nothing-found", "The input shows neither a failure nor the end of a job.", ())
 
 
-def _last_error_line(case: Case) -> Mark | None:
-    facts = case.facts
+def _last_errors(case: Case) -> Iterator[tuple[Place, str]]:
+    """Errors that their printers may have got over, and then last lines that only look or sound like one."""
+    facts, progress = case.facts, case.facts.progress
+    yield from ((each.place, each.event.text) for each in case.blame.unused if not progress.went_on_after(each.place))
     known = [*facts.survived, *(event for event in facts.notices if event.role == "harmless")]
     lines = {(event.place.file, event.place.line) for event in known}
-    for mark in facts.progress.last_words:
-        is_unknown = (mark.place.file, mark.place.line) not in lines and not facts.last_words.is_noise(mark.text)
-        if is_unknown and vocabulary.reports_an_error(mark.text) and not facts.progress.went_on_after(mark.place):
-            return mark
-    return None
+    marked = (
+        mark
+        for mark in progress.last_words
+        if (mark.place.file, mark.place.line) not in lines
+        and vocabulary.reports_an_error(mark.text)
+        and not facts.last_words.is_noise(mark.text)
+    )
+    sounding = (
+        mark
+        for rank in dict.fromkeys(mark.rank for mark in progress.last_words)
+        for mark in facts.last_words.of(rank)[-2:]
+        if vocabulary.sounds_like_trouble(mark.text) and not says_it_goes_on(mark.text)
+    )
+    yield from ((mark.place, mark.text) for mark in marked if not progress.went_on_after(mark.place))
+    yield from ((mark.place, mark.text) for mark in sounding if _is_at_the_end(mark.place, case))
+
+
+def _is_at_the_end(place: Place, case: Case) -> bool:
+    ends = (mark.place.line or 0 for mark in case.facts.progress.last_words if mark.place.file == place.file)
+    return max(ends, default=0) - (place.line or 0) <= _LAST_LINES and not case.facts.progress.went_on_after(place)
 
 
 def _why_nobody_is_named(hang: Hang, case: Case, calls: int) -> tuple[str, str]:

@@ -37,7 +37,7 @@ class HostSettings:
             self._add("adapter" if is_adapter else "interface", host, row["interface"], place)
             if row["network"] != "Bootstrap":
                 self._add("offered", host, "Socket" if row["network"] == "Socket" else "IB", place)
-        network = pl.col("transport").str.extract("^NET/([^/]+)")
+        network = pl.col("transport").str.extract("^NET/([^/]+)/[0-9]")  # a torn line lacks the device
         chosen = (
             output.tables["links"]
             .with_columns(network=network)

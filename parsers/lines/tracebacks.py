@@ -5,7 +5,9 @@ import polars as pl
 from stallscope.parsers.lines import patterns
 
 EXCEPTION_MESSAGE = "python.exception"
-_ANY_NAME = r"^ ?(?:[A-Za-z_][A-Za-z0-9_]*\.)*(?:[A-Z][A-Za-z0-9]*[a-z][A-Za-z0-9]*|[a-z_]+\.[A-Za-z]+)(?:: |:?$)"
+_ANY_NAME = (
+    r"^ ?(?:[A-Za-z_][A-Za-z0-9_]*\.)*(?:[A-Z][A-Za-z0-9]*[a-z][A-Za-z0-9]*|[a-z_][a-z0-9_]*\.[A-Za-z]+)(?:: |:?$)"
+)
 # Without tags, another process's line can stand where the exception would. So does TensorFlow's `Node:`.
 _ANOTHERS = (
     r"^ ?(?:Warning|Node|Note|Info|Epoch|Step|Iter|Train|Eval|Valid|Test|Load|Map|Killed|Terminated|Aborted)[a-z]*\b"
