@@ -62,6 +62,8 @@ def _diagnosis(run: Run, judged: list[Judged], good: baseline.Profile | None) ->
         story=story.tell(chosen),
         inputs=inputs.of_run(run),
         reached=reached.how_far([each.output for each in judged[: chosen.number + 1]]),
+        profiles=inputs.traces(run),
+        pace=paced.reported if (paced := chosen.case.facts.paced) else None,
     )
     return baseline.compared(diagnosis, baseline.profile(chosen, diagnosis), good) if good else diagnosis
 

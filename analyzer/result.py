@@ -8,6 +8,7 @@ SCHEMA_VERSION = 1
 Confidence = Literal["high", "medium", "low"]
 Role = Literal["root-cause", "consequence", "contributing", "harmless"]
 Outcome = Literal["completed", "hung", "failed", "unknown"]
+StepSource = Literal["profile", "timeline", "log"]
 
 
 @dataclass(frozen=True)
@@ -196,6 +197,60 @@ class Timeline:
 
 
 @dataclass(frozen=True)
+class Trace:
+    """Of PyTorch's profiler."""
+
+    file: str
+    rank: int | None
+    world_size: int | None
+    events: int
+    steps: int
+    kernels: int
+    nccl_kernels: int
+
+
+@dataclass(frozen=True)
+class RankPace:
+    """Of its mean step."""
+
+    rank: int | None
+    step_ms: float
+    own_ms: float | None
+    phases_ms: dict[str, float]  # those that the source shows, `waiting` among them
+
+
+@dataclass(frozen=True)
+class SlowRank:
+    rank: int | None
+    pattern: str
+    period_steps: int | None
+    first_step: int
+    late_steps: int
+    extra_ms: float
+    phase: str
+    share_of_run: float
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    step: int
+    before_ms: float
+    after_ms: float
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Step times, from the most exact source. Warm-up is left out."""
+
+    source: StepSource
+    steps: int
+    step_ms: float
+    ranks: tuple[RankPace, ...]
+    slow_ranks: tuple[SlowRank, ...]  # a timeline's are in its own `timing`
+    slowdown: Slowdown | None
+
+
+@dataclass(frozen=True)
 class GpuLink:
     source: str
     target: str
@@ -292,3 +347,5 @@ class Diagnosis:
     story: Story
     inputs: tuple[Input, ...]
     reached: Reached = field(default_factory=Reached)
+    profiles: tuple[Trace, ...] = ()
+    pace: Pace | None = None

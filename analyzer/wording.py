@@ -40,6 +40,11 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
 
 
+def milliseconds(ms: float) -> str:
+    """To three digits or so, since step times differ by little."""
+    return f"{ms:.1f} ms" if ms < 10 else f"{ms:,.0f} ms" if ms < 10_000 else f"{ms / 1000:,.1f} s"
+
+
 def capitalized(text: str) -> str:
     return text[:1].upper() + text[1:]
 

@@ -176,10 +176,36 @@ SCHEMAS: dict[str, pl.Schema] = {
             "dtype": pl.String,
             "shape": pl.String,
         },
+        "profiles": {
+            **_FILE,
+            "rank": pl.Int32,
+            "world_size": pl.Int32,
+            "host": pl.String,
+            "backend": pl.String,
+            "nccl": pl.String,
+            "gpu": pl.String,
+            "epoch_us": pl.Int64,
+        },
+        "profile_groups": {**_FILE, "group": pl.String, "description": pl.String, "ranks": pl.List(pl.Int32)},
+        "profile_counts": {**_FILE, "category": pl.String, "pid": pl.Int64, "events": pl.Int64},
+        "profile_spans": {
+            **_FILE,
+            "category": pl.String,
+            "name": pl.String,
+            "pid": pl.Int64,
+            "thread": pl.Int64,
+            "begin": pl.Float64,
+            "end": pl.Float64,
+            "correlation": pl.Int64,
+            "shape": pl.String,
+        },
         "cycles": {**_FILE, "ts": pl.Int64},
         "ticks": {**_TENSOR, "begin": pl.Int64, "rank": pl.Int32, "ts": pl.Int64},
     }.items()
 }
+
+
+OF_PROFILES = tuple(name for name in SCHEMAS if name.startswith("profile"))
 
 
 def conform(table: str, frame: pl.DataFrame) -> pl.DataFrame:

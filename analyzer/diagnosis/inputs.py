@@ -5,12 +5,13 @@ from collections import defaultdict
 import polars as pl
 
 from stallscope.analyzer.catalogue import checked
-from stallscope.analyzer.result import Input, Problem
+from stallscope.analyzer.result import Input, Problem, Trace
 from stallscope.analyzer.runs.store import Run
 
 _KIND_OF_TABLE = {
     "waits": "horovod",
     "timelines": "timeline",
+    "profiles": "profile",
     "dumps": "flight-recorder",
     "stacks": "stacks",
     **dict.fromkeys(["communicators", "links", "interfaces", "collectives"], "nccl"),
@@ -63,3 +64,17 @@ def of_run(run: Run) -> tuple[Input, ...]:
         )
         for file, name, readable in run.table("files").iter_rows()
     )
+
+
+def traces(run: Run) -> tuple[Trace, ...]:
+    if not run.has("profiles"):
+        return ()
+    events, category = pl.col("events"), pl.col("category")
+    counted = {"steps": ["step"], "kernels": ["kernel", "collective kernel"], "nccl_kernels": ["collective kernel"]}
+    counts = (
+        run.table("profile_counts")
+        .group_by("file")
+        .agg(events.sum(), **{name: events.filter(category.is_in(own)).sum() for name, own in counted.items()})
+    )
+    rows = run.table("profiles").join(counts, on="file").join(run.table("files"), on="file").sort("file")
+    return tuple(Trace(*row) for row in rows.select("name", "rank", "world_size", "events", *counted).iter_rows())

@@ -11,6 +11,7 @@ from stallscope.analyzer.facts.model import Subject
 from stallscope.analyzer.printed.places import NO_FILE, Cited
 from stallscope.analyzer.result import Evidence, Finding, GpuId, Link, Role, Verdict
 from stallscope.analyzer.rules.claims import Claim
+from stallscope.analyzer.rules.slow_steps import BALANCE_KINDS
 from stallscope.analyzer.who.roster import Roster
 
 ROLE_ORDER: tuple[Role, ...] = ("root-cause", "contributing", "consequence", "harmless")
@@ -91,6 +92,8 @@ def _before_it(judged: Judged, earlier: list[Judged]) -> str:
 def _next_steps(judged: Judged, claim: Claim, action: str) -> tuple[str, ...]:
     facts = judged.case.facts
     assert claim.cause is not None
+    if claim.kind in BALANCE_KINDS:  # nothing hung, so there is nothing to collect from the hosts
+        return claim.advice
     steps = [commands.drain(host) for host in _hosts(claim, judged.roster)[:2] or ["HOST"]] if action == "drain" else []
     if claim.cause == "inconclusive":
         steps += (step for other in judged.others if other.role == "contributing" for step in other.advice)

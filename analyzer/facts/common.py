@@ -14,7 +14,9 @@ from stallscope.analyzer.facts.silence import Silence
 from stallscope.analyzer.printed.events import Event, printers
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.progress import Progress
+from stallscope.analyzer.timing import pace
 from stallscope.analyzer.timing.measure import Measured, measure
+from stallscope.analyzer.timing.pace import Paced
 from stallscope.analyzer.who.roster import Roster
 
 
@@ -36,6 +38,12 @@ class Facts:
     farewells: list[Event]  # a script says that something is over
     notices: list[Event]  # harmless messages, and warnings that no entry explains
     measured: Measured | None
+    paced: Paced | None
+
+    @property
+    def slow_ranks(self) -> frozenset[int]:
+        late = self.measured.late if self.measured else None
+        return late.ranks if late else self.paced.slow_ranks if self.paced else frozenset()
 
     @property
     def stop(self) -> Event | None:
@@ -61,6 +69,7 @@ def read_facts(output: Output, roster: Roster) -> Facts:
     quiet = silence.before(timed, output.progress) if timed else None
     # Ctrl-C shows where each rank stood, which tells something only if the job had stopped moving.
     interrupted = map(errors.stack_of, events.in_role("stop") if quiet and quiet.is_a_hang else ())
+    measured = measure(output.run, timeline.file, timeline.size) if timeline else None
     return Facts(
         roster=roster,
         progress=output.progress,
@@ -77,5 +86,6 @@ def read_facts(output: Output, roster: Roster) -> Facts:
         phases=[] if ending.finish else list(phases.last_phases(output, last_words)),
         farewells=events.about("finished", "leaving", "skipped-training"),
         notices=events.in_role("harmless") + events.about("unknown-warning"),
-        measured=measure(output.run, timeline.file, timeline.size) if timeline else None,
+        measured=measured,
+        paced=pace.read(output, measured),
     )

@@ -48,6 +48,10 @@ class Output:
     def has_dumps(self) -> bool:
         return self.is_last and self.run.has("dumps")
 
+    @property
+    def has_profiles(self) -> bool:
+        return self.is_last and self.run.has("profiles")
+
     def evidence(self, place: Place, note: str = "") -> Evidence:
         quote = wording.shortened(place.quote, _LONGEST_QUOTE)
         in_a_dump = place.time.replace(tzinfo=UTC).timestamp() if place.time and place.line is None else None

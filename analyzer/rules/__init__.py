@@ -27,6 +27,7 @@ from stallscope.analyzer.rules import (
     reinit,
     shared_peer,
     slow_rank,
+    slow_steps,
     stopped,
     teardown,
 )
@@ -65,7 +66,7 @@ def explain(node: nodes.Node, case: Case) -> Claim:
 
 
 def without_a_root(case: Case) -> Claim:
-    return healthy.find(case) or inconclusive.without_a_failure(case)
+    return healthy.find(case) or slow_steps.as_the_only_news(case) or inconclusive.without_a_failure(case)
 
 
 def delays(case: Case) -> Iterator[Claim]:
@@ -74,6 +75,7 @@ def delays(case: Case) -> Iterator[Claim]:
     yield from cleared_stall.find(case)
     yield from odd_setup.behind_slowness(case)
     yield from slow_rank.find(case)
+    yield from slow_steps.find(case)
 
 
 def asides(case: Case) -> Iterator[Claim]:

@@ -7,7 +7,7 @@ from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Error, Hang
 from stallscope.analyzer.facts.model import Basis, Effect, Oddity
 from stallscope.analyzer.printed.events import cite
-from stallscope.analyzer.rules import host_fault, known_error, slow_rank
+from stallscope.analyzer.rules import host_fault, known_error, slow_rank, slow_steps
 from stallscope.analyzer.rules.claims import Case, Claim
 
 _SLOWDOWNS = ("thermal-slowdown", "power-brake", "hardware-slowdown")
@@ -42,9 +42,11 @@ def behind_a_failed_connection(node: Error | Hang, case: Case) -> Claim | None:
 
 def behind_slowness(case: Case) -> Iterator[Claim]:
     measured = case.facts.measured
-    if measured is None:
-        return
-    slow = slow_rank.late_claim(case, measured, measured.late) if measured.late else None
+    slow = (
+        slow_rank.late_claim(case, measured, measured.late)
+        if measured and measured.late
+        else slow_steps.straggler(case)
+    )
     throttled = [host_fault.as_reported(fault) for fault in case.blame.asides if fault.events[0].kind in _SLOWDOWNS]
     for odd in (*throttled, *map(Claim.of, _with_effect("slows-ranks", case))):
         # The late ranks are exactly those that it affects. Hardware does not come and go every so many steps.
@@ -52,8 +54,14 @@ def behind_slowness(case: Case) -> Iterator[Claim]:
             summary, evidence = f"{slow.summary} {odd.summary}", slow.evidence + odd.evidence
             general = () if odd.cause == "straggler" else None
             yield replace(odd, summary=summary, evidence=evidence, support=_AGREES, general_advice=general)
-    split = measured.timing.split
-    if (share := split.transfer_ms / sum(astuple(split))) >= _TRANSFER_BOUND_SHARE:
+    if (share := _in_transfers(case)) >= _TRANSFER_BOUND_SHARE:
         for oddity in _with_effect("slows-transfers", case):
             summary = f"Transfers take {share:.0%} of each step. {oddity.description}"
             yield replace(Claim.of(oddity), summary=summary, ranks=frozenset(), support=_AGREES)
+
+
+def _in_transfers(case: Case) -> float:
+    """Of a step. In traces it is what even the rank that waits least spends in collectives."""
+    if measured := case.facts.measured:
+        return measured.timing.split.transfer_ms / float(sum(astuple(measured.timing.split)))
+    return case.facts.paced.times.least_waiting_share if case.facts.paced else 0

@@ -12,10 +12,10 @@ from stallscope.parsers.intake.sources import Source
 from stallscope.parsers.reading.parts import Part
 from stallscope.parsers.reading.reader import ReadOptions, read_tables
 from stallscope.parsers.reading.workers import threads
-from stallscope.parsers.schema import SCHEMAS
+from stallscope.parsers.schema import OF_PROFILES, SCHEMAS
 
 _NOT_FROM_LINES = ("lines", "dumps", "groups", "timelines", "tensors", "timeline_events", "spans", "ticks", "cycles")
-_FROM_LINES = [name for name in SCHEMAS if name not in _NOT_FROM_LINES]
+_FROM_LINES = [name for name in SCHEMAS if name not in (*_NOT_FROM_LINES, *OF_PROFILES)]
 
 
 @contextmanager

@@ -307,7 +307,8 @@ def _read_manifest(folder: Path) -> _Manifest:
                 f"{folder}: kept in format {manifest['format_version']}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade stallscope"
             )
-        lacking = _ADDED_IN_FORMAT_2 if manifest["format_version"] < 2 else ()
+        lacking: tuple[str, ...] = _ADDED_IN_FORMAT_2 if manifest["format_version"] < 2 else ()
+        lacking += tuple(name for name in schema.OF_PROFILES if name not in manifest["tables"])
         listed = {name: {"rows": 0, "parts": 0} if name in lacking else manifest["tables"][name] for name in SCHEMAS}
         return _Manifest(
             datetime.fromisoformat(manifest["created"]).astimezone(UTC),

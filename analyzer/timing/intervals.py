@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 _ROWS_AT_ONCE = 400_000
+# What each adds to the union of those that begin before it.
+NEWLY_COVERED = (pl.col("end") - pl.max_horizontal("begin", pl.col("end").cum_max().shift(1))).clip(lower_bound=0)
 
 
 def numbered(intervals: pl.DataFrame) -> pl.DataFrame:
@@ -25,9 +27,7 @@ def windows(intervals: pl.DataFrame, rows: int) -> Iterator[pl.DataFrame]:
 
 def covered(intervals: pl.DataFrame) -> int:
     """The length of their union. They are sorted by `begin`."""
-    reached = pl.col("end").cum_max().shift(1)
-    fresh = pl.col("end") - pl.max_horizontal("begin", reached)
-    return int(intervals.select(fresh.clip(lower_bound=0).sum()).item())
+    return int(intervals.select(NEWLY_COVERED.sum()).item())
 
 
 def in_shares(rows: pl.DataFrame, key: str) -> Iterator[pl.DataFrame]:

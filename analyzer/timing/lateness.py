@@ -4,15 +4,15 @@ Counting who is last misleads: within a cycle the coordinator takes ranks in asc
 always last. A rank costs only the time by which it trails the next-latest rank or group.
 """
 
-from collections import Counter
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from statistics import median
 
 import polars as pl
 
 from stallscope.analyzer.result import Lateness
 from stallscope.analyzer.timing import intervals
+from stallscope.analyzer.timing.slowness import period_of
 from stallscope.analyzer.timing.steps import Steps
 
 # Ticks are a whole number of cycles apart, give or take. This tells two cycles from one.
@@ -97,7 +97,7 @@ def describe(rank: int, own: pl.DataFrame, steps: Steps, lag_ms: float) -> Laten
     typical = _weighted_median(list(costs.values()))
     telling = {step: cost for step, cost in costs.items() if 3 * cost >= typical}
     series = [costs.get(step, 0) for step in range(steps.warm_up, steps.warm_up + count)]
-    period = _period(sorted(telling))
+    period = period_of(sorted(telling))
     if _is_worsening(series):
         pattern, telling = "worsening", costs
     elif len(telling) >= _CONSTANT_SHARE * count:
@@ -120,14 +120,6 @@ def _weighted_median(costs: list[int]) -> int:
     """The wait at which half of all the lost time is reached."""
     ordered, total = sorted(costs), sum(costs)
     return next((cost for cost, so_far in zip(ordered, accumulate(ordered), strict=True) if 2 * so_far >= total), 0)
-
-
-def _period(late_steps: list[int]) -> int | None:
-    gaps = [later - earlier for earlier, later in pairwise(late_steps)]
-    if len(late_steps) < _FEWEST_FOR_A_PATTERN:
-        return None
-    period, times = Counter(gaps).most_common(1)[0]
-    return period if period > 1 and times >= 0.8 * len(gaps) else None
 
 
 def _is_worsening(series: list[int]) -> bool:

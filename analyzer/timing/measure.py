@@ -11,7 +11,7 @@ from stallscope.analyzer.printed.places import Place
 from stallscope.analyzer.printed.timeline_end import name_of
 from stallscope.analyzer.result import Timing
 from stallscope.analyzer.runs.store import Run
-from stallscope.analyzer.timing import figures, lateness
+from stallscope.analyzer.timing import figures, intervals, lateness
 from stallscope.analyzer.timing.slowness import LONGEST_JITTER_MS, LateRanks, late_ranks
 from stallscope.analyzer.timing.steps import Steps, find_steps
 
@@ -40,6 +40,7 @@ class Measured:
     worst_waits: dict[int, Place]  # by rank
     hidden: HiddenWaits | None
     costs: pl.DataFrame  # `rank`, `cost` and `end` of each rank's worst wait in each step
+    steps: pl.DataFrame  # `step`, `step_ms`, `waiting_ms` and the `seconds` at which each ends
 
 
 def measure(run: Run, file: int, size: int | None) -> Measured | None:
@@ -93,7 +94,21 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
         {rank: _place(file, names, tensor, end) for rank, tensor, end in worst.iter_rows()},
         _hidden(arrivals.cached, steps, names, file),
         costs,
+        _each_step(steady, steps),
     )
+
+
+def _each_step(negotiations: pl.DataFrame, steps: Steps) -> pl.DataFrame:
+    waits = (
+        negotiations.select("begin", "end")
+        .sort("begin")
+        .select(step=steps.number_of(pl.col("end")).cast(pl.Int64), waiting_ms=intervals.NEWLY_COVERED / 1000)
+    )
+    numbers = pl.int_range(steps.warm_up, len(steps.ends), eager=True)
+    each = pl.DataFrame(
+        {"step": numbers, "step_ms": steps.lengths / 1000, "seconds": steps.ends[steps.warm_up :] / 1e6}
+    )
+    return each.join(waits.group_by("step").sum(), on="step", how="left", maintain_order="left").fill_null(0)
 
 
 def _place(file: int, names: Mapping[int, str], tensor: int, ts: int) -> Place:

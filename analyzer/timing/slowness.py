@@ -1,11 +1,13 @@
 """Which ranks' lateness stands out. On a busy machine every rank is last now and then, and that is healthy."""
 
+from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 from stallscope.analyzer.result import Lateness, Timing
 
-_WORTH_A_FINDING = 0.05  # of the run
-_WORTH_A_VERDICT = 0.10
+WORTH_A_FINDING = 0.05  # of the run
+WORTH_A_VERDICT = 0.10
 _BEYOND_DOUBT = 0.25
 # Below this, a wait is as long as the delays that a scheduler hands out.
 LONGEST_JITTER_MS = 25
@@ -23,7 +25,7 @@ class LateRanks:
 
 def late_ranks(timing: Timing) -> LateRanks | None:
     by_cost = sorted(timing.ranks, key=lambda rank: (-rank.share_of_run, rank.rank))
-    if not by_cost or (worst := by_cost[0]).share_of_run < _WORTH_A_FINDING:
+    if not by_cost or (worst := by_cost[0]).share_of_run < WORTH_A_FINDING:
         return None
     group = [rank for rank in by_cost if 2 * rank.share_of_run >= worst.share_of_run]
     runner_up = by_cost[len(group)].share_of_run if len(group) < len(by_cost) else 0
@@ -34,5 +36,13 @@ def late_ranks(timing: Timing) -> LateRanks | None:
         worst.late_steps < _FEWEST_LATE_STEPS or (worst.pattern == "occasional" and worst.cost_ms < LONGEST_JITTER_MS)
     ):
         return None
-    is_the_cause = worst.share_of_run >= (_WORTH_A_VERDICT if worst.cost_ms >= LONGEST_JITTER_MS else _BEYOND_DOUBT)
+    is_the_cause = worst.share_of_run >= (WORTH_A_VERDICT if worst.cost_ms >= LONGEST_JITTER_MS else _BEYOND_DOUBT)
     return LateRanks(frozenset(rank.rank for rank in group), worst, is_the_cause)
+
+
+def period_of(late_steps: list[int]) -> int | None:
+    gaps = [later - earlier for earlier, later in pairwise(late_steps)]
+    if len(late_steps) < _FEWEST_LATE_STEPS:
+        return None
+    period, times = Counter(gaps).most_common(1)[0]
+    return period if period > 1 and times >= 0.8 * len(gaps) else None

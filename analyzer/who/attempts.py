@@ -10,7 +10,7 @@ from stallscope.analyzer.printed.progress import Progress
 from stallscope.analyzer.printed.tables import small_tables
 from stallscope.analyzer.printed.timeline_end import newest
 from stallscope.analyzer.runs.store import Run
-from stallscope.analyzer.who import boundaries, census, cluster, identity, new_runs, torchrun
+from stallscope.analyzer.who import boundaries, census, cluster, identity, new_runs, profiled, torchrun
 from stallscope.analyzer.who.gpus import Gpus
 from stallscope.analyzer.who.roster import Roster
 from stallscope.parsers.formats.pytorch.ranks import log_folder
@@ -32,6 +32,7 @@ def attempts_of(run: Run) -> Iterator[tuple[Output, Roster]]:
         if not processes.tags_are_ranks:
             own["activity"] = own["activity"].with_columns(rank=pl.lit(None, pl.Int32))
         is_last = number == len(split.starts) - 1
+        processes = profiled.with_profiles(processes, run) if is_last and run.has("profiles") else processes
         progress, timeline = Progress(own["activity"]), newest(run) if is_last else None
         events = new_runs.without_earlier_ends(list(map(processes.attributed, events)), progress)
         if output and start.reason == "new-run":

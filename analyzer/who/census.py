@@ -20,6 +20,8 @@ def count_ranks(output: Output, processes: Processes) -> tuple[int | None, froze
         groups = output.run.table("groups").filter(pl.col("ranks").list.len() > 0)
         columns += [output.run.table("dumps")["rank"], groups["ranks"].explode()]
         measured += groups.filter(group=WORLD)["ranks"].list.len().head(1).to_list()
+    if output.has_profiles:
+        measured += output.run.table("profiles")["world_size"].drop_nulls().unique().to_list()
     named = {*pl.concat(columns).drop_nulls().unique(), *processes.by_rank, *(timeline.ranks if timeline else ())}
     # After an elastic reset, survivors keep the tags that they started with.
     if processes.tags_are_ranks and output.start.reason != "elastic-reset":

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from stallscope.parsers.formats import irrelevant, project_files, structured, timeline
+from stallscope.parsers.formats import irrelevant, kineto, project_files, structured, timeline
 from stallscope.parsers.formats.pytorch import flight_recorder
 from stallscope.parsers.formats.retelling import RetoldLine
 from stallscope.parsers.intake.zipped_documents import OFFICE
@@ -29,12 +29,17 @@ class Retold:
     retell: Callable[[bytes], list[RetoldLine]]  # raises ValueError
 
 
+@dataclass(frozen=True)
+class InTasks:
+    cut: Callable[[int, str, Iterator[bytes]], Iterator[Callable[[], Tables]]]  # raises ValueError
+
+
 class InPieces(Enum):
     TIMELINE = auto()
     LOG = auto()
 
 
-Reading = Skipped | Whole | Retold | InPieces
+Reading = Skipped | Whole | Retold | InTasks | InPieces
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ def _by_head(recognise: Callable[[bytes], bool | str | None]) -> Callable[[str, 
 
 
 FORMATS = (
+    Format("a PyTorch profiler trace", _by_head(kineto.is_trace), InTasks(kineto.tasks)),
     Format("a Flight Recorder dump", _by_head(flight_recorder.is_dump), Whole(flight_recorder.parse)),
     Format(
         "a pickle",

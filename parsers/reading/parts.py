@@ -8,7 +8,7 @@ import polars as pl
 
 from stallscope.parsers.schema import Tables
 
-_LARGE_TABLES = ("lines", "collectives", "timeline_events", "spans", "ticks", "cycles")
+_LARGE_TABLES = ("lines", "collectives", "timeline_events", "spans", "ticks", "cycles", "profile_spans")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from stallscope.parsers import schema
 from stallscope.parsers.formats import retelling, table
 from stallscope.parsers.formats.messages import MessagePattern
 from stallscope.parsers.formats.retelling import RetoldLog
-from stallscope.parsers.formats.table import InPieces, Retold, Skipped, Whole
+from stallscope.parsers.formats.table import InPieces, InTasks, Retold, Skipped, Whole
 from stallscope.parsers.formats.timeline import PairedPiece, is_timeline
 from stallscope.parsers.intake import decoding, pieces
 from stallscope.parsers.intake.pieces import Piece
@@ -138,6 +138,9 @@ class _Plan:
                     return False
                 case Whole(parse):
                     yield Parsed(rank_limit.applied(parse(file, source.name, table.whole(text.blocks))))
+                    return True
+                case InTasks(cut):
+                    yield from (partial(self._parser.task, task) for task in cut(file, source.name, text.blocks))
                     return True
                 case Retold(retell):
                     original = table.whole(text.blocks)

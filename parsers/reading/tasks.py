@@ -41,6 +41,9 @@ class Parser:
             raise InputError(f"{error.filename}: {describe_error(error)}, in the middle of reading it") from error
         return self._handed_over(self._log(piece, style) if style else self._timeline(piece))
 
+    def task(self, parse: Callable[[], Tables]) -> Parsed:
+        return self._handed_over(Parsed(parse()))
+
     def small_logs(self, logs: Sequence[SmallLog]) -> Parsed:
         sieved = [log.sieve_piece(piece, style, self.sieve, self.keep_raw) for piece, style in batches.pieces(logs)]
         tables, together = log.in_file_order(sieved)

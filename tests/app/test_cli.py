@@ -24,6 +24,7 @@ EXPECTED = {
     "cross-socket": ("topology", [3]),
     "stuck-rank": ("straggler", [2]),
     "slow-rank": ("straggler", [2]),
+    "slow-loader": ("straggler", [2]),
     "crashed-rank": ("rank-crash", [2]),
     "name-mismatch": ("name-mismatch", [2]),
     "healthy": ("healthy", []),

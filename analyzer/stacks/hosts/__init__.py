@@ -11,8 +11,7 @@ IS_LIBRARY = True
 
 
 def read(output: Output, facts: Facts, reported: Reported) -> None:
-    late = facts.measured.late if facts.measured else None
-    reported.oddities += gpu_placement.oddities(facts.roster, late.ranks if late else frozenset())
+    reported.oddities += gpu_placement.oddities(facts.roster, facts.slow_ranks)
     reported.host_events += faults.host_events(output, facts.roster) if output.is_last else ()
     collector.read(output, facts, reported)
     if not facts.ending.finish:

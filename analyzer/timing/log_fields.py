@@ -1,0 +1,72 @@
+"""What a progress line says about its step, in the words that training loops and frameworks use."""
+
+import polars as pl
+
+_TEXT = pl.col("text")
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]+)?(?:e-?[0-9]{1,2})?"
+_COUNT = r"[0-9]{1,12}(?:,[0-9]{3})*"
+_COUNTED = r"(?:\b|global_)(?:steps?|iter(?:ation)?|batch|updates?)(?:_num)?"
+_NAMED_COUNTER = rf"{_COUNTED}[\s:=#\[(\"']{{1,16}}({_COUNT})(?:[^0-9.]|\.\D|\.?$)"
+_FRACTION = r"\|\s*([0-9]{1,12})/[0-9]+ \[|\[\s*([0-9]{1,12})\s*/\s*[0-9]+\]|^\s*([0-9]{1,12})/[0-9]+ "
+_EPOCHS = r"epoch\W{0,3}[0-9]+ ?/ ?[0-9]+"
+_A_STEP = "(?:it|iter|step|batch)"
+_TIME = "[_ -]?tim(?:e|ing)"
+_PHASE_NAMES = {
+    "data": rf"(?:data(?:[_ -]?load(?:er|ing)?)?(?:{_TIME})?|load{_TIME})",
+    "forward": rf"(?:forward|fwd)(?:{_TIME})?",
+    "backward": rf"(?:backward|bwd)(?:{_TIME})?",
+    "optimizer": rf"opt(?:im(?:izer)?)?{_TIME}",
+    "waiting": rf"(?:wait|comms?|sync|all_?reduce|barrier){_TIME}",
+}
+# A bare `time` is the step's only where no word stands before it.
+_STEP_NAME = rf"(?:(?:train_)?(?:step|iter(?:ation)?|batch){_TIME}|dt)"
+_BARE_TIME = r"(?:^|[^a-z_ ] *)time"
+
+
+def _figure(name: str) -> pl.Expr:
+    """In milliseconds. The unit follows the name or the number; without one it is seconds, and needs a fraction."""
+    unit = r"(?:[_ ]?(?:in |\()?(?<before>ms|s|secs?)\)?)?"
+    found = _TEXT.str.extract_groups(rf"{name}{unit}[\s:=\"']{{1,8}}(?<number>{_NUMBER})(?: ?(?<after>ms|s|secs?)\b)?")
+    number = found.struct.field("number")
+    printed = pl.coalesce(found.struct.field("before"), found.struct.field("after"))
+    scale = pl.when(printed == "ms").then(1).when(printed.is_not_null() | number.str.contains("[.e]")).then(1000)
+    return number.cast(pl.Float64) * scale
+
+
+def _number(pattern: str) -> pl.Expr:
+    return _TEXT.str.extract(pattern.format(f"({_NUMBER})")).cast(pl.Float64)
+
+
+def of_lines(lines: pl.DataFrame) -> pl.DataFrame:
+    """Adds `step`, `clock` in seconds, `rate_ms` as a framework measured it, `stated_ms`, and the phases."""
+    fraction = _TEXT.str.replace(_EPOCHS, "").str.extract_groups(_FRACTION)
+    counter = pl.coalesce(_TEXT.str.extract(_NAMED_COUNTER), *(fraction.struct.field(n) for n in "123"))
+    of_day = pl.col("quote").str.extract(r"^[^|]{0,40}?\b([0-2][0-9]:[0-5][0-9]:[0-5][0-9](?:[.,][0-9]{1,9})?)")
+    of_day = of_day.str.replace(",", ".").str.to_time("%H:%M:%S%.f", strict=False).cast(pl.Int64) / 1e9
+    bare = _figure(_BARE_TIME)
+    is_elapsed = ((bare.diff() > 0).mean() > 0.9).over("file", "rank")
+    return (
+        lines.lazy()
+        .with_columns(_TEXT.str.to_lowercase())
+        .with_columns(
+            pl.coalesce("rank", _TEXT.str.extract(r"(?:^|[^a-z_ ] *)rank[ =:]*([0-9]{1,5})\b").cast(pl.Int32)),
+            step=counter.str.replace_all(",", "", literal=True).cast(pl.Int64, strict=False),
+            clock=pl.coalesce(pl.col("time").dt.epoch("us") / 1e6, of_day),
+            rate_ms=pl.coalesce(
+                _number(r"elapsed time per iteration \(ms\): *{}"),
+                _number(rf"{{}} ?ms/{_A_STEP}\b"),
+                _number(rf"{{}} ?s(?:ecs?)?/{_A_STEP}\b") * 1000,
+                1000 / _number(rf"{{}} ?{_A_STEP}(?:e?s)?/s"),
+            ),
+            stated_ms=pl.coalesce(_figure(rf"\b{_STEP_NAME}"), pl.when(~is_elapsed).then(bare)),
+            **{f"{phase}_ms": _figure(rf"\b{name}") for phase, name in _PHASE_NAMES.items()},
+        )
+        .collect()
+    )
+
+
+def closing_rate(lines: pl.DataFrame) -> pl.DataFrame:
+    """The line in which Hugging Face's Trainer sums up, with its `step_ms`."""
+    summaries = lines.filter(_TEXT.str.contains("train_steps_per_second", literal=True))
+    rate = _number(r"train_steps_per_second\W+{}")
+    return summaries.filter(rate > 0).with_columns(step_ms=1000 / rate).tail(1)

@@ -1,0 +1,90 @@
+"""Step times from a log's progress lines."""
+
+import polars as pl
+
+from stallscope.analyzer.timing import log_fields
+from stallscope.analyzer.timing.model import PHASES, StepTimes, without_warm_up
+
+_FEWEST_LINES = 4
+_SECONDS_FOR_A_COARSE_CLOCK = 10  # that a stamp of whole seconds must span
+_MOST_PAUSED_SHARE = 0.8  # beyond it, the stamps are of bursts that a buffer let out
+_STEP, _CLOCK, _MS = pl.col("step"), pl.col("clock"), pl.col("step_ms")
+
+
+def read(activity: pl.DataFrame) -> StepTimes | None:
+    lines = activity.filter(mark="series")
+    rows = _timed(_counted(lines)) if lines.height else None
+    if rows is None or rows.is_empty():
+        rows = log_fields.closing_rate(activity).with_columns(worker=-1, step=0)
+    return StepTimes("log", without_warm_up(StepTimes.rows_of(rows))) if rows.height else None
+
+
+def why_not(activity: pl.DataFrame) -> str:
+    """Where `read` gives nothing."""
+    if (lines := activity.filter(mark="series")).is_empty():
+        return "it has no progress lines, profiler trace or timeline"
+    if (counted := _counted(lines)).is_empty():
+        return "its progress lines have no step counter"
+    if not counted.select(pl.coalesce("clock", "rate_ms", "stated_ms").count()).item():
+        return "its progress lines have no time stamp, step time or rate"
+    return "its progress lines are too few, or too close together for their time stamps"
+
+
+def _counted(lines: pl.DataFrame) -> pl.DataFrame:
+    """Each worker's commonest kind of line, once for each step. A counter that starts again is carried on."""
+    before_the_counter = pl.col("text").str.extract(r"^[^a-z]*([a-z]*)")
+    total = pl.col("text").str.extract(r"\| *[0-9]+/([0-9]+) \[").fill_null("")  # an evaluation has a bar of its own
+    rows = (
+        log_fields.of_lines(lines)
+        .drop_nulls("step")
+        .with_columns(worker=pl.col("rank").fill_null(-1), kind=pl.struct("file", before_the_counter, total=total))
+        .sort("file", "line", maintain_order=True)
+    )
+    is_timed = pl.coalesce("clock", "rate_ms", "stated_ms").is_not_null()
+    kinds = rows.group_by("worker", "kind", maintain_order=True).agg(
+        timed=is_timed.any(), reach=_STEP.max(), count=_STEP.n_unique()
+    )
+    best = kinds.sort("timed", "count", "reach", maintain_order=True).unique("worker", keep="last", maintain_order=True)
+    # Lines with no rank count only where they say more than any rank's do.
+    best = best.filter((pl.col("worker") >= 0) | (pl.col("worker") == pl.col("worker").last()) & (pl.len() < 3))
+    carried = pl.when(_STEP.shift(1) - 1 > 2 * _STEP).then(_STEP.shift(1) + (_STEP == 0)).otherwise(0).cum_sum()
+    return (
+        rows.join(best, on=["worker", "kind"], how="semi", maintain_order="left")
+        .with_columns(_STEP + carried.over("worker"))
+        .filter((_STEP.cum_max().shift(1) < _STEP).fill_null(True).over("worker"))
+    )
+
+
+def _timed(rows: pl.DataFrame) -> pl.DataFrame:
+    """A framework's own rate; or else a fine clock, which misses no part of a step; or a stated time; or any clock."""
+    if rows.is_empty():
+        return rows
+    rows = rows.with_columns(pl.when(pl.col(n).is_finite() & (pl.col(n) > 0)).then(n) for n in ("rate_ms", "stated_ms"))
+    if 2 * rows["rate_ms"].count() >= rows.height:
+        return _with_phases(rows.with_columns(step_ms="rate_ms"))
+    if rows.select(pl.len().over("worker").max()).item() < _FEWEST_LINES:
+        return rows.clear()
+    is_fine = rows.select(((_CLOCK % 1) != 0).any()).item()
+    by_clock = _by_the_clock(rows)
+    is_even = by_clock.select(_MS.median() >= (1 - _MOST_PAUSED_SHARE) * _MS.mean()).item()
+    if is_fine and is_even:
+        return _with_phases(by_clock)
+    if 2 * rows["stated_ms"].count() >= rows.height:
+        return _with_phases(rows.with_columns(step_ms="stated_ms"))
+    apart = rows.select((_CLOCK.diff().over("worker")).clip(0).mean()).item() or 0
+    stride = int(_SECONDS_FOR_A_COARSE_CLOCK / apart) + 1 if apart else 1
+    return _with_phases(_by_the_clock(rows.filter((pl.int_range(pl.len()) % stride == 0).over("worker"))))
+
+
+def _by_the_clock(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(step_ms=(1000 * _CLOCK.diff() / _STEP.diff()).over("worker").round(3)).filter(_MS >= 0)
+
+
+def _with_phases(rows: pl.DataFrame) -> pl.DataFrame:
+    """A figure that is longer than its step is a total, or in another unit."""
+    shown = [pl.col(name) for phase in PHASES if (name := f"{phase}_ms") in rows.columns]
+    return (
+        rows.filter(_MS > 0)
+        .with_columns(pl.when((figure <= 1.1 * _MS).mean() > 0.5).then(figure) for figure in shown)
+        .with_columns(own_ms=(_MS - pl.col("waiting_ms")).clip(0), other_ms=(_MS - pl.sum_horizontal(shown)).clip(0))
+    )

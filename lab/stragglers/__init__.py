@@ -1,0 +1,1 @@
+"""Real PyTorch jobs under the profiler, with and without slow ranks."""
