@@ -5,6 +5,7 @@ import math
 import polars as pl
 
 from stallscope.analyzer.printed.events import Events
+from stallscope.analyzer.printed.groups import groups_of
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.who.identity import Processes
 from stallscope.analyzer.who.torchrun import WORLD, fewest_workers, launched_size, workers_on_each_node
@@ -17,7 +18,7 @@ def count_ranks(output: Output, processes: Processes) -> tuple[int | None, froze
     columns = [tables["waits"]["ranks"].explode(), tables["calls"]["rank"]]
     measured: list[int] = []
     if output.has_dumps:
-        groups = output.run.table("groups").filter(pl.col("ranks").list.len() > 0)
+        groups = groups_of(output.run)
         columns += [output.run.table("dumps")["rank"], groups["ranks"].explode()]
         measured += groups.filter(group=WORLD)["ranks"].list.len().head(1).to_list()
     if output.has_profiles:

@@ -11,6 +11,7 @@ from stallscope.analyzer import wording
 from stallscope.analyzer.facts import standoff
 from stallscope.analyzer.facts.common import Facts
 from stallscope.analyzer.facts.model import Basis, Issued, Oddity, Reported, Sighting, Stall, Wait
+from stallscope.analyzer.printed.groups import groups_of
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import Cited, Place
 from stallscope.analyzer.stacks.pytorch.calls import call_of, is_symmetric, number_of, wait_in
@@ -68,9 +69,11 @@ class _Dumps:
         times = run.scan("calls").filter(pl.col("line").is_null()).group_by("file").agg(pl.col("time").max())
         # An earlier attempt's dump of the same rank is out of date.
         newest = run.scan("dumps").join(times, on="file", how="left").sort("time", "file").unique("rank", keep="last")
-        self.files: dict[int, int] = dict(newest.select("rank", "file").sort("rank").collect().iter_rows())
+        self.files: dict[int, int] = dict(
+            newest.select("rank", "file").sort("rank").collect(engine="streaming").iter_rows()
+        )
         own = pl.col("file").is_in(list(self.files.values()))
-        groups = run.table("groups").filter(own, pl.col("ranks").list.len() > 0).unique("group", keep="first")
+        groups = groups_of(run, own)
         self._members = {name: frozenset(ranks) for name, ranks in groups.select("group", "ranks").iter_rows()}
         described = groups.filter(pl.col("description") != "undefined").select("group", "description")
         prefixes = {parts[0] for file in self.files.values() if (parts := name_parts(names[file]))}
@@ -106,11 +109,15 @@ class _Dumps:
         """Each rank's unfinished calls, oldest first; and its last collective in each group."""
         sequence, group = pl.col("sequence"), ["group", "rank"]
         is_shared = ~pl.col("op").is_in(["send", "recv", "coalesced"])
-        last = sequence.filter(is_shared).max().over(group)
+        # Millions of calls: both passes stream, and only what is open or last is held.
+        lasts = calls.filter(is_shared).group_by(group).agg(last=sequence.max()).collect(engine="streaming")
+        lasts = lasts.with_columns(reached_by_all=pl.col("last").min().over("group"))
+        calls = calls.join(lasts.lazy(), on=group, how="left", maintain_order="left")
         # Gloo retires a call that timed out, but nobody can have finished one that a peer never issued.
-        is_ahead = (pl.col("backend") == "gloo") & is_shared & (sequence > last.min().over("group"))
+        is_ahead = (pl.col("backend") == "gloo") & is_shared & (sequence > pl.col("reached_by_all"))
         is_open = (pl.col("state") == "pending") | (is_ahead & (pl.col("state") != "completed"))
-        rows = calls.with_columns(is_open=is_open, is_last=is_shared & (sequence == last))
+        rows = calls.with_columns(is_open=is_open, is_last=is_shared & (sequence == pl.col("last")))
+        rows = rows.filter(pl.col("is_open") | pl.col("is_last")).collect(engine="streaming").lazy()
         rows = rows.filter(
             (pl.col("is_open") & (pl.col("is_open").cum_sum().over(group) <= _MOST_PENDING)) | pl.col("is_last")
         )

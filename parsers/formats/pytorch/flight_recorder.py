@@ -1,6 +1,8 @@
 """A Flight Recorder dump, as a pickle or as JSON: one rank's most recent collectives."""
 
 import re
+from collections.abc import Iterable
+from functools import cache, lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -15,6 +17,14 @@ _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _OWN_KEYS = re.compile(rb"pg_config|pg_status|profiling_name")
 _OWN_JSON_KEYS = re.compile(rb'"(?:pg_config|pg_status|profiling_name)"\s*:')
 _RANK_IN_NAME = re.compile(r"(.*?)([0-9]{1,7})((?:\.[A-Za-z][A-Za-z0-9]*)*)", re.DOTALL)
+_LONGEST_REMARK = 500  # around a dump that was pasted into Markdown
+_FENCE = re.compile(rb"(?s)(?:.{0,%d}?\n)??```\w*\s*\n" % _LONGEST_REMARK)
+_JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
+_BETWEEN_TWO = ("send", "recv")
+_KIND_COLUMNS = {**dict.fromkeys(["group", "backend", "op", "sizes", "state", "frame"], pl.String), "peer": pl.Int64}
+_Shapes = tuple[tuple[Any, ...], ...]
+_Frame = tuple[object, Any]
+_Kind = tuple[object, object, object, _Shapes, object, str, _Frame | None]
 
 
 def is_pickle(head: bytes) -> bool:
@@ -24,7 +34,8 @@ def is_pickle(head: bytes) -> bool:
 def is_dump(head: bytes) -> bool:
     if is_pickle(head):
         return bool(_OWN_KEYS.search(head))
-    return bool(re.match(rb'\s*(?:\[\s*)?\{\s*"', head) and _OWN_JSON_KEYS.search(head))
+    fence = _FENCE.match(head)
+    return bool(_JSON.match(head, fence.end() if fence else 0) and _OWN_JSON_KEYS.search(head))
 
 
 def name_parts(name: str) -> tuple[str, int] | None:
@@ -35,53 +46,85 @@ def name_parts(name: str) -> tuple[str, int] | None:
 
 def parse(file: int, name: str, data: bytes) -> Tables:
     """Raises ValueError, with the reason."""
-    dump: Any = plain_pickle.loads(data) if is_pickle(data) else orjson.loads(data)
+    dump: Any = plain_pickle.loads(data) if is_pickle(data) else _of_json(data)
     if not (parts := name_parts(name)):
         raise ValueError("its name does not end in its rank")
     try:
         dump = {"entries": dump} if isinstance(dump, list) else dump
-        rows = [_call(entry) for entry in dump.get("entries") or ()]
-        groups = [
-            {"file": file, "group": _text(key), "description": _text(group.get("desc")), "ranks": _members(group)}
-            for key, group in (dump.get("pg_config") or {}).items()
-        ]
-        calls = pl.DataFrame(rows, schema=_CALL_COLUMNS, orient="row")
+        calls = _calls(dump.get("entries") or [])
+        groups = _groups(dump.get("pg_config") or {})
     except (AttributeError, KeyError, IndexError, TypeError, OverflowError, pl.exceptions.PolarsError) as error:
         raise ValueError("its entries do not have the known form") from error
-    own = {"file": pl.lit(file), "rank": pl.lit(parts[1]), "utc": pl.lit(True)}
     return {
-        "dumps": schema.from_rows("dumps", [{"file": file, "rank": parts[1], "entries": len(rows)}]),
-        "groups": schema.from_rows("groups", groups),
-        "calls": schema.conform("calls", calls.with_columns(**own, time=pl.from_epoch("time", "ns"))),
+        "dumps": schema.from_rows("dumps", [{"file": file, "rank": parts[1], "entries": calls.height}]),
+        "groups": schema.conform("groups", groups.with_columns(file=file)),
+        "calls": schema.conform("calls", calls.with_columns(file=file, rank=parts[1], utc=True)),
     }
 
 
-_CALL_COLUMNS = {
-    **dict.fromkeys(["group", "backend", "op", "sizes", "state", "frame"], pl.String),
-    **dict.fromkeys(["sequence", "peer", "time"], pl.Int64),
-}
+def _of_json(data: bytes) -> object:
+    if fence := _FENCE.match(data):
+        data, _, after = data[fence.end() :].partition(b"\n```")
+        if len(after) > _LONGEST_REMARK:
+            raise ValueError("other text follows it; save the dump and that text as two files")
+    return orjson.loads(data)
 
 
-def _call(entry: dict[str, Any]) -> tuple[str | int | None, ...]:
-    backend, _, name = _text(entry.get("profiling_name")).rpartition(":")
-    op, _, direction = name.partition(" ")
-    is_p2p = entry.get("is_p2p") or op in ("send", "recv")
-    sequence = entry.get("p2p_seq_id" if is_p2p else "collective_seq_id", entry.get("seq_id"))
-    # A call that timed out under Gloo is retired, and one that is coalesced never leaves `scheduled`.
-    state = "completed" if entry.get("state") == "completed" else "retired" if entry.get("retired") else "pending"
+def _calls(entries: list[dict[str, Any]]) -> pl.DataFrame:
+    """A job repeats a few kinds of call, so only the first entry of each kind is worked out."""
+    is_own = cache(lambda filename: not re.search(r"/torch/|^<", _text(filename)))
+    is_named_as_p2p = cache(lambda name: _call_name(name)[1] in _BETWEEN_TWO)
+    kinds: dict[_Kind, int] = {}
+    numbers, sequences, times = [], [], []
+    for entry in entries:
+        get, own_frame = entry.get, None
+        for frame in (get("frames") or ())[:64]:
+            if is_own(filename := frame.get("filename")):
+                own_frame = filename, frame.get("line", 0)
+                break
+        name, group, dtypes = get("profiling_name"), get("process_group"), get("input_dtypes")
+        is_p2p = get("is_p2p") or is_named_as_p2p(name)
+        # A call that timed out under Gloo is retired, and one that is coalesced never leaves `scheduled`.
+        state = "completed" if get("state") == "completed" else "retired" if get("retired") else "pending"
+        kind = (
+            group[0] if group else str(int(get("pg_id", 0))),
+            name,
+            is_p2p,
+            tuple([tuple(shape[:8]) for shape in get("input_sizes", ())[:4]]),
+            dtypes[0] if dtypes else None,
+            state,
+            own_frame,
+        )
+        numbers.append(kinds.setdefault(kind, len(kinds)))
+        sequences.append(int(get("p2p_seq_id" if is_p2p else "collective_seq_id", get("seq_id")) or 0))
+        times.append(int(get("time_created_ns") or 0) // 1000 or None)
+    described = pl.DataFrame([_described(*kind) for kind in kinds], schema=_KIND_COLUMNS, orient="row")
+    own = [pl.Series("sequence", sequences, pl.Int64), pl.Series("time", times, pl.Int64).cast(pl.Datetime("us"))]
+    return described[pl.Series(numbers, dtype=pl.UInt32)].hstack(own)
+
+
+def _described(
+    group: object, name: object, is_p2p: object, shapes: _Shapes, dtype: object, state: str, frame: _Frame | None
+) -> tuple[str | int | None, ...]:
+    backend, op, direction = _call_name(name)
     peer = re.search(r"(?:->|<-)([0-9]{1,7})$", direction)
-    group = entry.get("process_group") or [str(int(entry.get("pg_id", 0)))]
+    sizes = ["x".join(str(int(length)) for length in shape) or "1" for shape in shapes]
     return (
-        _text(group[0]),
+        _text(group),
         backend,
-        "coalesced" if is_p2p and op not in ("send", "recv") else op,
-        _sizes(entry),
+        "coalesced" if is_p2p and op not in _BETWEEN_TWO else op,
+        " ".join(sizes if dtype is None else [*sizes, _text(dtype)]),
         state,
-        _own_frame(entry.get("frames") or []),
-        int(sequence or 0),
+        frame and f"{PurePosixPath(_text(frame[0])).name}:{int(frame[1])}",
         int(peer[1]) if peer else None,
-        int(entry.get("time_created_ns") or 0) or None,
     )
+
+
+def _call_name(name: object) -> tuple[str, str, str]:
+    """Of `nccl:send 0->1`."""
+    backend, _, call = _text(name).rpartition(":")
+    op, _, direction = call.partition(" ")
+    return backend, op, direction
 
 
 def _text(value: object) -> str:
@@ -89,17 +132,17 @@ def _text(value: object) -> str:
     return value[:200].encode(errors="replace").decode() if isinstance(value, str) else ""
 
 
-def _sizes(entry: dict[str, Any]) -> str:
-    shapes = ["x".join(str(int(length)) for length in shape[:8]) or "1" for shape in entry.get("input_sizes", ())[:4]]
-    return " ".join([*shapes, *map(_text, entry.get("input_dtypes", ())[:1])])
+def _groups(config: dict[object, dict[str, Any]]) -> pl.DataFrame:
+    listed = (group.get("ranks") or "" for group in config.values())
+    members = [_members(own) if isinstance(own, str) else _ranks(own) for own in listed]
+    descriptions = [_text(group.get("desc")) for group in config.values()]
+    return pl.DataFrame({"group": list(map(_text, config)), "description": descriptions, "ranks": members})
 
 
-def _own_frame(frames: list[dict[str, Any]]) -> str | None:
-    own = (frame for frame in frames[:64] if not re.search(r"/torch/|^<", _text(frame.get("filename"))))
-    return next((f"{PurePosixPath(_text(f.get('filename'))).name}:{int(f.get('line', 0))}" for f in own), None)
+@lru_cache(maxsize=8)  # every rank's dump lists the whole world
+def _members(listed: str) -> pl.Series:
+    return _ranks(re.findall("[0-9]{1,7}", listed))
 
 
-def _members(group: dict[str, Any]) -> list[int]:
-    ranks = group.get("ranks") or ""
-    listed = re.findall("[0-9]{1,7}", ranks) if isinstance(ranks, str) else ranks
-    return [int(rank) for rank in listed]
+def _ranks(numbers: Iterable[Any]) -> pl.Series:
+    return pl.Series(list(map(int, numbers)), dtype=pl.Int32, strict=False)

@@ -30,7 +30,8 @@ class _NoGlobals(pickle.Unpickler):
 def loads(data: bytes) -> object:
     """Tuples come back as lists. Raises ValueError, with the reason."""
     try:
-        return _NoGlobals(io.BytesIO(_checked(data))).load()
+        # Without a buffer to peek into, the unpickler calls `read` for each opcode.
+        return _NoGlobals(io.BufferedReader(io.BytesIO(_checked(data)), 1 << 17)).load()
     except (pickle.UnpicklingError, EOFError, TypeError, AttributeError, IndexError, OverflowError) as error:
         raise ValueError(f"the pickle is damaged ({error})") from error
 

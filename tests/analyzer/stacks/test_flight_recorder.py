@@ -98,3 +98,14 @@ def test_any_damage_gives_rows_or_a_reason(at, junk):
     except ValueError as error:
         outcome = str(error)
     assert outcome
+
+
+@pytest.mark.parametrize("form", [b"```\n%b\n```", b"Rank's dump:\r\n\r\n```json\r\n%b\r\n```\r\nAny idea?\r\n"])
+def test_a_json_dump_in_a_markdown_fence(answer, form):
+    files = dumps([DONE, OPEN], [DONE], [DONE, OPEN], [DONE, OPEN], name="trace_{}.md", as_json=True)
+    assert answer({name: form % data for name, data in files.items()}) == ("straggler", [1])
+
+
+def test_a_log_after_a_fenced_dump_is_not_dropped_in_silence(report):
+    pasted = b"```\n%b\n```\n" % dump([DONE], GROUPS, True) + b"step 1\n" * 100
+    assert "two files" in report({"job.log": "text\n", "trace_0": pasted}).inputs[1].problems[0].text
