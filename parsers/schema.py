@@ -212,11 +212,15 @@ def conform(table: str, frame: pl.DataFrame) -> pl.DataFrame:
     """The frame with exactly the table's columns and types. What it lacks, or cannot be cast, is null."""
     if frame.is_empty():
         return empty(table)
-    present = frame.schema
-    return frame.select(
+    return frame.select(_conforming(table, frozenset(frame.columns)))
+
+
+@cache
+def _conforming(table: str, present: frozenset[str]) -> list[pl.Expr]:
+    return [
         (pl.col(name) if name in present else pl.lit(None)).cast(dtype, strict=False).alias(name)
         for name, dtype in SCHEMAS[table].items()
-    )
+    ]
 
 
 def empty(table: str) -> pl.DataFrame:

@@ -14,7 +14,7 @@ def applied(tables: Tables) -> Tables:
     """In place."""
     for name, rows in list(tables.items()):
         columns = [column for column in (*_RANK_COLUMNS, *["size"] * (name in _SIZED)) if column in rows.columns]
-        columns = [column for column in columns if rows.select(pl.col(column).max() > MOST_RANKS).item()]
+        columns = [column for column in columns if (rows[column] > MOST_RANKS).any()]
         excesses = [pl.col(column) > MOST_RANKS for column in columns]
         mended: list[pl.Expr] = [
             pl.when(~excess).then(column) for column, excess in zip(columns, excesses, strict=True)
