@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -40,7 +41,9 @@ def read(write):
     writers = ExitStack()
 
     def read_files(files, **options):
-        locations = find_files([str(write(files))], skip_folder=lambda folder: False)
+        locations = find_files(
+            [str(files if isinstance(files, Path) else write(files))], skip_folder=lambda folder: False
+        )
         sources = (source for location in locations for source in open_sources(location, lambda count: None))
         writer = writers.enter_context(RunWriter(None))
         with threads() as workers:

@@ -9,7 +9,7 @@ from stallscope.analyzer.printed.file_ranks import with_ranks_of_files
 from stallscope.analyzer.printed.rotation import Rotation
 from stallscope.analyzer.runs.store import Run
 
-_SMALL = ("events", "waits", "stacks", "activity", "communicators", "interfaces", "links", "rings")
+_SMALL = ("events", "waits", "stacks", "communicators", "interfaces", "links", "rings")
 
 
 def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
@@ -17,6 +17,7 @@ def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
     tables = {
         "callers": callers.collect(engine="streaming").sort("file", "line"),
         "calls": run.scan("calls").filter(pl.col("line").is_not_null()).collect(),
+        "activity": run.table("activity").filter(pl.col("mark") != "series"),
         **{name: run.table(name) for name in _SMALL},
     }
     rotation = Rotation(dict(run.table("files").select("file", "name").iter_rows()), tables["activity"])

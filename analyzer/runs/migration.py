@@ -29,7 +29,9 @@ def up_to_date(run: Run) -> Iterator[Run]:
         for file, name in files.select("file", "name").sort("file").iter_rows()
     )
     with RunWriter(None) as writer, threads() as workers:
-        for tables in read_tables(sources, ReadOptions(catalogue.patterns(run.rules.messages)), workers):
+        for tables in read_tables(
+            sources, ReadOptions(catalogue.patterns(run.rules.messages), every_call=True), workers
+        ):
             assert not isinstance(tables, Part)  # only a cluster's workers write parts
             writer.add({name: rows for name, rows in tables.items() if name in _FROM_LINES and name != "files"})
             if "files" in tables:

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -26,7 +26,7 @@ from stallscope.parsers.reading.parts import Part, write
 from stallscope.parsers.schema import SCHEMAS, Tables
 
 FORMAT_VERSION = 5
-_READER_VERSION = 2  # raise it when the parsers make other rows of the same lines
+_READER_VERSION = 3  # raise it when the parsers make other rows of the same lines
 _ADDED_IN_FORMAT_2 = ("calls", "dumps", "groups", "stacks")
 MANIFEST = "stallscope-run.json"
 _SPILL_BYTES = 24 << 20
@@ -43,6 +43,8 @@ class Run:
     ) -> None:
         self._frames, self._parts, self.rules, self._read_with = frames, parts, rules, read_with
         self.exit_code = exit_code  # the job's, if the user gave it
+        # The `collectives` of a large log are only those that the sieve let through, unless its lines were kept.
+        self.every_call: Callable[[], pl.LazyFrame] = lambda: self.scan("collectives")
 
     @property
     def is_current(self) -> bool:

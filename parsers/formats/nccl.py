@@ -83,7 +83,7 @@ def parse_setup(records: pl.DataFrame) -> Tables:
     }
 
 
-def parse_callers(callers: pl.DataFrame) -> pl.DataFrame:
+def _parse_callers(callers: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
     fields = callers.select(
         text.str.extract_groups(_CALLER).struct.unnest(), starts_it=text.str.contains(f"^{_CALLER}")
@@ -91,7 +91,7 @@ def parse_callers(callers: pl.DataFrame) -> pl.DataFrame:
     return fields.cast({"pid": pl.Int64, "device": pl.Int32}, strict=False)
 
 
-def parse_arguments(arguments: pl.DataFrame) -> pl.DataFrame:
+def _parse_arguments(arguments: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
     fields = arguments.select(
         text.str.extract_groups(_ARGUMENTS).struct.unnest(),
@@ -100,12 +100,21 @@ def parse_arguments(arguments: pl.DataFrame) -> pl.DataFrame:
     return fields.cast({"count": pl.Int64, "datatype": pl.Int32, "size": pl.Int32}, strict=False)
 
 
-def parse_collectives(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
-    """COLL lines, and the `index` of those that hold nothing else. They differ mostly in their opCount."""
+def split_collectives(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The table of COLL lines, and the records that hold anything else."""
+    calls = records.with_row_index().filter(pl.col("text").str.contains(COLLECTIVE, literal=True))
+    if calls.is_empty():
+        return schema.empty("collectives"), records
+    collectives, nothing_else = _parse_collectives(calls)
+    return collectives, records.filter(pl.repeat(True, records.height, eager=True).scatter(nothing_else, False))
+
+
+def _parse_collectives(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """They differ mostly in their opCount."""
     caller, rest = records["text"].str.splitn(COLLECTIVE, 2).struct.unnest()
     number, arguments = rest.str.splitn(" ", 2).struct.unnest()
     calls = records.select("index", "file", "line", "rank", op_count=number.str.to_integer(base=16, strict=False))
-    calls = calls.hstack([*once_each(caller, parse_callers), *once_each(arguments, parse_arguments)])
+    calls = calls.hstack([*once_each(caller, _parse_callers), *once_each(arguments, _parse_arguments)])
     calls = calls.drop_nulls(["level", "count"])
     return schema.conform("collectives", calls), calls["index"].filter(calls["starts_it"] & calls["ends_it"])
 

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -52,13 +52,28 @@ class Piece:
     def ends_in_mid_line(self) -> bool:
         return not self.is_last and not self.with_margins.endswith(b"\n", 0, self.own.stop)
 
-    @cached_property
-    def is_utf8(self) -> bool:
-        return is_utf8(self.with_margins)
+    def halves(self) -> tuple["Piece", "Piece"]:
+        """For a piece of very many lines. Both have its `first_line`."""
+
+        def read(offset: int, length: int) -> bytes:
+            return self.with_margins[offset : offset + length]
+
+        middle = self.with_margins.rfind(b"\n", self.own.start, self.own.start + len(self.own) // 2) + 1
+        middle = middle or self.with_margins.index(b"\n", self.own.start) + 1
+        first, second = (
+            load(read, extent, self.file, self.first_line, has_margins=True)
+            for extent in (range(self.own.start, middle), range(middle, self.own.stop))
+        )
+        return first, replace(second, is_last=self.is_last)
 
 
 def is_utf8(data: bytes) -> bool:
-    return data.isascii() or len(data.decode("utf-8", "ignore").encode()) == len(data)
+    try:
+        if not data.isascii():
+            pl.Series([data]).cast(pl.String)  # many times as fast as `decode`
+    except pl.exceptions.ComputeError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -92,25 +107,22 @@ class Streamed:
         self._start += done
 
 
-def extents(read: Read, size: int, boundary: re.Pattern[bytes]) -> Iterator[range]:
+def extents(read: Read, size: int, boundary: re.Pattern[bytes], start: int = 0) -> Iterator[range]:
     """Each ends at the first boundary after `size` bytes."""
-    start = 0
     while read(start, 1):
         stop = _next_boundary(read, start + size, boundary)
         yield range(start, stop)
         start = stop
 
 
-def with_few_lines(read: Read, extent: range, breaks: int) -> Iterator[tuple[range, int]]:
-    """The extent and its line breaks, in parts if they are very many."""
-    if breaks <= MOST_LINES:
-        yield extent, breaks
-        return
-    start, size = extent.start, len(extent) * MOST_LINES // breaks // 2
-    while start < extent.stop:
-        part = range(start, min(extent.stop, _next_boundary(read, start + size, LINE_END)))
-        yield from with_few_lines(read, part, line_breaks(read, part))
-        start = part.stop
+def of(read: OnDisk | Streamed, file: int, size: int, start: int = 0) -> Iterator[Piece | Callable[[], Piece]]:
+    """A log's pieces, each with a `first_line` of 0. Those of a file on disk are still to be loaded."""
+    for extent in extents(read, size, LINE_END, start):
+        if isinstance(read, OnDisk):
+            yield partial(load, read, extent, file, 0, has_margins=True)
+        else:
+            yield load(read, extent, file, 0, has_margins=True)
+            read.release(extent)
 
 
 def _next_boundary(read: Read, start: int, boundary: re.Pattern[bytes]) -> int:

@@ -19,6 +19,8 @@ KEPT_PER_RANK = 4
 # Without tags, one step of a large job is many lines.
 KEPT_WITHOUT_RANK = 64
 KINDS_KEPT = 32
+LONGEST_SERIES = 4096  # of one file
+_STRETCHES, _ROWS_IN_A_RUN = 64, 16
 _TEXT = pl.col("text")
 # Lines of one kind differ only in digits. NCCL's set-up differs from rank to rank anyway.
 OF_TEXT = pl.when(~_TEXT.str.contains("NCCL INFO", literal=True)).then(
@@ -26,9 +28,13 @@ OF_TEXT = pl.when(~_TEXT.str.contains("NCCL INFO", literal=True)).then(
 )
 # `torchrun --tee` tags lines with a local rank, which only later becomes a global one.
 OF_PREFIX = pl.col("prefix").str.extract(r"\[default([0-9]{1,4})\]").cast(pl.UInt64).fill_null(0)
-IS_PROGRESS = _TEXT.str.contains(PROGRESS) & (
-    ~_TEXT.str.contains(_NOT_TRAINING) | (_TEXT.str.contains(_METRICS) & ~_TEXT.str.contains(_NEVER))
-)
+_IS_TRAINING = ~_TEXT.str.contains(_NOT_TRAINING) | (_TEXT.str.contains(_METRICS) & ~_TEXT.str.contains(_NEVER))
+
+
+def are_progress(texts: pl.Series) -> pl.Series:
+    has_counter = texts.str.contains(PROGRESS)
+    rows = has_counter.arg_true()
+    return has_counter.scatter(rows, texts.gather(rows).to_frame("text").select(_IS_TRAINING).to_series())
 
 
 def with_kind(records: pl.DataFrame) -> pl.DataFrame:
@@ -39,18 +45,21 @@ def with_kind(records: pl.DataFrame) -> pl.DataFrame:
 def marks(progress: pl.DataFrame, spoken: pl.DataFrame) -> pl.DataFrame:
     """The records worth keeping, with `mark`: `first` or `progress` (the last few), `last` words, or last of a `kind`.
 
-    Both have a column `kind`, as `with_kind` gives it. `since` is the line on which a kind was first seen.
+    A `series` of progress lines, spread over the file, gives step times. Both arguments have a column `kind`, as
+    `with_kind` gives it. `since` is the line on which a kind was first seen.
     """
     progress, spoken = (rows.with_columns(since="line") for rows in (progress, spoken))
-    return _kept(progress, progress, spoken, spoken)
+    return _kept(progress, progress, spoken, spoken, progress)
 
 
 def merge(rows: pl.DataFrame) -> pl.DataFrame:
     """The marks of several pieces, in their order, as if they had been one."""
-    return _kept(*(rows.filter(pl.col("mark") == mark) for mark in ("first", "progress", "last", "kind")))
+    return _kept(*(rows.filter(pl.col("mark") == mark) for mark in ("first", "progress", "last", "kind", "series")))
 
 
-def _kept(first: pl.DataFrame, recent: pl.DataFrame, last: pl.DataFrame, kinds: pl.DataFrame) -> pl.DataFrame:
+def _kept(
+    first: pl.DataFrame, recent: pl.DataFrame, last: pl.DataFrame, kinds: pl.DataFrame, series: pl.DataFrame
+) -> pl.DataFrame:
     from_end = pl.col("line").cum_count(reverse=True).over(_WRITER)
     is_recent = from_end <= pl.when(pl.col("rank").is_null()).then(KEPT_WITHOUT_RANK).otherwise(KEPT_PER_RANK)
     own_kind = pl.col("kind").xor(_WRITER.hash())
@@ -62,5 +71,18 @@ def _kept(first: pl.DataFrame, recent: pl.DataFrame, last: pl.DataFrame, kinds: 
             recent.filter(is_recent).with_columns(mark=pl.lit("progress")),
             last.filter(_WRITER.is_last_distinct()).with_columns(mark=pl.lit("last")),
             kinds.filter(from_end <= KINDS_KEPT * (1 + 3 * pl.col("rank").is_null())).with_columns(mark=pl.lit("kind")),
+            _spread(series).with_columns(mark=pl.lit("series")),
         ]
     )
+
+
+def _spread(series: pl.DataFrame) -> pl.DataFrame:
+    """Runs of neighbouring rows, as many from each stretch of a file."""
+    if series.height <= LONGEST_SERIES:
+        return series
+    line, stretch = pl.col("line").cast(pl.Int64), ["file", "stretch"]
+    marked = series.select("file", stretch=line * _STRETCHES // (line.max().over("file") + 1))
+    share = LONGEST_SERIES // pl.col("stretch").n_unique().over("file") // _ROWS_IN_A_RUN * _ROWS_IN_A_RUN
+    stride = (pl.len().over(stretch) - 1) // share + 1
+    is_kept = pl.int_range(pl.len()).over(stretch) // _ROWS_IN_A_RUN % stride == 0
+    return series.filter(marked.select(is_kept | (pl.len().over("file") <= LONGEST_SERIES)).to_series())

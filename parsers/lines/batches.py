@@ -7,7 +7,9 @@ from itertools import accumulate
 
 import polars as pl
 
+from stallscope.parsers.intake.decoding import HEAD_BYTES
 from stallscope.parsers.intake.pieces import Piece, is_utf8
+from stallscope.parsers.lines.excerpts import Excerpt
 from stallscope.parsers.lines.style import Style, detect_styles
 
 
@@ -20,7 +22,7 @@ class SmallLog:
 
 def pieces(logs: Sequence[SmallLog]) -> Iterator[tuple[Piece, Style]]:
     alike: dict[Style, list[tuple[SmallLog, int | None]]] = defaultdict(list)
-    for log, style in zip(logs, detect_styles([(log.name, log.data) for log in logs]), strict=True):
+    for log, style in zip(logs, detect_styles([(log.name, log.data[:HEAD_BYTES]) for log in logs]), strict=True):
         if can_be_batched(log.data, style):
             alike[replace(style, rank=None)].append((log, style.rank))
         else:
@@ -48,19 +50,19 @@ def _joined(members: Sequence[tuple[SmallLog, int | None]]) -> Piece:
     return Piece.whole(rows[0][0], b"".join(texts), pl.DataFrame(rows, schema=columns, orient="row"))
 
 
-def with_file(lines: pl.DataFrame, piece: Piece) -> pl.DataFrame:
-    """The piece's own lines, with their `file`; and with the `rank` of a file that has one."""
-    if piece.files is None:
-        return lines.with_columns(file=pl.lit(piece.file, pl.UInt32))
-    own = piece.files[piece.files["before"].search_sorted(lines["line"], side="left") - 1]
+def with_file(lines: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
+    """The excerpt's own lines, with their `file`; and with the `rank` of a file that has one."""
+    if excerpt.files is None:
+        return lines.with_columns(file=pl.lit(excerpt.file, pl.UInt32))
+    own = excerpt.files[excerpt.files["before"].search_sorted(lines["line"], side="left") - 1]
     lines = lines.with_columns(
         own["file"], *([lines["rank"].fill_null(own["rank"])] if "rank" in lines.columns else [])
     )
     return lines.filter(lines["line"] - own["before"] <= own["length"])
 
 
-def numbered_by_file(rows: pl.DataFrame, piece: Piece) -> pl.DataFrame:
-    if piece.files is None:
+def numbered_by_file(rows: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:
+    if excerpt.files is None:
         return rows
-    before = piece.files["before"].gather(piece.files["file"].search_sorted(rows["file"]))
+    before = excerpt.files["before"].gather(excerpt.files["file"].search_sorted(rows["file"]))
     return rows.with_columns(rows[name] - before for name in ("line", "since") if name in rows.columns)

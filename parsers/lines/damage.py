@@ -5,7 +5,7 @@ import re
 import polars as pl
 
 from stallscope.parsers import schema
-from stallscope.parsers.intake.pieces import Piece
+from stallscope.parsers.intake.pieces import LONGEST_LINE_BYTES, Piece, is_utf8
 
 _CUT = "the last line stops short of others like it, so the file may be cut off here"
 _LOOK_BACK_BYTES = 1 << 16
@@ -20,7 +20,7 @@ def problems(piece: Piece) -> list[pl.DataFrame]:
     found: list[tuple[int, str, bool]] = []
     if data.find(b"\0", start, stop) >= 0 and (at := data.find(_NULS, start, stop)) >= 0:
         found.append((at, "a run of NUL bytes stands where text may have been", True))
-    if not piece.is_utf8:
+    if not is_utf8(data):
         try:
             piece.data.decode()
         except UnicodeDecodeError as error:
@@ -32,6 +32,13 @@ def problems(piece: Piece) -> list[pl.DataFrame]:
         schema.problem(piece.file, text, piece.first_line + data.count(b"\n", start, at), is_lost)
         for at, text, is_lost in found
     ]
+
+
+def of_its_end(piece: Piece) -> list[pl.DataFrame]:
+    if piece.ends_in_mid_line:
+        problem = f"a line of more than {LONGEST_LINE_BYTES >> 20} MiB was read in parts"
+        return [schema.problem(piece.file, problem, piece.first_line + piece.data.count(b"\n"))]
+    return [schema.from_rows("problems", unfinished(piece.file, piece.first_line, piece.data))] if piece.is_last else []
 
 
 def unfinished(file: int, first_line: int, end: bytes) -> list[dict[str, object]]:

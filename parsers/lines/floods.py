@@ -5,16 +5,16 @@ import polars as pl
 from stallscope.parsers.lines import patterns
 
 KEPT_AT_EACH_END = 20
-_TIME = rf"{patterns.DATE}|[0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(?:[.,] *[0-9]+)?"
+FEWEST = 2 * KEPT_AT_EACH_END  # more copies than this are a flood
 
 
 def thinned(records: pl.DataFrame, never: str) -> pl.DataFrame:
     """What is left out is added to the `repeats` of the copy before it. Thinning the parts first changes nothing."""
-    if records.height <= 2 * KEPT_AT_EACH_END:
+    if records.height <= FEWEST:
         return records
-    timeless = pl.col("prefix", "text").str.replace_all(_TIME, "")
+    timeless = pl.col("prefix", "text").str.replace_all(patterns.ANY_TIME, "")
     key = records.select(pl.struct("file", "rank", "raised_at", timeless).hash().alias("key"))
-    is_flood = key.select(pl.len().over("key") > 2 * KEPT_AT_EACH_END).to_series()
+    is_flood = key.select(pl.len().over("key") > FEWEST).to_series()
     if not is_flood.any():
         return records
     records = records.hstack(key)

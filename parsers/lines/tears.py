@@ -30,7 +30,8 @@ def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
             .then(marked.str.replace_all(patterns.MPICH_TAG, _CUT + "$0"))
             .otherwise(marked)
         )
-    records = records.with_row_index("order")
+    is_after_a_gap = pl.col("line") > pl.col("last_line").shift(1) + 1  # that the sieve left
+    records = records.with_row_index("order").with_columns(run=is_after_a_gap.fill_null(False).cum_sum())
     writes = (
         records.filter(torn)
         .with_columns(marked.str.split(_CUT), outer="prefix")
@@ -76,7 +77,7 @@ def _has_mpich_tag(highest_rank: int) -> pl.Expr:
 def _join_by_writer(fragments: pl.DataFrame) -> pl.DataFrame:
     writer = pl.col("prefix").str.extract(_WRITER, 0).fill_null("")
     fragments = fragments.with_row_index("position").with_columns(writer=writer)
-    fragments = fragments.with_columns(starts=pl.col("ended").shift(1, fill_value=True).over("writer"))
+    fragments = fragments.with_columns(starts=pl.col("ended").shift(1, fill_value=True).over("writer", "run"))
     is_whole = pl.col("starts") & pl.col("ended")
     joined = (
         fragments.filter(~is_whole)

@@ -30,6 +30,7 @@ def join_wrapped(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
         return lines
     text = pl.col("text")
     is_bare = pl.col("prefix").str.contains(r"^[> ]*$") & (text != "") & ~text.str.contains(patterns.RECORD_START)
+    is_bare &= (pl.col("line") <= pl.col("last_line").shift(1) + 1).fill_null(False)  # the sieve leaves gaps
     if style.wrap:
         lines = _join(lines, pl.when(is_bare & ~text.shift(1).str.contains(patterns.TABLE_ROW)).then(_glue(style.wrap)))
     lines = (

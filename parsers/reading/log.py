@@ -1,9 +1,9 @@
-"""A log in two stages: each piece is sieved on its own, then the few records that matter become tables."""
+"""A log in two stages: each excerpt is made into records on its own, then the few records that matter become tables."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from enum import Flag, auto
 
 import polars as pl
 
@@ -11,11 +11,10 @@ from stallscope.parsers import schema
 from stallscope.parsers.formats import nccl, smi, stacks, stall_warnings
 from stallscope.parsers.formats.messages import MessagePattern, parse_events
 from stallscope.parsers.formats.pytorch import ranks, watchdog
-from stallscope.parsers.intake.pieces import Piece, line_breaks
+from stallscope.parsers.intake.pieces import Piece
 from stallscope.parsers.lines import (
     activity,
     batches,
-    damage,
     floods,
     glue,
     patterns,
@@ -25,7 +24,8 @@ from stallscope.parsers.lines import (
     tracebacks,
     wraps,
 )
-from stallscope.parsers.lines.repeats import TO_TEMPLATE, detached
+from stallscope.parsers.lines.excerpts import Excerpt
+from stallscope.parsers.lines.repeats import detached
 from stallscope.parsers.lines.style import Style
 from stallscope.parsers.schema import Tables
 
@@ -37,7 +37,6 @@ _RECORD = {"file": pl.UInt32, "line": pl.UInt32, "rank": pl.Int32} | dict.fromke
 _NOTABLE = {**_RECORD, "raised_at": pl.String, "repeats": pl.UInt32}
 _MARK = {**_RECORD, "mark": pl.String, "kind": pl.UInt64, "since": pl.UInt32}
 _LONGEST_MARK = 400
-SMALLEST_BULK_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,8 @@ def _any_of(literals: Iterable[str]) -> str:
 
 
 _PARTS_OF_A_WHOLE = (*stall_warnings.LITERALS, *stall_warnings.ROW_LITERALS, *smi.LITERALS, TIMELINE_EVENT)
+# Lines of a known shape have no literal of their own, and stand below one of these.
+BLOCK_OPENERS = (*_PARTS_OF_A_WHOLE, *smi.OPENERS, *stacks.OPENERS)
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,11 @@ class Sieve:
         known = (literal for message in messages for literal in message.literals)
         return cls((*known, *_PARTS_OF_A_WHOLE, *nccl.LITERALS, *watchdog.LITERALS, *ranks.LITERALS))
 
-    @cached_property
-    def of_templates(self) -> tuple[str, ...]:
-        return tuple({literal.translate(TO_TEMPLATE) for literal in self.literals})
+
+class Wanted(Flag):
+    FINDINGS = auto()
+    COLLECTIVES = auto()
+    LINES = auto()
 
 
 def without_floods(notable: pl.DataFrame) -> pl.DataFrame:
@@ -75,83 +78,51 @@ def without_floods(notable: pl.DataFrame) -> pl.DataFrame:
     return floods.thinned(notable, f"{_any_of(_PARTS_OF_A_WHOLE)}|{SHAPES}|{patterns.STALL_ROW}")
 
 
-def sieve_piece(piece: Piece, style: Style, sieve: Sieve, keep_lines: bool) -> tuple[Tables, SievedPiece]:
-    of_routine, others = _of_routine(piece, style, sieve)
-    if others is None or keep_lines:
-        raw = records.read_lines(piece)
-        others = raw if others is None else others
-    found = [of_routine] if of_routine else []
-    if not (of_routine and others.is_empty()):
-        lines = records.without_escapes(others, piece)
-        own = records.to_records(lines, style)
-        own = wraps.with_known_words(own, sieve.literals) if style.wrap else own
-        own = tracebacks.with_raised_at(batches.with_file(own, piece))
-        found.append(_of_records(own.filter(_is_own(piece)), lines, sieve))
-
-    def joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
-        return frames[0] if len(frames) == 1 else pl.concat(frames).sort("line", maintain_order=True)
-
-    marks = joined([each.marks for each in found])
-    marks = activity.merge(marks) if len(found) > 1 else marks
-    tables = {"collectives": batches.numbered_by_file(joined([each.collectives for each in found]), piece)}
-    if problems := damage.problems(piece):
-        tables["problems"] = pl.concat(problems)
-    if keep_lines:
-        printed = pl.concat(each.printed.select("line", "rank") for each in found)
-        kept = _with_ranks(raw, printed).slice(piece.lines_before, raw.height - piece.lines_before - piece.lines_after)
-        tables["lines"] = schema.conform("lines", batches.numbered_by_file(batches.with_file(kept, piece), piece))
-    return tables, SievedPiece(*(batches.numbered_by_file(rows, piece) for rows in (found[-1].notable, marks)))
+def parse(excerpt: Excerpt, style: Style, sieve: Sieve, wanted: Wanted) -> tuple[Tables, SievedPiece | None]:
+    lines = records.without_escapes(excerpt.lines) if excerpt.has_escapes else excerpt.lines
+    written = records.to_records(lines, style)
+    written = wraps.with_known_words(written, sieve.literals) if style.wrap else written
+    written = batches.with_file(written, excerpt)
+    written = tracebacks.with_raised_at(written) if Wanted.FINDINGS in wanted else written
+    own = written.filter(excerpt.is_own)
+    collectives, rest = nccl.split_collectives(own)
+    tables = {"collectives": collectives} if Wanted.COLLECTIVES in wanted else {}
+    if Wanted.LINES in wanted:
+        printers = own.select("line", "rank").filter(pl.col("line").is_first_distinct())
+        kept = _with_ranks(excerpt.lines, printers).filter(excerpt.is_own)
+        tables["lines"] = schema.conform("lines", batches.with_file(kept, excerpt))
+    tables = {name: batches.numbered_by_file(rows, excerpt) for name, rows in tables.items()}
+    if Wanted.FINDINGS not in wanted:
+        return tables, None
+    found = _notable(rest, lines, sieve, excerpt.repeats), _marks(own, rest, lines)
+    return tables, SievedPiece(*(batches.numbered_by_file(detached(rows), excerpt) for rows in found))
 
 
-def _is_own(piece: Piece) -> pl.Expr:
-    breaks = line_breaks(lambda start, length: piece.with_margins[start : start + length], piece.own)
-    end = piece.first_line + breaks + (not piece.with_margins.endswith(b"\n", 0, piece.own.stop))
-    return pl.col("line").is_between(piece.first_line, end, closed="left")
-
-
-@dataclass(frozen=True)
-class _Found:
-    notable: pl.DataFrame
-    marks: pl.DataFrame
-    collectives: pl.DataFrame
-    printed: pl.DataFrame  # `line` and `rank`
-
-
-def _of_records(own: pl.DataFrame, lines: pl.DataFrame, sieve: Sieve) -> _Found:
+def _notable(own: pl.DataFrame, lines: pl.DataFrame, sieve: Sieve, repeats: pl.DataFrame | None) -> pl.DataFrame:
     text = pl.col("text")
-    collectives, rest = schema.empty("collectives"), own
-    calls = own.with_row_index().filter(text.str.contains(nccl.COLLECTIVE, literal=True))
-    if not calls.is_empty():
-        collectives, nothing_else = nccl.parse_collectives(calls)
-        rest = own.filter(pl.repeat(True, own.height, eager=True).scatter(nothing_else, False))
-    notable = rest.filter(text.str.contains_any(list(sieve.literals)) | text.str.contains(SHAPES) | tracebacks.IS_KEPT)
-    notable = without_floods(notable.with_columns(repeats=pl.lit(0, pl.UInt32)))
+    notable = own.filter(text.str.contains_any(list(sieve.literals)) | text.str.contains(SHAPES) | tracebacks.IS_KEPT)
+    left_out = pl.lit(0, pl.UInt32)
+    if repeats is not None:
+        counts = repeats.group_by("line").sum()
+        left_out = pl.col("line").replace_strict(counts["line"], counts["repeats"], default=0, return_dtype=pl.UInt32)
+    notable = without_floods(notable.with_columns(repeats=left_out * pl.col("line").is_last_distinct()))
     if not notable.is_empty():
         notable = tracebacks.after_splitting(glue.split_glued(notable.with_row_index("record")))
-    progress = rest.filter(text.str.contains(activity.PROGRESS)).filter(activity.IS_PROGRESS)
-    spoken = activity.with_kind(own.filter(text != ""))
-    marks = activity.marks(progress.with_columns(kind=pl.lit(None, pl.UInt64)), spoken).with_columns(
-        text.str.head(_LONGEST_MARK)
+    return quotes.with_quotes(notable, lines).select(*_NOTABLE)
+
+
+def _marks(own: pl.DataFrame, without_calls: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
+    text = pl.col("text")
+    progress = without_calls.filter(activity.are_progress(without_calls["text"]))
+    marks = activity.marks(
+        progress.with_columns(kind=pl.lit(None, pl.UInt64)), activity.with_kind(own.filter(text != ""))
     )
-    return _Found(
-        detached(quotes.with_quotes(notable, lines).select(*_NOTABLE)),
-        detached(quotes.with_quotes(marks, lines).select(*_MARK)),
-        collectives,
-        own.select("line", "rank").filter(pl.col("line").is_first_distinct()),
+    marks, is_series = marks.with_columns(text.str.head(_LONGEST_MARK)), pl.col("mark") == "series"
+    cited, series = (
+        quotes.with_quotes(marks.filter(~is_series), lines),
+        marks.filter(is_series).with_columns(quote=text),
     )
-
-
-def _of_routine(piece: Piece, style: Style, sieve: Sieve) -> tuple[_Found | None, pl.DataFrame | None]:
-    """What the routine lines say, and the other lines; or nothing, if they cannot be told apart."""
-    if len(piece.own) < SMALLEST_BULK_BYTES:
-        return None, None
-    from stallscope.parsers.reading import routine
-
-    if (split := routine.split(piece, style, sieve.of_templates, SHAPES)) is None:
-        return None, None
-    text = pl.col("text").str.head(_LONGEST_MARK)
-    marks = split.marks.with_columns(text, quote=text).select(*_MARK)
-    return _Found(pl.DataFrame(schema=_NOTABLE), marks, split.collectives, split.printed), split.others
+    return pl.concat(rows.select(*_MARK) for rows in (cited, series))
 
 
 def _with_ranks(lines: pl.DataFrame, printers: pl.DataFrame) -> pl.DataFrame:
@@ -159,7 +130,7 @@ def _with_ranks(lines: pl.DataFrame, printers: pl.DataFrame) -> pl.DataFrame:
     return lines.with_columns(rank=unknown.scatter(printers["line"] - lines["line"][0], printers["rank"]))
 
 
-def in_file_order(pieces: Sequence[tuple[Tables, SievedPiece]]) -> tuple[Tables, SievedPiece]:
+def in_file_order(pieces: Sequence[tuple[Tables, SievedPiece | None]]) -> tuple[Tables, SievedPiece | None]:
     """Pieces that each hold whole files, as one."""
     if len(pieces) == 1:
         return pieces[0]
@@ -168,9 +139,10 @@ def in_file_order(pieces: Sequence[tuple[Tables, SievedPiece]]) -> tuple[Tables,
         return pl.concat(frames).sort("file", maintain_order=True)
 
     names = {name for tables, _ in pieces for name in tables}
+    found = [each for _, each in pieces if each]
     return (
         {name: joined(tables[name] for tables, _ in pieces if name in tables) for name in sorted(names)},
-        SievedPiece(joined(each.notable for _, each in pieces), joined(each.marks for _, each in pieces)),
+        SievedPiece(joined(each.notable for each in found), joined(each.marks for each in found)),
     )
 
 
@@ -189,3 +161,11 @@ def parse_notable(found: SievedPiece, messages: Sequence[MessagePattern], names:
         **nccl.parse_setup(notable),
         **smi.parse_snapshots(notable),
     }
+
+
+def is_mostly_blocks(head: bytes, style: Style) -> bool:
+    """As the output of a monitoring loop is. Its rows can stand any distance below their header."""
+    if not any(opener.encode() in head for opener in BLOCK_OPENERS):
+        return False
+    texts = records.to_records(records.without_escapes(Excerpt.whole(Piece.whole(0, head)).lines), style)["text"]
+    return 5 * texts.str.contains(SHAPES).sum() > len(texts)

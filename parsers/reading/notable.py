@@ -1,5 +1,7 @@
 """What the sieve let through, over all pieces."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from stallscope.parsers.formats import smi
@@ -21,13 +23,15 @@ class Notable:
         notable, problems = smi.without_orphan_rows(piece.notable, self._files_with_header)
         self._pieces.append(SievedPiece(notable, piece.marks))
         self._rows += notable.height + piece.marks.height
-        if self._rows > 3 * self._rows_when_merged + _FEWEST_WORTH_MERGING and (merged := self.all()):
-            self._pieces = [merged]
-            self._rows = self._rows_when_merged = merged.notable.height + merged.marks.height
+        if self._rows > 3 * self._rows_when_merged + _FEWEST_WORTH_MERGING and (so_far := self.all()):
+            self._pieces = [so_far]
+            self._rows = self._rows_when_merged = so_far.notable.height + so_far.marks.height
         return problems
 
     def all(self) -> SievedPiece | None:
-        if not self._pieces:
-            return None
-        notable = log.without_floods(pl.concat(piece.notable for piece in self._pieces))
-        return SievedPiece(notable, activity.merge(pl.concat(piece.marks for piece in self._pieces)))
+        return merged(self._pieces) if self._pieces else None
+
+
+def merged(pieces: Sequence[SievedPiece]) -> SievedPiece:
+    notable = log.without_floods(pl.concat(piece.notable for piece in pieces))
+    return SievedPiece(notable, activity.merge(pl.concat(piece.marks for piece in pieces)))

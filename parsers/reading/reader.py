@@ -1,10 +1,10 @@
 """Read files into tables: cut them into pieces, have workers parse the pieces, and merge the results in order."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -20,20 +20,31 @@ from stallscope.parsers.intake.sources import Source
 from stallscope.parsers.lines.batches import SmallLog
 from stallscope.parsers.lines.style import detect_styles
 from stallscope.parsers.reading import log, rank_limit
+from stallscope.parsers.reading.bookmarks import Bookmark, Bookmarks
+from stallscope.parsers.reading.log import Wanted
 from stallscope.parsers.reading.notable import Notable
 from stallscope.parsers.reading.parts import Part
+from stallscope.parsers.reading.positions import Position
 from stallscope.parsers.reading.tasks import Parsed, Parser
 from stallscope.parsers.reading.workers import Workers
 from stallscope.parsers.schema import Tables
 
+if TYPE_CHECKING:
+    from stallscope.parsers.reading.large_logs import LargeLogs
+
 _Work = Callable[[], Parsed] | Parsed
+_WHOLE_LOG = 1 << 60
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     messages: Sequence[MessagePattern]
     keep_raw: bool = False  # also give every line and every timeline event
+    every_call: bool = False  # give all COLL lines, and not only those that the sieve lets through
+    on_sieved: Callable[[], None] = lambda: None  # some lines of a log are not read
+    bookmarks: Bookmarks | None = None  # to go on where an earlier reading ended, unless every line is needed
     piece_bytes: int = pieces.PIECE_BYTES
+    window_bytes: int = 1 << 20  # read at each end of a log, so that one of twice this size is read whole
 
 
 def read_tables(
@@ -47,6 +58,8 @@ def read_tables(
         yield parsed.tables
         if parsed.sieved:
             yield notable.add(parsed.sieved)
+            if parsed.settled and (bookmark := plan.bookmarks.get(parsed.settled[0])):
+                bookmark.advance(parsed.settled[1], parsed.tables, parsed.sieved)
         if parsed.paired:
             timelines[parsed.paired.file].append(parsed.paired)
     yield plan.files()
@@ -77,8 +90,11 @@ class _Plan:
     """Tells each file's kind, and turns it into tasks."""
 
     def __init__(self, options: ReadOptions, workers: Workers) -> None:
-        self._parser = Parser(log.Sieve.of(options.messages), options.keep_raw, workers.shared_folder)
-        self._size, self._workers = options.piece_bytes, workers
+        of_every_line = Wanted.COLLECTIVES if options.keep_raw or options.every_call else Wanted(0)
+        of_every_line |= Wanted.LINES if options.keep_raw else Wanted(0)
+        self._parser = Parser(log.Sieve.of(options.messages), of_every_line, workers.shared_folder)
+        self._options, self._size, self._workers = options, options.piece_bytes, workers
+        self.bookmarks: dict[int, Bookmark] = {}
         self.names: dict[int, str] = {}
         self.places: dict[int, pl.DataFrame] = {}  # of the retold files
         self._readable: set[int] = set()
@@ -151,37 +167,74 @@ class _Plan:
         except ValueError as error:
             complain(f"{kind} that was not used: {error}")
             return False
+        largest_whole = min(2 * self._options.window_bytes, self._size)
+        read: pieces.OnDisk | pieces.Streamed = pieces.Streamed(text.blocks)
+        if (
+            source.path
+            and text.is_verbatim
+            and (size := source.path.stat().st_size) > max(largest_whole, len(text.head))
+        ):
+            read = pieces.OnDisk(source.path.absolute(), size)
+        on_reached = _Progress(source, len(text.head)) if isinstance(read, pieces.OnDisk) else lambda offset: None
         if reading is InPieces.TIMELINE:
-            for piece in self._pieces(file, source, text, pieces.OBJECT_END):
-                yield partial(self._parser.piece, piece, None)
-        elif text.is_all_head and len(text.head) <= self._size:
-            yield SmallLog(file, source.name, text.head)
+            yield from (partial(self._parser.timeline, piece) for piece in self._of_timeline(file, read, on_reached))
+        elif not read(largest_whole, 1):
+            yield SmallLog(file, source.name, read(0, largest_whole))
         else:
-            (style,) = detect_styles([(source.name, text.head)])
-            for piece in self._pieces(file, source, text, pieces.LINE_END):
-                yield partial(self._parser.piece, piece, style)
+            yield from self._of_large_log(file, source.name, text.head, read, on_reached)
         return True
 
-    def _pieces(
-        self, file: int, source: Source, text: decoding.Decoded, boundary: re.Pattern[bytes]
+    def _of_large_log(
+        self,
+        file: int,
+        name: str,
+        head: bytes,
+        read: pieces.OnDisk | pieces.Streamed,
+        on_reached: Callable[[int], None],
+    ) -> Iterator[_Work]:
+        self._options.on_sieved()
+        (style,) = detect_styles([(name, head)])
+        window = _WHOLE_LOG if log.is_mostly_blocks(head, style) else self._options.window_bytes
+        start, bookmarks = Position(), self._options.bookmarks
+        can_resume = not (self._parser.of_every_line or self._workers.shared_folder)
+        if bookmarks and can_resume and isinstance(read, pieces.OnDisk):
+            bookmark = self.bookmarks[file] = bookmarks.of(file, read)
+            start = bookmark.position
+            yield Parsed(dict(bookmark.tables), sieved=bookmark.found)
+        yield from self._large_logs.work(file, read, style, window, start, on_reached)
+
+    @cached_property
+    def _large_logs(self) -> "LargeLogs":
+        from stallscope.parsers.reading.large_logs import LargeLogs
+
+        return LargeLogs(self._parser, self._size)
+
+    def _of_timeline(
+        self, file: int, read: pieces.OnDisk | pieces.Streamed, on_reached: Callable[[int], None]
     ) -> Iterator[Piece | Callable[[], Piece]]:
-        has_margins, line = boundary is pieces.LINE_END, 1
-        if source.path and text.is_verbatim and not text.is_all_head:
-            on_disk = pieces.OnDisk(source.path.absolute(), source.path.stat().st_size)
-            extents = list(pieces.extents(on_disk, self._size, boundary))
-            counts: Iterator[int] = self._workers.in_order(
-                partial(pieces.line_breaks, on_disk, each) for each in extents
-            )
-            for extent, count in zip(extents, counts, strict=True):
-                source.on_skipped(min(extent.stop, on_disk.size) - max(extent.start, len(text.head)))
-                for part, breaks in pieces.with_few_lines(on_disk, extent, count) if has_margins else [(extent, count)]:
-                    yield partial(pieces.load, on_disk, part, file, line, has_margins)
-                    line += breaks
+        line, extents = 1, pieces.extents(read, self._size, pieces.OBJECT_END)
+        if isinstance(read, pieces.Streamed):
+            for extent in extents:
+                yield pieces.load(read, extent, file, line, has_margins=False)
+                line += pieces.line_breaks(read, extent)
+                read.release(extent)
             return
-        streamed = pieces.Streamed(text.blocks)
-        for extent in pieces.extents(streamed, self._size, boundary):
-            count = pieces.line_breaks(streamed, extent)
-            for part, breaks in pieces.with_few_lines(streamed, extent, count) if has_margins else [(extent, count)]:
-                yield pieces.load(streamed, part, file, line, has_margins)
-                line += breaks
-            streamed.release(extent)
+        listed = list(extents)
+        counts: Iterator[int] = self._workers.in_order(partial(pieces.line_breaks, read, each) for each in listed)
+        for extent, count in zip(listed, counts, strict=True):
+            on_reached(min(extent.stop, read.size))
+            yield partial(pieces.load, read, extent, file, line, has_margins=False)
+            line += count
+
+
+@dataclass
+class _Progress:
+    """Of a file that is read by its path, and so not through its source's stream."""
+
+    source: Source
+    offset: int
+
+    def __call__(self, offset: int) -> None:
+        if offset > self.offset:
+            self.source.on_skipped(offset - self.offset)
+            self.offset = offset

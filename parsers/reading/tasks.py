@@ -4,18 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import polars as pl
+
 from stallscope.parsers import schema
 from stallscope.parsers.errors import InputError, describe_error
 from stallscope.parsers.formats import retelling
 from stallscope.parsers.formats.timeline import PairedPiece
-from stallscope.parsers.intake import pieces
 from stallscope.parsers.intake.pieces import Piece
 from stallscope.parsers.lines import batches, damage
 from stallscope.parsers.lines.batches import SmallLog
+from stallscope.parsers.lines.excerpts import Excerpt
 from stallscope.parsers.lines.style import Style
 from stallscope.parsers.reading import log, parts, rank_limit
-from stallscope.parsers.reading.log import SievedPiece
+from stallscope.parsers.reading.log import SievedPiece, Wanted
 from stallscope.parsers.reading.parts import Part
+from stallscope.parsers.reading.positions import Position
 from stallscope.parsers.schema import Tables
 
 
@@ -25,53 +28,50 @@ class Parsed:
     parts: Sequence[Part] = ()
     sieved: SievedPiece | None = None
     paired: PairedPiece | None = None
+    settled: tuple[int, Position] | None = None  # a file, and how far this brings its bookmark
 
 
 @dataclass(frozen=True)
 class Parser:
     sieve: log.Sieve
-    keep_raw: bool
+    of_every_line: Wanted  # otherwise `collectives` has only the lines that the sieve lets through
     shared_folder: Path | None
 
-    def piece(self, piece: Piece | Callable[[], Piece], style: Style | None) -> Parsed:
-        """Of a log, or with no style of a timeline."""
-        try:
-            piece = piece() if callable(piece) else piece
-        except OSError as error:
-            raise InputError(f"{error.filename}: {describe_error(error)}, in the middle of reading it") from error
-        return self._handed_over(self._log(piece, style) if style else self._timeline(piece))
+    def excerpt(
+        self, excerpt: Excerpt, style: Style, wanted: Wanted, problems: list[pl.DataFrame], settled: Position | None
+    ) -> Parsed:
+        tables, found = log.parse(excerpt, style, self.sieve, wanted)
+        tables["problems"] = pl.concat([schema.empty("problems"), *problems])
+        return self._handed_over(Parsed(tables, sieved=found, settled=(excerpt.file, settled) if settled else None))
+
+    def every_line(self, piece: Piece | Callable[[], Piece], style: Style) -> Parsed:
+        tables, _ = log.parse(Excerpt.whole(in_memory(piece)), style, self.sieve, self.of_every_line)
+        return self._handed_over(Parsed(tables))
 
     def task(self, parse: Callable[[], Tables]) -> Parsed:
         return self._handed_over(Parsed(parse()))
 
     def small_logs(self, logs: Sequence[SmallLog]) -> Parsed:
-        sieved = [log.sieve_piece(piece, style, self.sieve, self.keep_raw) for piece, style in batches.pieces(logs)]
-        tables, together = log.in_file_order(sieved)
-        if self.keep_raw:
+        tables, together = log.in_file_order([self._whole(piece, style) for piece, style in batches.pieces(logs)])
+        if Wanted.LINES in self.of_every_line:
             tables["lines"] = retelling.with_original_lines(tables["lines"], logs)
         cut = [row for each in logs for row in damage.unfinished(each.file, 1, each.data)]
         schema.add(tables, {"problems": schema.from_rows("problems", cut)})
         return self._handed_over(Parsed(tables, sieved=together))
 
-    def _log(self, piece: Piece, style: Style) -> Parsed:
-        tables, sieved = log.sieve_piece(piece, style, self.sieve, self.keep_raw)
-        if piece.ends_in_mid_line:
-            problem = f"a line of more than {pieces.LONGEST_LINE_BYTES >> 20} MiB was read in parts"
-            schema.add(tables, {"problems": schema.problem(piece.file, problem, _last_line(piece))})
-        elif piece.is_last:
-            cut = damage.unfinished(piece.file, piece.first_line, piece.data)
-            schema.add(tables, {"problems": schema.from_rows("problems", cut)})
-        return Parsed(tables, sieved=sieved)
-
-    def _timeline(self, piece: Piece) -> Parsed:
+    def timeline(self, piece: Piece | Callable[[], Piece]) -> Parsed:
         from stallscope.parsers.formats.timeline import events, spans  # they load numpy
 
+        piece = in_memory(piece)
         parsed = events.parse_events(piece.data)
-        tables, paired = spans.pair_piece(piece.file, parsed, self.keep_raw)
-        if not parsed.has_stray_text:
-            return Parsed(tables, paired=paired)
-        of_text, sieved = log.sieve_piece(piece, Style(), self.sieve, self.keep_raw)
-        return Parsed(schema.add(tables, of_text), sieved=sieved, paired=paired)
+        tables, paired = spans.pair_piece(piece.file, parsed, Wanted.LINES in self.of_every_line)
+        of_text, found = self._whole(piece, Style()) if parsed.has_stray_text else ({}, None)
+        return self._handed_over(Parsed(schema.add(tables, of_text), sieved=found, paired=paired))
+
+    def _whole(self, piece: Piece, style: Style) -> tuple[Tables, SievedPiece | None]:
+        wanted = Wanted.FINDINGS | Wanted.COLLECTIVES | self.of_every_line
+        tables, found = log.parse(Excerpt.whole(piece), style, self.sieve, wanted)
+        return tables | {"problems": pl.concat([schema.empty("problems"), *damage.problems(piece)])}, found
 
     def _handed_over(self, parsed: Parsed) -> Parsed:
         rank_limit.applied(parsed.tables)
@@ -83,5 +83,8 @@ class Parser:
         return parsed
 
 
-def _last_line(piece: Piece) -> int:
-    return piece.first_line + piece.data.count(b"\n")
+def in_memory(piece: Piece | Callable[[], Piece]) -> Piece:
+    try:
+        return piece() if callable(piece) else piece
+    except OSError as error:
+        raise InputError(f"{error.filename}: {describe_error(error)}, in the middle of reading it") from error

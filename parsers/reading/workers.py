@@ -37,9 +37,9 @@ def _finished(result: _Result) -> Future[_Result]:
 
 
 @contextmanager
-def threads() -> Iterator[Workers]:
+def threads(most: int = _MOST_THREADS) -> Iterator[Workers]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    executor = ThreadPoolExecutor(count := min(cores, _MOST_THREADS))
+    executor = ThreadPoolExecutor(count := min(cores, most))
     try:
         yield Workers(executor, count)
     finally:

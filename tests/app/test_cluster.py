@@ -49,7 +49,7 @@ def test_a_worker_that_is_killed_midway_changes_nothing(client, job, tmp_path):
     pids = client.run(os.getpid)
     command = [COMMAND, "diagnose", job, "--format", "json", "--scheduler", client.scheduler.address]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
-        while not (busy := [w for w, keys in client.processing().items() if any("piece" in key for key in keys)]):
+        while not (busy := [w for w, keys in client.processing().items() if any("excerpt" in key for key in keys)]):
             assert process.poll() is None
             time.sleep(0.01)
         os.kill(pids[busy[0]], signal.SIGKILL)

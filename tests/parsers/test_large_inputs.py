@@ -1,27 +1,31 @@
 """What makes large inputs quick must not change what is read from them."""
 
+import gzip
+import json
+
 import polars as pl
 import pytest
 from command import SAMPLES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
-from simulate import GRADIENTS, Timeline, nccl, nccl_init, steps, tagged
+from simulate import GRADIENTS, Timeline, nccl, nccl_init, tagged
 
-from stallscope.analyzer import catalogue
-from stallscope.parsers.lines import floods
-from stallscope.parsers.lines.repeats import TO_TEMPLATE
-from stallscope.parsers.reading import log
+from stallscope.analyzer import catalogue, diagnose
+from stallscope.analyzer.analysis import analyse
+from stallscope.analyzer.runs.ingest import loaded
+from stallscope.parsers.intake import pieces
+from stallscope.parsers.lines import activity, floods
+from stallscope.parsers.reading.bookmarks import Bookmarks
 from stallscope.parsers.schema import SCHEMAS
 
 CALL = (
-    "NCCL INFO AllReduce: opCount {:x} sendbuff 0x1 recvbuff 0x1 count 8 datatype 7 op 0 root 0 comm 0x2 [nranks=4] "
-    "stream 0x3"
+    "NCCL INFO {}: opCount {:x} sendbuff 0x1 recvbuff 0x1 count 8 datatype 7 op 0 root 0 comm 0x2 [nranks=4] stream 0x3"
 )
 WARNING = "misc/ibvwrap.cc:11 NCCL WARN Failed to open libibverbs.so[.1]"
 OOM = tagged(2, "RuntimeError: CUDA out of memory. Tried to allocate 2 GiB\n")
 TRAINING = "".join(
-    tagged(rank, nccl(rank, CALL.format(step)) + nccl(rank, WARNING) + f"step {step} loss 0.{step}\n")
+    tagged(rank, nccl(rank, CALL.format("AllReduce", step)) + nccl(rank, WARNING) + f"step {step} loss 0.{step}\n")
     for step in range(400)
     for rank in range(4)
 )
@@ -29,11 +33,22 @@ LARGE = {
     "job.log": nccl_init(0, 4) + TRAINING + OOM,
     "timeline.json": Timeline().train(60, 4).wait(GRADIENTS, [0, 1]).text(),
 }
+SIEVED = {"piece_bytes": 200_000, "window_bytes": 2000}
+FINDINGS = [name for name in SCHEMAS if name not in ("activity", "collectives")]
 
 
-def assert_same_tables(one, other):
-    for name, columns in SCHEMAS.items():
-        assert_frame_equal(*(run.table(name).sort(columns.names()) for run in (one, other)))
+def chatter(lines, tag=""):
+    return "".join(f"{tag}the cache holds {number} items of the usual size\n" for number in range(lines))
+
+
+def assert_same_tables(one, other, names=SCHEMAS):
+    for name in names:
+        assert_frame_equal(*(run.table(name).sort(SCHEMAS[name].names()) for run in (one, other)))
+
+
+def marks(run, *kinds):
+    rows = run.table("activity").filter(pl.col("mark").is_in(kinds))
+    return rows.select("line", "rank", "mark", "text").rows()
 
 
 @pytest.fixture(scope="module")
@@ -41,29 +56,164 @@ def whole(read):
     return read(LARGE, keep_raw=True)
 
 
-@settings(max_examples=6, deadline=None, database=None, derandomize=True)
-@given(piece_bytes=st.integers(20_000, 300_000), in_bulk=st.booleans())
-def test_tables_depend_neither_on_the_cuts_nor_on_the_path_taken(read, whole, piece_bytes, in_bulk):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(log, "SMALLEST_BULK_BYTES", 0 if in_bulk else 1 << 40)
-        assert_same_tables(whole, read(LARGE, keep_raw=True, piece_bytes=piece_bytes))
+@settings(max_examples=4, deadline=None, database=None, derandomize=True)
+@given(piece_bytes=st.integers(20_000, 300_000))
+def test_tables_do_not_depend_on_the_cuts(read, whole, piece_bytes):
+    assert_same_tables(whole, read(LARGE, keep_raw=True, piece_bytes=piece_bytes))
+
+
+def test_a_piece_of_very_many_lines_is_halved(read, whole, monkeypatch):
+    monkeypatch.setattr(pieces, "MOST_LINES", 2000)
+    assert_same_tables(whole, read(LARGE, keep_raw=True, piece_bytes=400_000))
+
+
+def test_a_kept_run_has_every_line_and_call_whatever_the_sieve_reads(read, whole):
+    assert_same_tables(whole, read(LARGE, keep_raw=True, **SIEVED), ["lines", "collectives"])
+
+
+def test_the_sieve_leaves_out_routine_lines(read, whole):
+    sieved = read(LARGE["job.log"].replace(WARNING, "NCCL INFO all is well"), **SIEVED)
+    assert 0 < sieved.table("collectives").height < whole.table("collectives").height / 2
 
 
 @pytest.mark.parametrize("sample", sorted(path.name for path in SAMPLES.iterdir() if (path / "job.log").exists()))
-def test_a_sample_is_read_alike_in_bulk(read, monkeypatch, sample):
-    text = (SAMPLES / sample / "job.log").read_bytes() + steps(range(2)).encode()
-    by_records = read(text, keep_raw=True)
-    monkeypatch.setattr(log, "SMALLEST_BULK_BYTES", 0)
-    assert_same_tables(by_records, read(text, keep_raw=True))
+def test_an_incident_in_the_middle_of_a_log_is_read_as_in_a_small_one(read, sample):
+    incident = "".join(path.read_text() for path in sorted((SAMPLES / sample).glob("*.[lt][ox][gt]")))
+    text = chatter(3000) + incident + chatter(6000)
+    assert_same_tables(read(text), read(text, **SIEVED), FINDINGS)
 
 
-def test_a_flood_is_counted_and_not_kept(whole):
-    of_rank = whole.table("events").filter(pl.col("text").str.contains("libibverbs"), rank=1)
-    assert of_rank.height == 2 * floods.KEPT_AT_EACH_END
+@pytest.mark.parametrize("as_json", [False, True])
+def test_every_catalogued_message_passes_the_sieve(read, as_json):
+    examples = [example for message in catalogue.messages().values() for example in message.examples]
+    text = chatter(300) + "".join(f"{example}\n{chatter(14)}" for example in examples) + chatter(300)
+    if as_json:
+        records = (json.dumps({"log": line}, ensure_ascii=False) for line in text.splitlines())
+        text = "".join(record.replace("<", r"\u003c").replace(">", r"\u003e") + "\n" for record in records)
+    in_full, sieved = read(text, window_bytes=1 << 30), read(text, window_bytes=2000)
+    assert in_full.table("events").height > len(examples) / 2
+    assert_same_tables(in_full, sieved, ["events"])
+
+
+@pytest.mark.parametrize(
+    "tag", ["[1,{}]<stdout>:", "[{}] ", "{:3}: ", "[rank{}]: ", "2026-03-01 10:00:00 INFO [rank {}] ", "[default{}]:"]
+)
+def test_a_rank_that_falls_silent_keeps_its_last_steps_and_words(read, tag):
+    def step(number, ranks):
+        return "".join(f"{tag.format(rank)}step {number} loss 0.5\n" for rank in ranks)
+
+    others = [rank for rank in range(12) if rank != 7]
+    before, after = (step(n, range(12)) for n in range(900)), (step(n, others) for n in range(900, 2500))
+    text = "".join([*before, f"{tag.format(7)}the moon is in the wrong house\n", *after])
+    sieved = read(text, **SIEVED)
+    assert marks(sieved, "first", "progress", "last") == marks(read(text), "first", "progress", "last")
+    assert "moon" in sieved.table("activity")["text"].str.join().item()
+
+
+def test_the_first_and_last_steps_are_found_behind_other_output(read):
+    text = chatter(9000) + "".join(f"step {step} loss 0.5\n" for step in range(30_000)) + chatter(20_000)
+    sieved = read(text, piece_bytes=400_000, window_bytes=150_000)
+    assert marks(sieved, "first", "progress") == marks(read(text, window_bytes=1 << 30), "first", "progress")
+
+
+def test_a_traceback_is_followed_through_other_ranks_lines(read):
+    frames = ['  File "train.py", line 7, in main', "    fit()", '  File "model.py", line 9, in fit', "    halt()"]
+    told = ["Traceback (most recent call last):", *frames, "pkg.Halted: no reason"]
+    noise = chatter(50, "[1,0]<stderr>:")
+    text = noise * 100 + "".join(f"[1,1]<stderr>:{line}\n{noise}" for line in told) + chatter(9000, "[1,1]<stderr>:")
+    sieved = read(text, **SIEVED)
+    assert sieved.table("events").filter("raised").select("rank", "detail").rows() == [(1, "model.py:9")]
+    assert_same_tables(read(text), sieved, ["stacks"])
+
+
+def test_lines_on_both_sides_of_a_gap_are_not_joined(read):
+    torn = "[1,0]<stdout>:a fatal half[1,1]<stdout>:line\n"
+    noise = chatter(5000, "[1,1]<stdout>:")
+    events = read(noise + torn + noise + tagged(0, "KeyError: 'x'\n") + noise, **SIEVED).table("events")
+    assert events.select("line", "rank", "text").rows() == [(10_002, 0, "KeyError: 'x'")]
+
+
+@pytest.mark.parametrize("options", [{}, SIEVED])
+def test_a_flood_is_counted_and_not_kept(read, options):
+    events = read(LARGE["job.log"], **options).table("events")
+    of_rank = events.filter(pl.col("text").str.contains("libibverbs"), rank=1)
+    assert of_rank.height <= floods.FEWEST
     assert of_rank.height + of_rank["repeats"].sum() == 400
 
 
-def test_every_catalogued_message_passes_the_sieve_as_a_template():
-    sieve = log.Sieve.of(catalogue.patterns(catalogue.messages())).of_templates
-    literals = [literal for pattern in catalogue.patterns(catalogue.messages()) for literal in pattern.literals]
-    assert [literal for literal in literals if literal.translate(TO_TEMPLATE) not in sieve] == []
+def test_an_error_inside_an_endless_bar_keeps_its_line_and_rank(read):
+    bar = "".join(f"\r 10%|█   | {step}/90000 [00:01<00:09, 2it/s]" for step in range(20_000))
+    text = f"start\n[1,3]<stderr>:{bar}\rRuntimeError: CUDA out of memory.{bar}\nend\n"
+    run = read(text, window_bytes=2000)
+    assert run.table("events").select("line", "rank", "text").rows() == [(2, 3, "RuntimeError: CUDA out of memory.")]
+    assert "19999/90000" in marks(run, "progress")[-1][-1]
+
+
+def test_a_monitoring_loop_is_read_to_its_last_row(read):
+    rows = "".join(f"{row % 2}, 00000000:0{row % 2}:00.0, {row % 100} %\n" for row in range(9000))
+    text = f"index, pci.bus_id, utilization.gpu [%]\n{rows}"
+    assert read(text, **SIEVED).table("gpus").height == read(text).table("gpus").height > 0
+
+
+@pytest.mark.parametrize("options", [{}, {"piece_bytes": 300_000, "window_bytes": 20_000}])
+def test_the_series_of_steps_is_bounded_and_spread_over_the_log(read, options):
+    lines = [row[0] for row in marks(read("".join(f"step {n} loss 0.5\n" for n in range(90_000)), **options), "series")]
+    assert len(lines) <= activity.LONGEST_SERIES
+    assert {line * 10 // 90_001 for line in lines} == set(range(10))
+
+
+def calls_that_diverge():
+    def call(rank, step):
+        return tagged(rank, nccl(rank, CALL.format("Broadcast" if (rank, step) == (2, 4000) else "AllReduce", step)))
+
+    start = "".join(nccl_init(rank, 4) for rank in range(4))
+    return start + "".join(call(rank, step) for step in range(8000) for rank in range(4))
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_calls_are_compared_in_full_when_nothing_else_explains_the_end(tmp_path, compress):
+    data = calls_that_diverge().encode()
+    (tmp_path / "job.log").write_bytes(gzip.compress(data, 1) if compress else data)
+    verdict = diagnose(tmp_path / "job.log").verdict
+    assert (verdict.cause, verdict.culprit_ranks) == ("collective-mismatch", (2,))
+
+
+class TestALogThatGrows:
+    EARLY = tagged(1, nccl(1, WARNING))
+
+    @pytest.fixture
+    def log(self, tmp_path):
+        (tmp_path / "job.log").write_text(chatter(9000) + self.EARLY + chatter(40_000))
+        return tmp_path / "job.log"
+
+    @pytest.fixture
+    def again(self, read, log):
+        bookmarks = Bookmarks()
+        return lambda: read(log, bookmarks=bookmarks, **SIEVED)
+
+    def test_it_gives_what_a_first_reading_would(self, read, log, again):
+        again()
+        for more in (TRAINING[:-9], TRAINING[-9:] + chatter(9000), OOM):
+            with log.open("a") as out:
+                out.write(more)
+            assert_same_tables(again(), read(log, **SIEVED), ["events", "problems"])
+        assert marks(again(), "progress", "last") == marks(read(log, **SIEVED), "progress", "last")
+
+    def test_its_old_part_is_not_read_again(self, log, again):
+        again()
+        log.write_text(log.read_text().replace(self.EARLY, "x" * (len(self.EARLY) - 1) + "\n") + OOM)
+        assert again().table("events")["rank"].to_list() == [1, 2]
+
+    def test_one_that_was_written_anew_is_read_from_its_start(self, log, again):
+        again()
+        log.write_text(OOM + chatter(60_000))
+        assert again().table("events").select("line", "rank").rows() == [(1, 2)]
+
+    def test_it_is_diagnosed_from_its_bookmarks(self, log):
+        bookmarks, causes = Bookmarks(), []
+        for more in (chatter(800_000), OOM):
+            with log.open("a") as out:
+                out.write(more)
+            with loaded(log, bookmarks=bookmarks) as run:
+                causes.append(analyse(run).verdict.cause)
+        assert causes == ["inconclusive", "gpu-oom"]

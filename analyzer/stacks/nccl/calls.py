@@ -18,7 +18,9 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
     roster = facts.roster
     if output.previous or not roster.world_size or not output.run.has("collectives"):
         return
-    calls = output.run.scan("collectives").filter(~pl.col("op").is_in(["Send", "Recv"]), size=roster.world_size)
+    if facts.ending.finish or any(failure.nature == "own" and failure.is_known for failure in facts.failures):
+        return  # a large log would have to be read again for them, and they could not change the verdict
+    calls = output.run.every_call().filter(~pl.col("op").is_in(["Send", "Recv"]), size=roster.world_size)
     # Callers with the same calls have the same digest, so only one of each is read in full.
     digest = (pl.struct(_CALL).hash() % (1 << 32)).sum()
     callers = calls.group_by(_CALLER).agg(digest=digest, first=pl.col("op_count").min()).collect(engine="streaming")

@@ -17,6 +17,10 @@ _HEADINGS = (
     rf"(?:[Hh]ost(?:name)?|HOST(?:NAME)?|[Nn]ode) ?[:=] ?({_NAME})$",
 )
 LITERALS = ("NVIDIA-SMI ", "<nvidia_smi_log>", "<nvsmi_log>")
+OPENERS = (
+    *("NVSMI LOG", "GPU 0000", "<gpu id=", "CPU Affinity", "# gpu ", "#gpu ", " [MiB]", " [%]", " [W]"),
+    *("pci.bus_id", "gpu_bus_id", "gpu_uuid", "temperature.gpu", "index, name", "index, uuid"),
+)
 SHAPES = (
     *_HEADINGS,
     rf"{patterns.CTIME}\s*$",

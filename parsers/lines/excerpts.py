@@ -1,0 +1,58 @@
+"""Lines of a log that are read together, with the numbers that they have in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from stallscope.parsers.intake.pieces import Piece, is_utf8
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    file: int
+    lines: pl.DataFrame  # `line` and `text`
+    own: range  # the other lines are there only to show a torn or wrapped line whole
+    has_escapes: bool
+    repeats: pl.DataFrame | None = None  # by `line`, how many copies of it were left out
+    files: pl.DataFrame | None = None  # if it is a batch of whole files
+
+    @classmethod
+    def whole(cls, piece: Piece) -> "Excerpt":
+        first = piece.first_line - piece.lines_before
+        lines = decoded_lines(piece.with_margins).to_frame().with_row_index("line", first)
+        own = range(piece.first_line, first + lines.height - piece.lines_after)
+        return cls(piece.file, lines, own, has_escapes(piece.with_margins), files=piece.files)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Excerpt"]) -> "Excerpt":
+        """They follow each other in one file, and share no line of their own."""
+        first, last, line = parts[0], parts[-1], pl.col("line")
+        lines = [
+            first.lines.filter(line < first.own.start),
+            *(part.lines.filter(part.is_own) for part in parts),
+            last.lines.filter(line >= last.own.stop),
+        ]
+        repeats = [part.repeats for part in parts if part.repeats is not None]
+        return cls(
+            first.file,
+            pl.concat(lines, rechunk=True),
+            range(first.own.start, last.own.stop),
+            any(part.has_escapes for part in parts),
+            pl.concat(repeats) if repeats else None,
+        )
+
+    @property
+    def is_own(self) -> pl.Expr:
+        return pl.col("line").is_between(self.own.start, self.own.stop, closed="left")
+
+
+def decoded_lines(data: bytes) -> pl.Series:
+    # The leading newline keeps polars from taking text that starts like zlib (`x^`) for compressed data.
+    text = b"\n" + (data if is_utf8(data) else data.decode("utf-8", "replace").encode())
+    return pl.read_lines(text, name="text").to_series().slice(1)
+
+
+def has_escapes(data: bytes) -> bool:
+    """Perhaps: colours, NULs, byte order marks or no-break spaces."""
+    return any(mark in data for mark in (b"\x1b", b"\x00", b"\xef", b"\xa0"))

@@ -1,0 +1,102 @@
+"""Which lines of a large log are read: what the search hits, the log's ends, and where anything stops or starts."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from stallscope.parsers.intake.pieces import Piece
+from stallscope.parsers.lines.excerpts import Excerpt, decoded_lines, has_escapes
+from stallscope.parsers.lines.sieve import surroundings, writers
+from stallscope.parsers.lines.sieve.parts import Chosen, Parts
+from stallscope.parsers.lines.sieve.search import Numbers, Search
+from stallscope.parsers.lines.sieve.surroundings import Surroundings
+from stallscope.parsers.lines.sieve.writers import Keys
+
+_SAMPLES = 8  # of progress lines, in each piece
+_LINES_IN_A_SAMPLE = 16
+_FEWEST_LAST_LINES, _MOST_LAST_LINES = 8, 256  # of each writer
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What can be found in a piece without its neighbours."""
+
+    piece: Piece
+    parts: Parts
+    own: slice  # the parts that are not in a margin
+    writers: Keys
+    lines_by_writer: tuple[Keys, Numbers]
+    found: Surroundings
+    samples: Numbers  # offsets of progress lines
+    end_of_progress: int | None
+
+    @property
+    def line_breaks(self) -> int:
+        ends_a_line = self.piece.with_margins.endswith(b"\n", 0, self.piece.own.stop)
+        return int(self.parts.lines[self.own.stop - 1] - self.parts.lines[self.own.start]) + ends_a_line
+
+    def from_line(self, first_line: int) -> "Scan":
+        return replace(self, piece=replace(self.piece, first_line=first_line))
+
+
+def scan(piece: Piece, parts: Parts, search: Search) -> Scan:
+    data, own = piece.with_margins, parts.covering(piece.own.start, piece.own.stop)
+    keys, starts = writers.keys(parts), piece.own[:: -(-len(piece.own) // _SAMPLES)]
+    stretches = (range(start, min(start + starts.step, piece.own.stop)) for start in starts)
+    samples = [at for stretch in stretches if (at := search.first_progress(data, stretch)) is not None]
+    end = search.end_of_progress(data, piece.own) if samples else None
+    found = surroundings.of(search.hits(data), parts, keys, own)
+    return Scan(piece, parts, own, keys, np.unique(keys[own], return_counts=True), found, np.array(samples, int), end)
+
+
+def excerpt(this: Scan, following: Scan | None, offset: int, follows_progress: bool, window: int) -> Excerpt:
+    """`offset` is the piece's in its file, and `window` the bytes read at each end of the log and of its progress."""
+    parts, own = this.parts, this.piece.own
+    chosen = this.found.chosen | _last_lines(this, following)
+    for sample in parts.at(this.samples):
+        chosen[sample : sample + _LINES_IN_A_SAMPLE] = True
+    ends = [own.start - offset + window]
+    if len(this.samples) and not follows_progress:
+        ends.append(int(this.samples[0]) + window)
+    if following is None or following.piece.is_last:
+        ends.append(own.stop + (len(following.piece.own) if following else 0))
+    if following and following.end_of_progress is not None:
+        ends.append(own.stop + following.end_of_progress - following.piece.own.start)
+    elif this.end_of_progress is not None:
+        ends.append(this.end_of_progress)
+    for end in ends:
+        chosen[parts.covering(end - window, end)] = True
+    return _of_parts(this, chosen)
+
+
+def _last_lines(this: Scan, following: Scan | None) -> Chosen:
+    """Of the writers that say little or nothing in the following piece."""
+    names, counts = this.lines_by_writer
+    enough = np.clip(counts.sum() // (4 * len(names)), _FEWEST_LAST_LINES, _MOST_LAST_LINES)
+    wanted = np.full(len(names), enough)
+    if following:
+        _, ours, theirs = np.intersect1d(names, following.lines_by_writer[0], assume_unique=True, return_indices=True)
+        wanted[ours] -= following.lines_by_writer[1][theirs]
+    chosen = np.zeros(len(this.parts), bool)
+    if (wanted > 0).any():
+        keys = this.writers[this.own]
+        theirs = np.flatnonzero(np.isin(keys, names[wanted > 0]))
+        counts, wanted = counts[wanted > 0], wanted[wanted > 0]
+        is_late = np.arange(len(theirs)) >= np.repeat(np.cumsum(counts) - wanted, counts)
+        chosen[this.own.start + theirs[np.argsort(keys[theirs], kind="stable")][is_late]] = True
+    return chosen
+
+
+def _of_parts(this: Scan, chosen: Chosen) -> Excerpt:
+    piece, parts = this.piece, this.parts
+    data, lines = parts.joined(chosen)
+    first = piece.first_line - int(parts.lines[this.own.start])
+    repeats = this.found.repeats(chosen)
+    return Excerpt(
+        piece.file,
+        pl.DataFrame([pl.Series("line", lines + first, pl.UInt32), decoded_lines(data)]),
+        range(piece.first_line, first + int(parts.lines[this.own.stop - 1]) + 1),
+        has_escapes(data),
+        repeats.select("repeats", line=pl.Series(parts.lines[repeats["part"].to_numpy()] + first, dtype=pl.UInt32)),
+    )

@@ -1,0 +1,90 @@
+"""The tasks for a log that is too large to make records of all its lines. Importing this loads the sieve."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import polars as pl
+
+from stallscope.parsers.formats import nccl
+from stallscope.parsers.intake import pieces
+from stallscope.parsers.intake.pieces import OnDisk, Piece, Streamed
+from stallscope.parsers.lines import damage
+from stallscope.parsers.lines.excerpts import Excerpt
+from stallscope.parsers.lines.sieve.search import Search
+from stallscope.parsers.lines.style import Style
+from stallscope.parsers.reading import log, sieving
+from stallscope.parsers.reading.log import Wanted
+from stallscope.parsers.reading.positions import Position
+from stallscope.parsers.reading.sieving import Sieved
+from stallscope.parsers.reading.tasks import Parsed, Parser
+
+_MOST_LINES_IN_A_BATCH, _MOST_BYTES_IN_A_BATCH = 40_000, 8 << 20
+
+
+@dataclass
+class _Batch:
+    """Excerpts are parsed together, since each query has a fixed cost."""
+
+    excerpts: list[Excerpt] = field(default_factory=list)
+    problems: list[pl.DataFrame] = field(default_factory=list)
+    settled: Position | None = None
+
+    def add(self, sieved: Sieved) -> None:
+        self.excerpts.append(sieved.excerpt)
+        self.problems += [*sieved.problems, *damage.of_its_end(sieved.piece)]
+        self.settled = sieved.settled
+
+    @property
+    def is_full(self) -> bool:
+        lines = [excerpt.lines for excerpt in self.excerpts]
+        size = sum(each.estimated_size() for each in lines)
+        return sum(map(len, lines)) > _MOST_LINES_IN_A_BATCH or size > _MOST_BYTES_IN_A_BATCH
+
+
+class LargeLogs:
+    def __init__(self, parser: Parser, piece_bytes: int) -> None:
+        self._parser, self._piece_bytes = parser, piece_bytes
+        self._search = Search(parser.sieve.literals, log.BLOCK_OPENERS)
+
+    def work(
+        self,
+        file: int,
+        read: OnDisk | Streamed,
+        style: Style,
+        window: int,
+        start: Position,
+        on_reached: Callable[[int], None],
+    ) -> Iterator[Callable[[], Parsed]]:
+        batch, wanted = _Batch(), Wanted.FINDINGS | (Wanted.COLLECTIVES & ~self._parser.of_every_line)
+
+        def finished() -> Callable[[], Parsed]:
+            nonlocal batch
+            full, batch = batch, _Batch()
+            excerpt = Excerpt.joined(full.excerpts)
+            return partial(self._parser.excerpt, excerpt, style, wanted, full.problems, full.settled)
+
+        loads = pieces.of(read, file, self._piece_bytes, start.offset)
+        for each in sieving.sieved(loads, self._search, window, start):
+            on_reached(each.offset + len(each.piece.own))
+            if self._needs_every_line(each.piece):
+                yield partial(self._parser.every_line, self._to_send(each, read), style)
+            if batch.settled and not each.settled:
+                yield finished()
+            batch.add(each)
+            if each.piece.ends_in_mid_line or batch.is_full:
+                yield finished()
+        if batch.excerpts:
+            yield finished()
+
+    def _needs_every_line(self, piece: Piece) -> bool:
+        wanted = self._parser.of_every_line
+        return Wanted.LINES in wanted or (bool(wanted) and nccl.COLLECTIVE.encode() in piece.with_margins)
+
+    def _to_send(self, sieved: Sieved, read: OnDisk | Streamed) -> Piece | Callable[[], Piece]:
+        """A cluster's workers read a plain file by themselves."""
+        piece = sieved.piece
+        if not (self._parser.shared_folder and isinstance(read, OnDisk)):
+            return piece
+        extent = range(sieved.offset, sieved.offset + len(piece.own))
+        return partial(pieces.load, read, extent, piece.file, piece.first_line, has_margins=True)

@@ -1,0 +1,59 @@
+"""Pass a large log through the sieve, piece by piece. It is as fast as a disk, so it runs on this host."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, pairwise
+
+import polars as pl
+
+from stallscope.parsers.intake import pieces
+from stallscope.parsers.intake.pieces import Piece
+from stallscope.parsers.lines import damage
+from stallscope.parsers.lines.excerpts import Excerpt
+from stallscope.parsers.lines.sieve import choice
+from stallscope.parsers.lines.sieve.parts import Parts
+from stallscope.parsers.lines.sieve.search import Search
+from stallscope.parsers.reading.positions import Position
+from stallscope.parsers.reading.tasks import in_memory
+from stallscope.parsers.reading.workers import threads
+
+_THREADS = 2  # one searches while the other reads and counts
+_Scanned = tuple[choice.Scan, list[pl.DataFrame]]  # with the problems
+
+
+@dataclass(frozen=True)
+class Sieved:
+    piece: Piece
+    offset: int
+    excerpt: Excerpt
+    problems: list[pl.DataFrame]
+    settled: Position | None  # where to go on from, if no growth of the file can change this excerpt
+
+
+def sieved(
+    parts: Iterable[Piece | Callable[[], Piece]], search: Search, window: int, position: Position
+) -> Iterator[Sieved]:
+    """The pieces come with a `first_line` of 0, since lines are counted only here."""
+    with threads(_THREADS) as workers:
+        scans: Iterator[list[_Scanned]] = workers.in_order(partial(_scans, part, search) for part in parts)
+        for this, following in pairwise(chain(chain.from_iterable(scans), [None])):
+            assert this is not None
+            scan, ahead = this[0].from_line(position.line), following and following[0]
+            problems = [rows.with_columns(pl.col("line") + position.line) for rows in this[1]]
+            excerpt = choice.excerpt(scan, ahead, position.offset, position.follows_progress, window)
+            after = Position(
+                position.offset + len(scan.piece.own), position.line + scan.line_breaks, bool(len(scan.samples))
+            )
+            is_settled = ahead is not None and not ahead.piece.is_last
+            yield Sieved(scan.piece, position.offset, excerpt, problems, after if is_settled else None)
+            position = after
+
+
+def _scans(piece: Piece | Callable[[], Piece], search: Search) -> list[_Scanned]:
+    piece = in_memory(piece)
+    parts = Parts.of(piece.with_margins)
+    if len(parts) > pieces.MOST_LINES:
+        del parts
+        return [each for half in piece.halves() for each in _scans(half, search)]
+    return [(choice.scan(piece, parts, search), damage.problems(piece))]
