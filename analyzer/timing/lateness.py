@@ -17,8 +17,6 @@ from stallscope.analyzer.timing.steps import Steps
 
 # Ticks are a whole number of cycles apart, give or take. This tells two cycles from one.
 CYCLES_THAT_COUNT = 1.5
-# A cached tensor's ticks appear only when the stall check evicts it, long after they were submitted.
-_EVICTION_US = 500_000
 _CONSTANT_SHARE = 0.6
 _FEWEST_FOR_A_PATTERN = 3
 _TICKS_AT_ONCE = 500_000
@@ -35,20 +33,19 @@ class Arrivals:
 
 def arrivals(negotiations: pl.DataFrame, ticks: pl.LazyFrame, size: int, cycle_us: float) -> Arrivals:
     """A few rounds at a time, since all the ticks may not fit into memory."""
+    from stallscope.analyzer.timing.ticks import Ticks  # it loads numpy
+
     late, cached, lags = [], [], list[pl.DataFrame]()
     for window in intervals.windows(negotiations, _TICKS_AT_ONCE // max(1, size)):
         own = ticks.filter(pl.col("begin").is_between(window["begin"].min(), window["begin"].max()))
-        keyed = window.with_row_index("negotiation").unique(_NEGOTIATION, keep="first", maintain_order=True)
-        seen = own.join(keyed.lazy().select(*_NEGOTIATION, "negotiation"), on=_NEGOTIATION)
-        ticked = seen.select("negotiation", "rank", "ts").collect(engine="streaming")
-        counts = ticked.group_by("negotiation").agg(ranks=pl.len(), first=pl.col("ts").min())
-        keyed = keyed.join(counts, on="negotiation", how="left", maintain_order="left")
+        ticked = Ticks(own.select(*_NEGOTIATION, "rank", "ts").collect())
+        keyed = window.unique(_NEGOTIATION, keep="first", maintain_order=True)
+        keyed = keyed.join(ticked.counts(), on=_NEGOTIATION, how="left", maintain_order="left")
         cached.append(keyed.filter(pl.col("ranks").is_null()).select(negotiations.columns))
         # A process set's ticks are fewer, and numbered within the set.
         rounds = intervals.numbered(keyed.filter(pl.col("ranks") == size))
-        ticked = ticked.join(rounds.select("negotiation", "begin", "first", "group"), on="negotiation")
-        late.append(_waits(rounds, ticked, size, cycle_us))
-        exact = ticked.group_by("rank", lag=pl.col("ts") - pl.col("first")).len()
+        latest, exact = ticked.by_rank(rounds, CYCLES_THAT_COUNT * cycle_us)
+        late.append(_waits(rounds, latest, size, cycle_us))
         rounded = exact.with_columns(pl.col("lag").round_sig_figs(_LAG_DIGITS))
         lags = [pl.concat([*lags, rounded]).group_by("rank", "lag").sum()]
     return Arrivals(pl.concat(late), _medians(lags[0]), pl.concat(cached))
@@ -60,18 +57,9 @@ def _medians(histogram: pl.DataFrame) -> dict[int, float]:
     return dict(histogram.sort("lag").group_by("rank").agg((middle / 1000).round(3)).iter_rows())
 
 
-def _waits(rounds: pl.DataFrame, ticks: pl.DataFrame, size: int, cycle_us: float) -> pl.DataFrame:
+def _waits(rounds: pl.DataFrame, latest: pl.DataFrame, size: int, cycle_us: float) -> pl.DataFrame:
     """`rank`, `cost`, `end` and `tensor` for each late rank in each round of overlapping negotiations."""
-    was_evicted = (pl.col("first") - pl.col("begin") > _EVICTION_US) & (
-        pl.col("ts") - pl.col("first") <= CYCLES_THAT_COUNT * cycle_us
-    )
-    ordered = (
-        ticks.with_columns(ts=pl.when(was_evicted).then("begin").otherwise("ts"))
-        .group_by("group", "rank")
-        .agg(pl.col("ts").max())
-        .sort("group", "ts", "rank")
-        .with_columns(place=pl.int_range(pl.len()).over("group"))
-    )
+    ordered = latest.sort("group", "ts", "rank").with_columns(place=pl.int_range(pl.len()).over("group"))
     # The late group begins at the widest gap that leaves at most half of the ranks behind it.
     gap = pl.when(2 * pl.col("place") >= size).then(pl.col("ts").diff()).otherwise(0)
     late = (
@@ -80,7 +68,7 @@ def _waits(rounds: pl.DataFrame, ticks: pl.DataFrame, size: int, cycle_us: float
         .filter((pl.col("place") >= pl.col("split")) & (pl.col("cost") > CYCLES_THAT_COUNT * cycle_us))
     )
     last = rounds.group_by("group").agg(pl.col("end").max(), pl.col("tensor").get(pl.col("end").arg_max()))
-    return late.join(last, on="group").select("rank", "cost", "end", "tensor")
+    return late.join(last.cast({"group": pl.Int64}), on="group").select("rank", "cost", "end", "tensor")
 
 
 def per_step(late: pl.DataFrame, steps: Steps) -> pl.DataFrame:

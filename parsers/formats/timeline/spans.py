@@ -57,7 +57,7 @@ def _pair(file: int, events: Events) -> tuple[Tables, pl.DataFrame]:
         {
             "tensor": tensor.take(ticks),
             "begin": np.append(0, ts.take(edges)).take(edge),
-            "rank": texts["name"].cast(pl.Int32, strict=False).gather(events.what.take(ticks)),
+            "rank": texts["name"].str.extract("^[0-9]+$", 0).cast(pl.Int32, strict=False).gather(events.what.take(ticks)),
             "ts": ts.take(ticks),
         }
     ).filter(pl.Series(has_edge & np.append(False, ~is_end).take(edge)))
