@@ -16,18 +16,25 @@ import zipfile
 from pathlib import Path
 
 import atheris
+import simulate_torch
 from polars.exceptions import PanicException
 
 with atheris.instrument_imports(include=["stallscope"]):
     from stallscope.analyzer import InputError, analysis, catalogue
     from stallscope.analyzer.runs.ingest import loaded
+    from stallscope.analyzer.timing import ticks  # noqa: F401
     from stallscope.app.reports import text
     from stallscope.app.reports.contents import Contents, JobReport
     from stallscope.parsers.formats.timeline import events, spans  # noqa: F401  (loaded late otherwise)
 
-from parsers import test_nvidia_smi
+from parsers import test_nvidia_smi, test_sources, test_structured
 
 SAMPLES = Path(__file__).parents[1] / "sample_logs"
+CSV = (
+    b"timestamp, index, pci.bus_id, memory.used [MiB], power.draw [W], clocks_event_reasons.active, Note\n"
+    b'2025/03/04 10:00:00.100, 0, 00000000:1B:00.0, "1,437 MiB", 69.5 W, 0x48, x\n'
+    b"2025/03/04 10:00:00.100, 1, 00000000:2B:00.0, 2 GiB, [N/A], 0x00, y\n"
+)
 NUMBERS = [b"0", b"-1", b"2147483648", b"4000000000", b"9223372036854775807", b"9" * 30, b"262143", b"1e9", b""]
 
 
@@ -43,7 +50,22 @@ def archives():
         archive.writestr("a/job.log", log, zipfile.ZIP_DEFLATED)
         archive.writestr("b.log", log[:300])
     packed = [compress(log) for compress in (gzip.compress, bz2.compress, lzma.compress)]
-    return [*packed, tar.getvalue(), gzip.compress(tar.getvalue()), zipped.getvalue(), log.decode().encode("utf-16")]
+    others = [data.encode() if isinstance(data, str) else data[:999] for data, _ in test_sources.NOT_LOGS.values()]
+    wide = [log.decode().encode(encoding) for encoding in ("utf-16", "utf-16-be", "utf-32")]
+    return [*packed, tar.getvalue(), gzip.compress(tar.getvalue()), zipped.getvalue(), *wide, *others]
+
+
+def structured():
+    tools = test_structured
+    documents = [[tools.ras({5: 900}, {6: False}, 7)] * 2, [tools.ras(missing={6: True})], [tools.py_spy(2)]]
+    of_kubectl = [case[0] for case in tools.KUBECTL.values()]
+    texts = [form(*each) for each in documents + of_kubectl for form in tools.FORMS.values()]
+    return [text.encode() for text in (*texts, *(tools.as_yaml(*each) for each in of_kubectl))]
+
+
+def dumps():
+    as_json = simulate_torch.dump([("0", 9, "all_reduce", "scheduled")] * 2, {"0": range(4)}, True)
+    return [*samples("*/trace_rank_0"), as_json, b"```json\n%b\n```\n" % as_json]
 
 
 def logs():
@@ -59,7 +81,9 @@ SEEDS = {
         *(text.encode() for name, text in vars(test_nvidia_smi).items() if name.isupper() and isinstance(text, str)),
     ],
     "timeline": lambda: [data[:9000] for data in samples("*/timeline.json")],
-    "dump": lambda: samples("*/trace_rank_0"),
+    "dump": dumps,
+    "structured": structured,
+    "csv": lambda: [CSV, CSV.replace(b", ", b";"), b"srun: error: Node failure on a[01-03,7]b[1-2],c\n"],
     "archive": archives,
 }
 

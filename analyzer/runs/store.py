@@ -30,6 +30,7 @@ _READER_VERSION = 3  # raise it when the parsers make other rows of the same lin
 _ADDED_IN_FORMAT_2 = ("calls", "dumps", "groups", "stacks")
 MANIFEST = "stallscope-run.json"
 _SPILL_BYTES = 24 << 20
+_READ_OFTEN = ("spans", "ticks")  # and small even when not compressed
 
 
 class Run:
@@ -212,8 +213,9 @@ class RunWriter:
         return self._folder
 
     def _spill(self, name: str) -> None:
+        rows = pl.concat(self._frames.pop(name, []) or [schema.empty(name)])
         with self._writing():
-            write(pl.concat(self._frames.pop(name, []) or [schema.empty(name)]), self._new_part(name))
+            write(rows, self._new_part(name), is_compressed=bool(self._store) or name not in _READ_OFTEN)
         self._buffered[name] = 0
 
     def _adopt(self, part: Part) -> None:

@@ -18,8 +18,8 @@ class Part:
     rows: int
 
 
-def write(frame: pl.DataFrame, path: Path) -> None:
-    frame.write_parquet(path, compression="lz4")
+def write(frame: pl.DataFrame, path: Path, is_compressed: bool = True) -> None:
+    frame.write_parquet(path, compression="lz4" if is_compressed else "uncompressed")
 
 
 def set_aside(tables: Tables, folder: Path) -> list[Part]:

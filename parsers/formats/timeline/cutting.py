@@ -15,11 +15,12 @@ Numbers = NDArray[np.int64]
 NO_TENSOR = -1
 
 _KEYS = re.compile(rb'("ts": ?)[0-9]+(,\s{0,20}"pid": ?)[0-9]')
-_BLOCK_BYTES = 1 << 20  # so that temporary arrays stay in the cache
+_BLOCK_BYTES = 2 << 20  # so that temporary arrays stay in the cache
 _WIDTHS = (40, 128)  # gaps are compared in windows of these sizes; a longer one is taken for unique
 _SLACK = 256  # no window reaches further beyond its `"ts"`
 _FACTORS = pl.int_range(1, _WIDTHS[-1] // 8 + 1, eager=True).hash().to_numpy() | np.uint64(1)
 _MASKS = {width: (np.tri(width + 1, width, -1, np.uint8) * 255).view(np.uint64) for width in _WIDTHS}
+_SAMPLED = 61  # a prime, so that it does not keep step with the ranks
 _POWERS = 10 ** np.arange(9)
 
 
@@ -110,13 +111,15 @@ def _leading_digits(words: NDArray[np.uint64]) -> tuple[Numbers, NDArray[np.uint
 
 
 def _distinct(hashes: Numbers) -> tuple[Numbers, Numbers]:
-    """A row that has each distinct hash, and which of those each row has."""
-    distinct = pl.Series(hashes).unique().sort().to_numpy()
-    by_top_bits = np.zeros(1 << 16, np.int64)  # a first guess, since a binary search for each takes ten times as long
-    by_top_bits[distinct.view(np.uint16)[3::4]] = np.arange(len(distinct))
+    """A few rows that have all the hashes among them, and which of those each row is like."""
+    # Nearly all are among a sample, and are found there by their top bits.
+    sample = np.unique(hashes[::_SAMPLED])
+    by_top_bits = np.zeros(1 << 16, np.int64)
+    by_top_bits[sample.view(np.uint16)[3::4]] = np.arange(len(sample))
     numbers = by_top_bits.take(hashes.view(np.uint16)[3::4])
-    missed = np.flatnonzero(distinct.take(numbers) != hashes)
-    numbers[missed] = np.searchsorted(distinct, hashes[missed])
-    rows = np.empty(len(distinct), np.int64)
+    missed = np.flatnonzero(sample.take(numbers) != hashes)
+    others, among_others = np.unique(hashes[missed], return_inverse=True)
+    numbers[missed] = len(sample) + among_others
+    rows = np.zeros(len(sample) + len(others), np.int64)
     rows[numbers] = np.arange(len(numbers))
     return rows, numbers

@@ -53,20 +53,16 @@ def _pair(file: int, events: Events) -> tuple[Tables, pl.DataFrame]:
     # A tick belongs to the edge before it. Those before the first have a stand-in, of no tensor.
     ticks, edge = order.take(tick_at), np.cumsum(is_edge, dtype=np.int32).take(tick_at).astype(np.int64)
     has_edge = np.append(-2, tensor.take(edges)).take(edge) == tensor.take(ticks)
-    placed = pl.DataFrame(
-        {
-            "tensor": tensor.take(ticks),
-            "begin": np.append(0, ts.take(edges)).take(edge),
-            "rank": texts["name"].str.extract("^[0-9]+$", 0).cast(pl.Int32, strict=False).gather(events.what.take(ticks)),
-            "ts": ts.take(ticks),
-        }
-    ).filter(pl.Series(has_edge & np.append(False, ~is_end).take(edge)))
+    ranks = texts["name"].cast(pl.Int32, strict=False).fill_null(-1).to_numpy().take(events.what.take(ticks))
+    begin = np.append(0, ts.take(edges)).take(edge)
+    placed = pl.DataFrame({"tensor": tensor.take(ticks), "begin": begin, "rank": ranks, "ts": ts.take(ticks)})
+    is_placed = has_edge & np.append(False, ~is_end).take(edge) & (ranks >= 0)
 
     is_left = np.zeros(len(ts), bool)
     is_left[edges], is_left[begins], is_left[ends], is_left[ticks[~has_edge]] = True, False, False, True
     tables = {
         "spans": _table("spans", file, spans),
-        "ticks": _table("ticks", file, placed.drop_nulls("rank")),
+        "ticks": _table("ticks", file, placed.filter(pl.Series(is_placed))),
         "cycles": _table("cycles", file, pl.DataFrame({"ts": ts.take(np.sort(order[phases == _CYCLE]))})),
     }
     # Copy the strings: as views they could keep a whole piece in memory.
