@@ -38,7 +38,7 @@ def examine(run: Run, good: baseline.Profile | None = None) -> Examination:
     """With what the charts need."""
     judged = _judge(run)
     diagnosis = _diagnosis(run, judged, good)
-    return Examination(diagnosis, gather(explaining_the_end(judged), diagnosis))
+    return Examination(diagnosis, gather(judged, diagnosis))
 
 
 def _judge(run: Run) -> list[Judged]:

@@ -86,6 +86,10 @@ def facts(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     return [(label, text) for label, text in found.items() if text]
 
 
+def cache_hides_who_is_late(diagnosis: Diagnosis) -> bool:
+    return any(finding.kind == "hidden-by-cache" for finding in diagnosis.findings)
+
+
 def runner_up(verdict: Verdict) -> str:
     other = verdict.runner_up
     return f"{other.cause}. This would decide: {other.decided_by[0].lower()}{other.decided_by[1:]}" if other else ""

@@ -100,7 +100,8 @@ def _waiters(hang: Hang, is_root: bool) -> Iterator[Step]:
             by_group[wait.call.group].append(wait)
     reached = hang.ranks | standoff.waiting(nearest)
     for own in sorted(by_group.values(), key=lambda own: not any(wait.missing & reached for wait in own)):
-        yield Step(standoff.waiting(own), "waited", own[0].place, own[0].call)
+        first = next((wait for wait in own if wait.ready - reached), own[0])
+        yield Step(standoff.waiting(own), "waited", first.place, first.call)
     if complaints := hang.waiting.complaints:
         ranks = printers(each.event for each in complaints)
         yield Step(ranks, "waited", complaints[0].place, is_told=is_root and not hang.waiting.waits)

@@ -42,7 +42,8 @@ def to_verdict(judged: Judged, earlier: list[Judged]) -> Verdict:
             replace(gpu, host=roster.nodes.get(gpu.host or "", gpu.host)) for gpu in _gpus(claim, roster)
         ),
         action=action,
-        summary=claim.summary
+        summary=_if_no_job_wrote_it(judged)
+        + claim.summary
         + told
         + _before_it(judged, earlier)
         + "".join(f" Pod {pod} ran on node {roster.nodes[pod]}." for pod in pods[:2])
@@ -74,6 +75,14 @@ def to_findings(attempts: list[Judged], chosen: Judged) -> tuple[Finding, ...]:
                 Finding(claim.role, claim.cause, claim.kind, *where, claim.summary, _evidence(judged, claim))
             )
     return tuple(sorted(findings, key=lambda finding: ROLE_ORDER.index(finding.role)))
+
+
+def _if_no_job_wrote_it(judged: Judged) -> str:
+    output, roster = judged.output, judged.roster
+    has_tables = any(map(output.run.has, ("timelines", "dumps", "stacks", "communicators")))
+    has_a_sign = has_tables or roster.ranks or roster.gpus.all or output.events.all or output.progress.recent
+    is_foreign = judged.claim.kind == "nothing-found" and not (has_a_sign or judged.number or judged.others)
+    return "This does not look like a training job's log: no rank, step or known message is in it. " * is_foreign
 
 
 def _before_it(judged: Judged, earlier: list[Judged]) -> str:

@@ -1,21 +1,38 @@
 """The figures behind the charts, aggregated so that they are small at any job size."""
 
 from stallscope.analyzer.diagnosis.judgement import Judged
-from stallscope.analyzer.explore import hardware, history, latencies, log_index, waiting
+from stallscope.analyzer.explore import hardware, history, latencies, log_index, standings, waiting
 from stallscope.analyzer.explore.model import Details
 from stallscope.analyzer.result import Diagnosis
 from stallscope.analyzer.stacks import pytorch
 
+_MOST_RINGS = 4
 
-def gather(job: Judged, diagnosis: Diagnosis) -> Details:
+
+def gather(attempts: list[Judged], diagnosis: Diagnosis) -> Details:
+    job = attempts[diagnosis.verdict.attempt]
+    waits, rings = waiting.all_waits(job), hardware.rings(job, diagnosis)
     return Details(
         rank_count=len(job.roster.ranks),
         is_pytorch=pytorch.is_used(job.output),
-        stacks=waiting.by_stack(job),
-        log_index=log_index.of_lines(job),
-        history=history.of_ranks(job),
-        waiting=waiting.who_waits(job),
+        outputs=_outputs(attempts),
+        standings=standings.of_ranks(job, waits),
+        log_index=log_index.of_lines(attempts),
+        history=history.of_ranks(job, waits),
+        waiting=waiting.who_waits(job, waits),
         timelines=latencies.of_timelines(job, diagnosis),
         machines=hardware.machines(job, diagnosis),
-        rings=hardware.rings(job, diagnosis),
+        rings=rings[:_MOST_RINGS],
+        rings_left_out=len(rings[_MOST_RINGS:]),
     )
+
+
+def _outputs(attempts: list[Judged]) -> tuple[str, ...]:
+    names = (
+        job.output.files.locate(each.place.file, each.place.line)[0]
+        for job in attempts
+        for lines in (job.output.progress.recent, job.case.facts.failures, job.case.facts.exits)
+        for each in lines
+        if each.place.line
+    )
+    return tuple(sorted(set(names)))

@@ -3,14 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.explore.model import GpuUser, Machine, RingPath, Slot
 from stallscope.analyzer.printed.snapshots import Device
-from stallscope.analyzer.result import Diagnosis, Gpu, GpuId, RankPlace, Verdict
+from stallscope.analyzer.result import Diagnosis, Gpu, GpuId, Host, RankPlace, Verdict
 from stallscope.analyzer.who import host_map
 
-_MOST_RINGS = 4
+_UNKNOWN_HOST = "a host that the input does not name"
 
 
 def machines(job: Judged, diagnosis: Diagnosis) -> tuple[Machine, ...]:
@@ -21,6 +22,16 @@ def machines(job: Judged, diagnosis: Diagnosis) -> tuple[Machine, ...]:
     for place in diagnosis.topology.ranks:
         if job.roster.gpus.of_rank(place.rank) is None:
             slots[place.host].append(_named_in_the_log(job, place, verdict))
+    hosts = dict(zip(host_map.host_keys(job.roster), diagnosis.topology.hosts, strict=True))
+    pods = {node: pod for pod, node in job.roster.nodes.items() if pod in hosts}
+    for gpu in verdict.culprit_gpus:
+        key = pods.get(gpu.host or "", gpu.host) or (next(iter(hosts)) if len(hosts) == 1 else _UNKNOWN_HOST)
+        beside = (slot for own in ([slots[key]] if gpu.host else slots.values()) for slot in own)
+        if not any(slot.is_culprit and _is_same(slot.gpu, gpu) for slot in beside):
+            slots[key] = _with_the_culprit(slots[key], gpu, verdict)
+            hosts.setdefault(key, Host(gpu.host, (), (), (), (), None, None, None, ()))
+    for name in (name for name in verdict.culprit_hosts if name not in pods):
+        hosts.setdefault(name, Host(name, (), (), (), (), None, None, None, ()))
     found = (
         Machine(
             host_map.host_name(key),
@@ -28,16 +39,33 @@ def machines(job: Judged, diagnosis: Diagnosis) -> tuple[Machine, ...]:
             tuple(sorted(slots[key], key=lambda slot: slot.gpu.index or 0)),
             host.name in verdict.culprit_hosts or any(slot.is_culprit for slot in slots[key]),
         )
-        for key, host in zip(host_map.host_keys(job.roster), diagnosis.topology.hosts, strict=True)
+        for key, host in hosts.items()
     )
     return tuple(sorted(found, key=lambda machine: re.sub("[0-9]+", lambda run: run[0].zfill(12), machine.label)))
 
 
+def _is_same(one: GpuId, other: GpuId) -> bool:
+    return one.bus_id == other.bus_id if one.bus_id and other.bus_id else one.index == other.index is not None
+
+
+def _with_the_culprit(slots: list[Slot], named: GpuId, verdict: Verdict) -> list[Slot]:
+    """A GPU that only the verdict's evidence names, such as a kernel's line."""
+    for number, slot in enumerate(slots):
+        if _is_same(slot.gpu, named):
+            return [*slots[:number], replace(slot, is_culprit=True), *slots[number + 1 :]]
+    cited = [each for each in verdict.evidence if named.bus_id and named.bus_id[5:10] in each.text.lower()]
+    gpu = Gpu(named.host, named.index, named.bus_id, named.uuid, None, None, None, None, None, (), ())
+    return [*slots, Slot(gpu, (), True, next(iter(cited), None))]
+
+
 def _seen_by_nvidia_smi(job: Judged, device: Device, verdict: Verdict) -> Slot:
-    users = []
+    users, beside = [], job.roster.gpus.of_machine(device.machine)
+    # In a container, nvidia-smi's pids are not those that the ranks print.
+    pids_agree = any(job.roster.processes.with_pid(used.pid, gpu.host) for gpu in beside for used in gpu.processes)
     for used in sorted(device.processes, key=lambda used: -(used.memory_mib or 0)):
         process = job.roster.processes.with_pid(used.pid, device.host)
-        users.append(GpuUser(used.pid, used.name, used.memory_mib, process.rank if process else None))
+        rank = process.rank if process else None
+        users.append(GpuUser(used.pid, used.name, used.memory_mib, rank, pids_agree and process is None))
     is_culprit = not device.ranks.isdisjoint(verdict.culprit_ranks) or _is_named(job, device, verdict.culprit_gpus)
     return Slot(device.reported, tuple(users), is_culprit, job.output.evidence(device.place))
 
@@ -69,7 +97,7 @@ def rings(job: Judged, diagnosis: Diagnosis) -> tuple[RingPath, ...]:
     for channel, order in orders.items():
         used = tuple(transports[channel].get(hop) for hop in zip(order, order[1:] + order[:1], strict=True))
         paths.setdefault((order, used), RingPath(channel, order, used))
-    return tuple(paths.values())[:_MOST_RINGS]
+    return tuple(paths.values())
 
 
 def _followed(transports: dict[int, dict[tuple[int, int], str]]) -> Iterator[tuple[int, tuple[int, ...]]]:

@@ -10,9 +10,13 @@ from stallscope.analyzer.blame.nodes import Absence, Divergence
 from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.explore.axis import Ruler
 from stallscope.analyzer.explore.model import History, Mark, MarkKind, Period, RankRow, State
+from stallscope.analyzer.explore.standings import exits_by_rank
+from stallscope.analyzer.explore.waiting import stacks_by_rank
 from stallscope.analyzer.facts import standoff
+from stallscope.analyzer.facts.model import Wait
 from stallscope.analyzer.printed.events import Event
 from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.printed.timeline_end import origin_of
 
 _MOST_ROWS = 32
 _MOST_PERIODS = 200
@@ -29,18 +33,20 @@ class _Stall:
     missing: frozenset[int]
     elsewhere: frozenset[int] = frozenset()  # missing only because they wait in something else
     left_out: frozenset[int] = frozenset()
+    since: Place | None = None  # the last progress before it
 
     def state_of(self, rank: int) -> State:
         return "elsewhere" if rank in self.elsewhere else "missing" if rank in self.missing else "waiting"
 
 
-def of_ranks(job: Judged) -> History:
+def of_ranks(job: Judged, graph: list[Wait]) -> History:
     root = job.claim
-    stalls, happenings, late = list(_stalls(job)), _happenings(job), _late_waits(job, root.ranks)
+    stalls = [*_alarms(job, graph), *_of_the_graph(job, graph)]
+    happenings, late = _happenings(job), _late_waits(job, root.ranks)
     firsts = {kind: event.place for own in happenings.values() for kind, event in own.items()}
     waits = [stall.place for stall in stalls[-3:]] + [own[0][0] for own in late.values()][:1]
     ruler = Ruler(job, [*waits, *firsts.values()] or [mark.place for mark in job.output.progress.recent[-1:]])
-    running = _running(job, ruler)
+    running, fates = _running(job, ruler), _fates(job)
 
     singled_out: dict[int, list[tuple[int, bool, bool]]] = defaultdict(list)
     for number, stall in enumerate(stalls):
@@ -49,7 +55,8 @@ def of_ranks(job: Judged) -> History:
     alike: dict[object, list[int]] = defaultdict(list)
     for rank in sorted(job.roster.ranks):
         own_waits = rank if rank in late else None
-        alike[rank in root.ranks, tuple(singled_out[rank]), frozenset(happenings.get(rank, ())), own_waits].append(rank)
+        fate = frozenset(happenings.get(rank, ())), fates[rank]
+        alike[rank in root.ranks, tuple(singled_out[rank]), fate, own_waits].append(rank)
     groups = sorted(alike.values(), key=lambda g: (g[0] not in root.ranks, -len(g), -len(singled_out[g[0]])))
 
     rows = []
@@ -69,22 +76,47 @@ def of_ranks(job: Judged) -> History:
     )
 
 
-def _stalls(job: Judged) -> Iterator[_Stall]:
-    hang, alarms = job.case.blame.hang, job.case.reported.alarms
-    waits = hang.waiting.waits if hang else ()
-    waiting = standoff.waiting(waits)
-    for alarm in alarms[-_MOST_WARNINGS:]:
-        if alarm.missing:
-            elsewhere = frozenset() if alarm.has_cleared else alarm.missing & waiting
-            yield _Stall(alarm.place, alarm.after_seconds, 0, alarm.missing, elsewhere)
-    if hang and waits and hang.waiting.stalls and all(alarm.has_cleared for alarm in alarms):
-        absent = hang.ranks if isinstance(hang, Absence) else standoff.heads(waits)
-        elsewhere = waiting if isinstance(hang, Divergence) and not absent else frozenset()
-        # A timeout is printed at the end of a wait, and a timeline or a dump has its beginning.
-        start, seconds = hang.waiting.stalls[0].place, hang.waiting.seconds or 0
-        before, after = (seconds, 0.0) if start.line else (0.0, seconds)
-        unknown = standoff.union(wait.doubtful for wait in waits) | (job.roster.ranks - waiting - absent)
-        yield _Stall(start, before, after, absent, elsewhere, unknown)
+def _fates(job: Judged) -> dict[int, object]:
+    """A row quotes its first rank's lines, so its ranks must have one error, one stack and one exit code."""
+    stacks = {rank: stack.where for rank, stack in stacks_by_rank(job).items()}
+    errors = {each.rank: each.signature for each in reversed(job.case.blame.failures) if each.nature != "peer"}
+    codes = {rank: (ended.signal, ended.status) for rank, ended in exits_by_rank(job).items()}
+    return {rank: (stacks.get(rank), errors.get(rank), codes.get(rank)) for rank in job.roster.ranks}
+
+
+def _alarms(job: Judged, graph: list[Wait]) -> Iterator[_Stall]:
+    alarms = [alarm for alarm in job.case.reported.alarms[-_MOST_WARNINGS:] if alarm.missing]
+    waiting = standoff.waiting(graph) if job.case.blame.hang else frozenset()
+    first_reporter = min((alarm.reporter for alarm in alarms), default=0)
+    for alarm in alarms:
+        elsewhere = frozenset() if alarm.has_cleared else alarm.missing & waiting
+        # Any other reports for a process set, and says nothing of the ranks outside it.
+        outside = frozenset() if alarm.reporter == first_reporter else job.roster.ranks - alarm.missing
+        yield _Stall(alarm.place, alarm.after_seconds, 0, alarm.missing, elsewhere, outside)
+
+
+def _of_the_graph(job: Judged, graph: list[Wait]) -> Iterator[_Stall]:
+    hang = job.case.blame.hang
+    if hang is None or not graph or not (hang.waiting.stood_still or isinstance(hang, Absence | Divergence)):
+        return
+    stalls, waiting, seconds = hang.waiting.stalls, standoff.waiting(graph), hang.waiting.seconds or 0
+    if warned := next((alarm for alarm in job.case.reported.alarms if alarm.missing and not alarm.has_cleared), None):
+        # The timeline has the beginning of the wait that the warnings report.
+        for stall in (stall for stall in stalls if stall.place.seconds is not None):
+            yield _Stall(stall.place, 0, stall.seconds or 0, warned.missing, warned.missing & waiting)
+        return
+    absent = hang.ranks if isinstance(hang, Absence) else standoff.heads(graph)
+    odd = (hang.ranks or waiting) if isinstance(hang, Divergence) and not absent else frozenset()
+    unknown = standoff.union(wait.doubtful for wait in graph) | (job.roster.ranks - waiting - absent)
+    silence, latest = hang.waiting.silence, job.output.progress.latest.place if job.output.progress.latest else None
+    signs = [stall.place for stall in stalls] + [complaint.place for complaint in hang.waiting.complaints]
+    # A timeline or a dump has the beginning of a wait, and a timeout is printed at its end.
+    if signs and not signs[0].line:
+        yield _Stall(signs[0], 0, seconds, absent, odd, unknown)
+    if end := next((place for place in signs if place.line), None):
+        yield _Stall(end, seconds, 0, absent, odd, unknown, latest)
+    if not signs and (start := silence.since if silence else latest):
+        yield _Stall(start, 0, silence.seconds if silence else 0, absent, odd, unknown)
 
 
 def _stalled(stalls: list[_Stall], rank: int, ruler: Ruler) -> Iterator[Period]:
@@ -94,7 +126,10 @@ def _stalled(stalls: list[_Stall], rank: int, ruler: Ruler) -> Iterator[Period]:
             continue
         if ruler.axis == "lines":
             is_repeat = previous is not None and previous[1].missing == stall.missing
-            yield Period(stall.state_of(rank), previous[0] if previous and is_repeat else at - 1, at)
+            since = previous[0] if previous and is_repeat else stall.since and ruler.at(stall.since)
+            yield Period(stall.state_of(rank), since if since and since < at else at - 1, at)
+        elif stall.since and ruler.is_estimate(stall.place):  # it stands at the last time before the wait
+            yield Period(stall.state_of(rank), at, at + stall.before)
         else:
             yield Period(stall.state_of(rank), at - stall.before, at + stall.after)
         previous = at, stall
@@ -124,7 +159,8 @@ def _running(job: Judged, ruler: Ruler) -> dict[int | None, Period]:
             seen[mark.rank if job.roster.processes.tags_are_ranks else None].append(at)
     if job.output.timeline:  # every rank took part in what the timeline shows as done
         still_open = min((span.begin for span in job.output.timeline.open_spans), default=job.output.timeline.last_ts)
-        ends = [_second(ruler, Place(job.output.timeline.file, None, "", seconds=ts / 1e6)) for ts in (0, still_open)]
+        stretch = (origin_of(job.output.run, job.output.timeline.file), still_open)
+        ends = [_second(ruler, Place(job.output.timeline.file, None, "", seconds=ts / 1e6)) for ts in stretch]
         for rank in job.output.timeline.ranks:
             seen[rank] += [end for end in ends if end is not None]
     return {rank: Period("running", min(times), max(times)) for rank, times in seen.items() if times}
@@ -141,7 +177,8 @@ def _late_waits(job: Judged, culprits: frozenset[int]) -> dict[int, list[tuple[P
         costs = job.case.facts.measured.costs.filter(
             pl.col("rank").is_in(sorted(job.case.facts.measured.late.ranks & culprits)[:_MOST_ROWS])
         )
-        stretch = pl.col("end") // (job.output.timeline.last_ts // _MOST_PERIODS + 1)
+        length = job.output.timeline.last_ts - origin_of(job.output.run, job.output.timeline.file)
+        stretch = pl.col("end") // (length // _MOST_PERIODS + 1)
         joined = costs.group_by("rank", stretch=stretch).agg(
             pl.col("end").max(), begin=(pl.col("end") - pl.col("cost")).min()
         )
@@ -155,15 +192,18 @@ def _happenings(job: Judged) -> dict[int | None, dict[MarkKind, Event]]:
     root = job.claim
     cited = {each.place for each in root.evidence}
     found: dict[int | None, dict[MarkKind, Event]] = defaultdict(dict)
+    complaints = {each.place for each in job.case.blame.failures if each.nature == "peer"}
     for event in sorted(job.output.events.all, key=lambda event: event.place not in cited):
-        if (kind := _kind(event)) and (event.role != "host" or event.place in cited):
+        kind = "complaint" if event.place in complaints else _kind(event)
+        if kind and (event.role != "host" or event.place in cited):
             is_culprits = event.place in cited and kind in ("oom", "error") and root.ranks
             owners = [event.rank] if event.rank is not None else root.ranks if is_culprits else [None]
             for rank in owners if kind != "stop" else [None]:
                 found[rank if rank in job.roster.ranks else None].setdefault(kind, event)
-    for ended in job.case.facts.exits:
-        for rank in ended.ranks & job.roster.ranks or [None]:
-            found[rank].setdefault("exit", ended.event)
+    for rank, ended in exits_by_rank(job).items():
+        found[rank]["exit"] = ended.event
+    for ended in (ended for ended in job.case.facts.exits if ended.ranks.isdisjoint(job.roster.ranks)):
+        found[None].setdefault("exit", ended.event)
     return found
 
 

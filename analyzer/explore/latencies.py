@@ -4,6 +4,7 @@ import polars as pl
 
 from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.explore.model import LatencyBin, TimelineDetails
+from stallscope.analyzer.printed.timeline_end import origin_of
 from stallscope.analyzer.result import Diagnosis
 
 _BINS_PER_DECADE = 10
@@ -15,7 +16,9 @@ def of_timelines(job: Judged, diagnosis: Diagnosis) -> tuple[TimelineDetails, ..
     found = []
     for (file, last_ts), timeline in zip(totals, diagnosis.timelines, strict=True):
         warm_up_us = timeline.timing.warm_up_seconds * 1e6 if timeline.timing else 0
-        found.append(TimelineDetails(file, timeline.file, (last_ts or 0) / 1e6, _bins(job, file, warm_up_us)))
+        begin = origin_of(job.output.run, file)
+        bins = _bins(job, file, begin + warm_up_us)
+        found.append(TimelineDetails(file, timeline.file, begin / 1e6, (last_ts or 0) / 1e6, bins))
     return tuple(found)
 
 

@@ -1,16 +1,16 @@
 """Page through a kept run's lines. A search reads a few pieces at a time, and stops when its page is full."""
 
 import os
-import re
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import polars as pl
 
 from stallscope.analyzer.catalogue.regexes import why_invalid
-from stallscope.analyzer.explore.model import LogIndex
+from stallscope.analyzer.explore import line_owners
+from stallscope.analyzer.explore.model import LogIndex, LogPiece
 from stallscope.analyzer.printed.severity import LINE_KEY, SEVERITIES, Severities, Severity
 from stallscope.analyzer.result import RankPlace
 from stallscope.analyzer.runs.store import Run
@@ -21,7 +21,9 @@ Position = tuple[int, int]  # file and line
 
 LONGEST_LINE = 1500
 _MOST_PIECES_AT_ONCE = 8
-_PROCESS = re.compile(rf"({patterns.HOST}):([0-9]+)(?::[0-9]+ \[|[\]:])")
+_MOST_COUNTS = 32
+_WITH_ESCAPES = pl.when(pl.col("text").str.contains(r"[\x1b\x00\x{feff}]")).then("text")
+WITHOUT_ESCAPES = pl.coalesce(_WITH_ESCAPES.str.replace_all(patterns.ESCAPES, ""), "text").alias("text")
 
 
 @dataclass(frozen=True)
@@ -52,14 +54,19 @@ class LogPage:
     is_paused: bool = False  # it ran out of time before the page was full
 
 
+@dataclass(frozen=True)
+class Tally:
+    total: int
+    before: int | None  # None until the pieces before that position are counted
+    is_whole: bool
+
+
 class Logs:
     def __init__(self, run: Run, places: Sequence[RankPlace], index: LogIndex) -> None:
-        self._run, self._places, self._tags_are_ranks = run, places, index.tags_are_ranks
-        self._severities = Severities(run)
+        self._places, self._owners, self._severities = places, index.owners, Severities(run)
         pieces = zip(index.pieces, run.pieces("lines"), strict=True)
-        self._pieces = [(known, rows) for known, rows in pieces if known.last_key]
-        sharing = Counter((place.host, place.pid) for place in places)  # as in containers
-        self._rank_of = {(p.host, p.pid): p.rank for p in places if sharing[p.host, p.pid] == 1}
+        self._pieces = [(known, rows.with_columns(WITHOUT_ESCAPES)) for known, rows in pieces if known.last_key]
+        self._counts: Callable[[LogFilter], dict[LogPiece, int]] = lru_cache(_MOST_COUNTS)(lambda _: {})
         self.files: dict[int, str] = dict(run.table("files").filter("readable").select("file", "name").iter_rows())
 
     def search(
@@ -74,16 +81,11 @@ class Logs:
     ) -> LogPage:
         """Up to `count` matches from `start` on, in file order. Raises InputError for a bad regular expression."""
         deadline, matches = time.monotonic() + seconds, self._predicate(wanted)
-        low, high = (0, 2**64 - 1) if wanted.file is None else (wanted.file << 32, (wanted.file + 1 << 32) - 1)
+        low, high = _range(wanted)
         if start:
             low, high = (low, min(high, _key(start))) if backwards else (max(low, _key(start)), high)
-        pieces = [
-            (known, rows)
-            for known, rows in self._pieces[:: -1 if backwards else 1]
-            if known.first_key <= high and known.last_key >= low and known.worst >= SEVERITIES.index(wanted.severity)
-        ]
+        pieces, at_once = self._pieces_for(wanted, low, high)[:: -1 if backwards else 1], _at_once()
         keys: list[int] = []
-        at_once = min(2 * (os.cpu_count() or 1), _MOST_PIECES_AT_ONCE)
         while pieces and len(keys) <= count:
             batch, pieces = pieces[:at_once], pieces[at_once:]
             queries = (piece.filter(LINE_KEY.is_between(low, high), matches).select(key=LINE_KEY) for _, piece in batch)
@@ -94,6 +96,30 @@ class Logs:
                 return LogPage(self._read(keys, context), resume, is_paused=True)
         return LogPage(self._read(keys[:count], context), divmod(keys[count], 2**32) if keys[count:] else None)
 
+    def tally(self, wanted: LogFilter, position: Position | None, seconds: float = float("inf")) -> Tally:
+        """How many lines match, and how many of them before `position`. The next call goes on where time ran out."""
+        deadline, (low, high), counts = time.monotonic() + seconds, _range(wanted), self._counts(wanted)
+        pieces, matches, key = self._pieces_for(wanted, low, high), self._predicate(wanted), _key(position or (0, 0))
+
+        def counting(piece: pl.LazyFrame, last: int) -> pl.LazyFrame:
+            return piece.filter(LINE_KEY.is_between(low, last), matches).select(pl.len())
+
+        uncounted = [(known, rows) for known, rows in pieces if known not in counts]
+        while uncounted:
+            batch, uncounted = uncounted[: _at_once()], uncounted[_at_once() :]
+            found = pl.collect_all(counting(rows, high) for _, rows in batch)
+            counts |= {known: count.item() for (known, _), count in zip(batch, found, strict=True)}
+            if time.monotonic() > deadline:
+                break
+        earlier = [(known, rows) for known, rows in pieces if known.first_key < key]
+        before = None
+        if all(known in counts for known, _ in earlier):
+            before = sum(
+                counts[known] if known.last_key < key else counting(rows, key - 1).collect().item()
+                for known, rows in earlier
+            )
+        return Tally(sum(counts.values()), before, not uncounted)
+
     def around(self, position: Position, context: int, longest: int = LONGEST_LINE) -> tuple[LogLine, ...]:
         return self._read([_key(position)], context, longest)
 
@@ -103,52 +129,52 @@ class Logs:
         if not pieces:
             return ()
         rows = pl.concat(pieces).filter(LINE_KEY.is_in(pl.Series(wanted, dtype=pl.UInt64).implode())).collect()
-        text = pl.col("text").str.replace_all(patterns.ESCAPES, "")
         shown = rows.select(
             "file",
             "line",
-            "rank",
+            rank=line_owners.rank_of_line(self._owners),
             level=self._severities.level,
-            text=text.str.head(longest),
-            cut=(text.str.len_chars().cast(pl.Int64) - longest).clip(0),
+            text=pl.col("text").str.head(longest),
+            cut=(pl.col("text").str.len_chars().cast(pl.Int64) - longest).clip(0),
         )
         found = set(keys)
         return tuple(
-            LogLine(file, line, self._printer(tag, text), SEVERITIES[level], text, cut, _key((file, line)) in found)
-            for file, line, tag, level, text, cut in shown.iter_rows()
+            LogLine(file, line, rank, SEVERITIES[level], text, cut, _key((file, line)) in found)
+            for file, line, rank, level, text, cut in shown.iter_rows()
         )
 
-    def _printer(self, tag: int | None, text: str) -> int | None:
-        if tag is not None and self._tags_are_ranks:
-            return tag
-        process = _PROCESS.search(text, endpos=200)
-        return self._rank_of.get((process[1], int(process[2]))) if process else None
+    def _pieces_for(self, wanted: LogFilter, low: int, high: int) -> list[tuple[LogPiece, pl.LazyFrame]]:
+        return [
+            (known, rows)
+            for known, rows in self._pieces
+            if known.first_key <= high and known.last_key >= low and known.worst >= SEVERITIES.index(wanted.severity)
+        ]
 
     def _predicate(self, wanted: LogFilter) -> pl.Expr:
-        text, tag = pl.col("text"), pl.col("rank") if self._tags_are_ranks else pl.lit(None, pl.Int32)
         conditions = [pl.lit(True)]
         if wanted.rank is not None:
-            own = [f"{host}:{pid}" for (host, pid), rank in self._rank_of.items() if rank == wanted.rank and pid]
-            untagged = tag.is_null() & text.str.contains(_whole_word(own[0])) if own else pl.lit(False)
-            conditions.append(tag.eq_missing(wanted.rank) | untagged)
+            conditions.append(line_owners.is_of_rank(self._owners, wanted.rank))
         if wanted.host:
             ranks = [place.rank for place in self._places if place.host == wanted.host]
-            files = [file for file, name in self.files.items() if re.search(_whole_word(wanted.host), name)]
-            named = tag.is_null() & text.str.contains(_whole_word(wanted.host))
-            conditions.append(tag.is_in(ranks).fill_null(False) | pl.col("file").is_in(files) | named)
+            conditions.append(line_owners.is_of_host(self._owners, wanted.host, ranks))
         if wanted.severity != "info":
             conditions.append(self._severities.at_least(wanted.severity))
         if wanted.text:
-            conditions.append(text.str.contains(_checked(wanted.text) if wanted.is_regex else _any_case(wanted.text)))
+            pattern = _checked(wanted.text) if wanted.is_regex else _any_case(wanted.text)
+            conditions.append(pl.col("text").str.contains(pattern))
         return pl.all_horizontal(conditions)
+
+
+def _at_once() -> int:
+    return min(2 * (os.cpu_count() or 1), _MOST_PIECES_AT_ONCE)
+
+
+def _range(wanted: LogFilter) -> tuple[int, int]:
+    return (0, 2**64 - 1) if wanted.file is None else (wanted.file << 32, (wanted.file + 1 << 32) - 1)
 
 
 def _key(position: Position) -> int:
     return (position[0] << 32) + position[1]
-
-
-def _whole_word(text: str) -> str:
-    return f"(?:^|[^A-Za-z0-9]){pl.escape_regex(text)}(?:[^A-Za-z0-9]|$)"
 
 
 def _any_case(text: str) -> str:

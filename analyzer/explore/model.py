@@ -1,6 +1,6 @@
 """What the charts show beyond the Diagnosis. It is small whatever the input, and no part of the public API."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from stallscope.analyzer.result import Evidence, Gpu, Host
@@ -22,7 +22,7 @@ class Mark:
     kind: MarkKind
     at: float | None  # None if it has no place on the axis
     is_estimate: bool  # its line has no time, so it stands at the last time before it
-    evidence: Evidence
+    evidence: Evidence  # of the row's first rank
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class History:
 class Group:
     ranks: tuple[int, ...]
     waits_in: tuple[str, ...]
+    process_groups: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -71,15 +72,31 @@ class Waiting:
     ranks_left_out: int
     tensors: tuple[StalledTensor, ...]
     tensors_left_out: int
+    list_is_cut: bool  # by Horovod
 
 
 @dataclass(frozen=True)
-class StackGroup:
-    where: str
-    doing: str
-    count: int
+class Ending:
     ranks: tuple[int, ...]
+    signal: int | None
+    status: int | None
+    is_cleanup: bool
     evidence: Evidence
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Ranks in one state, with one wait and one stack."""
+
+    ranks: tuple[int, ...]  # none for processes whose ranks are unknown
+    count: int
+    state: str | None  # as in the verdict's chain
+    waits_in: tuple[str, ...]
+    wait: Evidence | None
+    where: str | None
+    activity: str | None
+    stack: Evidence | None
+    endings: tuple[Ending, ...]
 
 
 @dataclass(frozen=True)
@@ -93,6 +110,7 @@ class LatencyBin:
 class TimelineDetails:
     file: int
     name: str
+    begin: float  # some count their seconds from the host's boot
     seconds: float
     latencies: tuple[LatencyBin, ...]
 
@@ -103,6 +121,7 @@ class GpuUser:
     name: str | None
     memory_mib: float | None
     rank: int | None
+    is_foreign: bool = False  # the pids of the job's ranks are known there, and this is none of them
 
 
 @dataclass(frozen=True)
@@ -136,10 +155,25 @@ class LogPiece:
 
 
 @dataclass(frozen=True)
+class Owners:
+    """The ranks and hosts of lines whose tags do not give them. A line's key is made of its file and its number."""
+
+    files_of_nodes: tuple[int, ...] = ()  # their tags number nodes
+    by_line: dict[int, int] = field(default_factory=dict)
+    shared_lines: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    by_worker: dict[str, int] = field(default_factory=dict)
+    by_process: dict[str, int] = field(default_factory=dict)
+    stacks: tuple[tuple[int, int, int], ...] = ()  # the first key, the last key and the rank
+    by_file: dict[int, int] = field(default_factory=dict)
+    host_by_label: dict[str, str] = field(default_factory=dict)
+    host_by_file: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class LogIndex:
     """It lets a search skip pieces of the lines table."""
 
-    tags_are_ranks: bool
+    owners: Owners
     pieces: tuple[LogPiece, ...]
 
 
@@ -147,10 +181,12 @@ class LogIndex:
 class Details:
     rank_count: int = 0  # a lower bound, where the world size is unknown
     is_pytorch: bool = False
-    log_index: LogIndex = LogIndex(False, ())
-    stacks: tuple[StackGroup, ...] = ()
+    log_index: LogIndex = field(default_factory=lambda: LogIndex(Owners(), ()))
+    outputs: tuple[str, ...] = ()  # the files in which the job printed its progress or an error
+    standings: tuple[Standing, ...] = ()
     history: History = History("lines", None, (), ())
     waiting: Waiting | None = None
     timelines: tuple[TimelineDetails, ...] = ()
     machines: tuple[Machine, ...] = ()
     rings: tuple[RingPath, ...] = ()
+    rings_left_out: int = 0

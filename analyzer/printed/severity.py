@@ -11,8 +11,9 @@ from stallscope.analyzer.runs.store import Run
 Severity = Literal["info", "warning", "error"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
 LINE_KEY = pl.col("file").cast(pl.UInt64) * 2**32 + pl.col("line")
-_ERROR = r"Error|ERROR|error:|Exception|FATAL|[Ff]atal|CRITICAL|Traceback \(most|: [EF] [a-z/]"
-_WARNING = r"WARN|Warning|warning:|: W [a-z/]"
+_GLOG = r"(?:^|[ :\[]){0}[0-9]{{3,4}} [0-9]{{2}}:[0-9]{{2}}:|\[{0} [A-Za-z_]+\.c(?:pp|c):"  # and PyTorch's
+_ERROR = r"Error|ERROR|error:|Exception|FATAL|[Ff]atal|CRITICAL|Traceback \(most|: [EF] [a-z/]|" + _GLOG.format("[EF]")
+_WARNING = r"WARN|Warning|warning:|: W [a-z/]|" + _GLOG.format("W")
 
 
 class Severities:

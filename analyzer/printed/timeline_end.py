@@ -12,6 +12,7 @@ _SHORTEST_STALL_SECONDS = 2.0
 # Before the first step has ended, nothing says what is usual, and ranks take their time.
 _SHORTEST_FIRST_STALL_SECONDS = 5.0
 _TIMES_THE_USUAL = 2
+_LONGEST_START_UP_US = 3600 * 10**6
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,12 @@ class TimelineEnd:
 def name_of(tensor: int, names: Mapping[int, str]) -> str:
     """A timeline names each tensor once, and that event can be lost."""
     return names.get(tensor, f"(tensor {tensor})")
+
+
+def origin_of(run: Run, file: int) -> int:
+    """The `ts` at which a timeline begins. Some count from the host's boot, and not from the job's start."""
+    first: int = run.scan("spans").filter(file=file).select(pl.col("begin").min().fill_null(0)).collect().item()
+    return first if first > _LONGEST_START_UP_US else 0
 
 
 def newest(run: Run) -> TimelineEnd | None:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import polars as pl
 
 from stallscope.analyzer.printed.places import Place
-from stallscope.analyzer.printed.timeline_end import name_of
+from stallscope.analyzer.printed.timeline_end import name_of, origin_of
 from stallscope.analyzer.result import Timing
 from stallscope.analyzer.runs.store import Run
 from stallscope.analyzer.timing import figures, intervals, lateness
@@ -73,7 +73,7 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
     timing = Timing(
         steps=len(steps.lengths),
         warm_up_steps=steps.warm_up,
-        warm_up_seconds=steps.begin / 1e6,
+        warm_up_seconds=(steps.begin - origin_of(run, file)) / 1e6,
         step_ms=round(steps.lengths.to_frame().select(pl.all().median()).item() / 1000, 3),
         cycle_ms=round(cycle_us / 1000, 3) if is_marked else None,
         split=figures.step_split(lengths, steps),

@@ -54,7 +54,7 @@ def fleet(scene: Scene, machines: Sequence[Machine]) -> go.Figure:
                 marker={"symbol": symbol, "color": colour, "size": across},
                 hovertext=[_named(machine, slot) for *_, machine, slot in own],
                 hoverinfo="text",
-                customdata=[scene.links.here(host=machine.label) for *_, machine, _ in own],
+                customdata=[scene.links.here(host=machine.label, first=None) for *_, machine, _ in own],
             )
     return figure
 
@@ -117,7 +117,7 @@ def rings(scene: Scene) -> go.Figure:
         },
         hovertext=[f"rank {rank}" + (f" on {literal(hosts[rank])}" if rank in hosts else "") for *_, rank in nodes],
         hoverinfo="text",
-        customdata=[scene.links.here(rank=rank) for *_, rank in nodes],
+        customdata=[scene.links.here(rank=rank, host=None, first=None) for *_, rank in nodes],
     )
 
 

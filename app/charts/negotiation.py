@@ -13,6 +13,7 @@ from stallscope.app.charts.style import literal
 from stallscope.app.scene import Scene
 
 _FEWEST_RANKS, _MOST_RANKS = 4, 12
+LONGEST_LABEL = 64
 _PHASE_NAMES = {"waiting": "negotiation", "open": "never ended"}
 
 
@@ -115,11 +116,11 @@ def step_split(timing: Timing) -> go.Figure:
 
 def spans(window: SpanWindow, rank: int | None) -> go.Figure:
     figure = style.new_figure(
-        90 + len(window.tensors) * (28 if len(window.tensors) < 12 else 16),
+        90 + len(window.tensors) * (30 if len(window.tensors) < 12 else 16),
         hoverdistance=60,
         showlegend=True,
         xaxis={"title_text": "seconds into the timeline", "range": [window.begin, window.end]},
-        yaxis=style.rows([literal(tensor, 44) for tensor in window.tensors]) | {"tickfont_size": 11},
+        yaxis=style.rows(_told_apart(window.tensors)) | {"tickfont_size": 11},
     )
     if window.shares:
         step = (window.end - window.begin) / len(window.shares[0])
@@ -147,6 +148,15 @@ def spans(window: SpanWindow, rank: int | None) -> go.Figure:
             hoverinfo="name+x",
         )
     return figure
+
+
+def _told_apart(names: tuple[str, ...]) -> list[str]:
+    """A long name loses the scopes before its last; whatever is still too long loses its middle."""
+    ends = [name if len(name) <= LONGEST_LABEL else f"…/{name.rpartition('/')[2]}" for name in names]
+    return [
+        literal(end if "/" in name and ends.count(end) == 1 else name, LONGEST_LABEL)
+        for name, end in zip(names, ends, strict=True)
+    ]
 
 
 def _add_spans(figure: go.Figure, phase: str, own: list[Span]) -> None:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import plotly.graph_objects as go
 
 from stallscope.analyzer.explore.model import Group, History, MarkKind, Period, State, Waiting
-from stallscope.analyzer.wording import counted, duration, name_ranks, name_tensors, shortened
+from stallscope.analyzer.wording import counted, duration, name_ranks, name_tensors, some_of
 from stallscope.app.charts import style
 from stallscope.app.charts.style import literal
 from stallscope.app.scene import Scene
@@ -162,11 +162,11 @@ def waits_on(scene: Scene, waiting: Waiting) -> go.Figure:
 
 
 def _state(group: Group) -> str:
-    return (
-        f"in {literal(shortened(name_tensors([name.partition(' (')[0] for name in group.waits_in]), 44))}"
-        if group.waits_in
-        else "waits on no one"
-    )
+    """The table beside the chart has the whole names."""
+    if not group.waits_in:
+        return "waits on no one"
+    calls = f"in {literal(name_tensors([name.partition(' (')[0] for name in group.waits_in]), 44)}"
+    return calls + (f"<br>{literal(some_of(group.process_groups, 1), 44)}" if group.process_groups else "")
 
 
 def _spots(waiting: Waiting) -> list[tuple[float, float]]:

@@ -52,6 +52,7 @@ def new_figure(height: int, **layout: object) -> go.Figure:
     axis = {
         "automargin": True,
         "zeroline": False,
+        "exponentformat": "none",
         "ticklabelstandoff": 4,
         "title": {"font": {"size": 11}, "standoff": 8},
     }

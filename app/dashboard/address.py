@@ -56,7 +56,7 @@ class Address:
 
     def to_evidence(self, evidence: Evidence) -> str:
         if evidence.line:
-            return self.to("logs", file=evidence.file, line=evidence.line)
+            return self.to("logs", source=evidence.file, line=evidence.line)
         if phrases.is_in_a_dump(evidence):
             return self.to("ranks")
         return self.to("negotiation", file=evidence.file, at=f"{evidence.time:.6f}" if evidence.time else None)

@@ -29,6 +29,6 @@ def region(content: Content) -> Element:
     return el(".stack", content, id="region")
 
 
-def ask_again() -> Element:
-    """While this is on the page, its region is drawn again and again."""
-    return el("span", data_poll="1", hidden=True)
+def ask_again(query: str = "again=1") -> Element:
+    """While this is on the page, its region is drawn again and again, with `query` added to the URL."""
+    return el("span", data_poll=query, hidden=True)

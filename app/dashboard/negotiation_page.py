@@ -20,27 +20,33 @@ def page(run: OpenRun, scene: Scene, address: Address) -> Content:
     number = _chosen(run, address)
     names = {each.name: each.name for each in timelines}
     figures = negotiation.figures(scene, number)
-    spans = card("Spans", region(span_view(run, address)), note="Drag across the chart to zoom in.")
-    wants_spans = any(map(address.text, ("at", "from", "tensor")))
+    spans = el(
+        "div",
+        card("Spans", region(span_view(run, address)), note="Drag across the chart to zoom in; double-click for all."),
+        data_asked="1" if address.text("at") or address.text("tensor") else None,
+        data_chosen="1" if address.rank is not None else None,
+    )
     return [
         form(choice("Timeline", "file", names, timelines[number].name), resets="from to at")
         if names.keys() - {timelines[0].name}
         else None,
-        [spans, figures] if wants_spans else [figures, spans],
+        figures,
+        spans,
     ]
 
 
 def span_view(run: OpenRun, address: Address) -> Content:
     number = _chosen(run, address)
     timeline, timing = run.examination.details.timelines[number], run.examination.diagnosis.timelines[number].timing
-    begin, end = _window(timeline, address, timing.step_ms / 1000 if timing else timeline.seconds / 10)
+    first, last = timeline.begin, timeline.seconds
+    begin, end = _window(timeline, address, timing.step_ms / 1000 if timing else (last - first) / 10)
     width = end - begin
     moves = {
         "Zoom in": (begin + 0.4 * width, end - 0.4 * width),
         "Zoom out": (begin - 2 * width, end + 2 * width),
-        "Earlier": (begin - min(begin, width / 2), end - min(begin, width / 2)),
-        "Later": (later := max(0, min(begin + width / 2, timeline.seconds - width)), later + width),
-        "All": (0, timeline.seconds),
+        "Earlier": (earlier := max(first, begin - width / 2), earlier + width),
+        "Later": (later := max(first, min(begin + width / 2, last - width)), later + width),
+        "All": (first, last),
     }
     buttons = (
         el("a.button", text, href=address.here(**{"from": f"{a:.6f}", "to": f"{b:.6f}", "at": None}), data_region="1")
@@ -62,5 +68,5 @@ def _window(timeline: TimelineDetails, address: Address, step_seconds: float) ->
     begin, end = address.seconds("from") or 0, address.seconds("to") or timeline.seconds
     if (at := address.seconds("at")) is not None:
         begin, end = at - _STEPS_AROUND_EVIDENCE * step_seconds, at + _STEPS_AROUND_EVIDENCE * step_seconds
-    begin = max(0, min(begin, timeline.seconds))
+    begin = max(timeline.begin, min(begin, timeline.seconds))
     return begin, max(min(end, timeline.seconds), begin + _SHORTEST_WINDOW_SECONDS)

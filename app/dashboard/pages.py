@@ -40,7 +40,9 @@ def page_region(state: State, address: Address) -> Content:
             return _awaiting(state.tasks.analyse(state.library.folder(address.subject), is_awaited=True), address)
         if address.text("zooming") and run.examination.details.timelines:
             return negotiation_page.span_view(run, Address.parse(address.here(zooming=None)))
-        return el("span", data_go=address.here())
+        if address.text("shown"):
+            return logs_page.status(run, address)
+        return el("span", data_go=address.here(again=None))
     except InputError as error:
         return _refusal(error)
 
@@ -60,7 +62,10 @@ def _content(run: OpenRun, scene: Scene, address: Address) -> Content:
 
 def _awaiting(task: Task, address: Address) -> Content:
     if task.run:
-        return el("span", data_go=Address(subject=task.run).to("verdict") if address.page == "task" else address.here())
+        return el(
+            "span",
+            data_go=Address(subject=task.run).to("verdict") if address.page == "task" else address.here(again=None),
+        )
     return [home_page.progress(task), el("p", link("./", "Back to the runs")) if task.error else ask_again()]
 
 
@@ -96,7 +101,7 @@ def _tabs(scene: Scene, address: Address) -> Element:
     )
     count = scene.details.rank_count
     chooser = text_box("Rank", "rank", address.text("rank"), f"0-{count - 1}" if count > 1 else "all", ".inline")
-    return el(".bar", el("nav.grow", tabs), form(chooser, resets="line in after before first"))
+    return el(".bar", el("nav.grow", tabs), form(chooser, resets="line source after before first"))
 
 
 def _chosen_rank(scene: Scene, address: Address) -> Element | None:

@@ -95,7 +95,7 @@ def illustrated(name: str, run: Run, examination: analysis.Examination) -> JobRe
         for file, line in list(dict.fromkeys(places))[:_MOST_EXCERPTS]
         if line and file in numbers
     ]
-    spans = next((span_window(run, each.file, 0, each.seconds) for each in details.timelines[-1:]), None)
+    spans = next((span_window(run, each.file, each.begin, each.seconds) for each in details.timelines[-1:]), None)
     return JobReport(name, diagnosis, _hosts(run), Illustrations(details, tuple(e for e in excerpts if e.lines), spans))
 
 

@@ -40,14 +40,14 @@ def story(told: Story) -> Iterator[RenderableType]:
     yield from (plain(f"  {note}", "dim") for note in told.notes if has_times)
 
 
-def timing(timelines: Sequence[Timeline]) -> Iterator[RenderableType]:
+def timing(timelines: Sequence[Timeline], is_hidden: bool) -> Iterator[RenderableType]:
     for file, measured in [(each.file, each.timing) for each in timelines if each.timing][:_MOST_TIMELINES]:
         warm_up = duration(measured.warm_up_seconds)
         yield from heading(f"Timing of {counted(measured.steps, 'step')} in {file}, after {warm_up} of warm-up")
-        yield hanging((plain(f"  {label}", "dim"), plain(text)) for label, text in _figures(measured))
+        yield hanging((plain(f"  {label}", "dim"), plain(text)) for label, text in _figures(measured, is_hidden))
 
 
-def _figures(measured: Timing) -> Iterator[tuple[str, str]]:
+def _figures(measured: Timing, is_hidden: bool) -> Iterator[tuple[str, str]]:
     split = measured.split
     yield (
         "Step",
@@ -78,7 +78,9 @@ def _figures(measured: Timing) -> Iterator[tuple[str, str]]:
         (rank for rank in measured.ranks if rank.share_of_run >= _SMALLEST_SHARE_SHOWN),
         key=lambda rank: -rank.share_of_run,
     )
-    if costly:
+    if is_hidden and not measured.late_ranks:
+        yield "Time lost", "the response cache hides who is late"
+    elif costly:
         shares = ", ".join(f"{rank.share_of_run:.0%} to rank {rank.rank}" for rank in costly[:_MOST_RANKS])
         yield "Time lost", shares + ("" if measured.late_ranks else " (jitter: no rank stands out)")
 

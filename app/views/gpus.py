@@ -36,7 +36,7 @@ def page(scene: Scene, host: str | None = None, first: int = 0, count: int = _MO
     why = "The input has no nvidia-smi output, so memory, utilisation and other processes are unknown."
     return [
         _fleet(scene) if len(machines) > _MOST_HOSTS and any(machine.slots for machine in machines) else None,
-        (_machine(scene, machine) for machine in ordered[first : first + count]),
+        (_machine(scene, machine, host) for machine in ordered[first : first + count]),
         _pager(scene, first, count, len(ordered)),
         _rings(scene),
         _matrices(ordered),
@@ -47,7 +47,7 @@ def page(scene: Scene, host: str | None = None, first: int = 0, count: int = _MO
 def _fleet(scene: Scene) -> Element:
     machines = scene.details.machines
     note = f"{counted(len(machines), 'host')}, one in each column, and {sum(len(m.slots) for m in machines):,} GPUs"
-    return card("All GPUs", Chart("fleet", charts.fleet(scene, machines)), note=note)
+    return card("All GPUs", el(".scroll", el(".wide-chart", Chart("fleet", charts.fleet(scene, machines)))), note=note)
 
 
 def _pager(scene: Scene, first: int, count: int, total: int) -> Element | None:
@@ -62,7 +62,7 @@ def _pager(scene: Scene, first: int, count: int, total: int) -> Element | None:
     )
 
 
-def _machine(scene: Scene, machine: Machine) -> Element:
+def _machine(scene: Scene, machine: Machine, asked: str | None) -> Element:
     host = machine.host
     versions = (("driver", host.driver), ("CUDA", host.cuda), ("NCCL", host.nccl))
     facts = [
@@ -84,29 +84,33 @@ def _machine(scene: Scene, machine: Machine) -> Element:
         ),
         table(headings, rows, ".gpus" + ".bare" * (not has_readings)) if rows else None,
         el("p.note", f"and {len(slots) - _MOST_GPUS:,} more") if slots[_MOST_GPUS:] else None,
+        data_chosen="1" if machine.label == asked or scene.rank in host.ranks else None,
     )
 
 
 def _slot(scene: Scene, slot: Slot) -> Element:
     gpu = slot.gpu
-    name = "⚠ " * slot.is_culprit + ("not named" if gpu.index is None else f"GPU {gpu.index}")
+    name = "⚠ " * slot.is_culprit + (
+        "GPU" if gpu.index is None and gpu.bus_id else "not named" if gpu.index is None else f"GPU {gpu.index}"
+    )
     memory = None
     if gpu.memory_total_mib and gpu.memory_used_mib is not None:
         in_use = f"{gpu.memory_used_mib:,.0f} / {gpu.memory_total_mib:,.0f} MiB"
         memory = _meter(gpu.memory_used_mib / gpu.memory_total_mib, in_use, warns=True)
-    is_known = any(user.rank is not None for user in slot.users)
     cells: list[Content] = [
         link(scene.links.to_evidence(slot.evidence) if slot.evidence else None, name, look=".nowrap"),
         shortened(gpu.name or "", 40),
         el("span.mono", gpu.bus_id),
         [
-            link(scene.links.here(rank=rank), "▶ " * (rank == scene.rank), str(rank), look=".rank")
+            link(
+                scene.links.here(rank=rank, host=None, first=None), "▶ " * (rank == scene.rank), str(rank), look=".rank"
+            )
             for rank in gpu.ranks[:8]
         ],
         memory,
         None if gpu.utilization is None else _meter(gpu.utilization / 100, f"{gpu.utilization:.0f}%", warns=False),
         [
-            (_user(user, is_known) for user in slot.users[:_MOST_PROCESSES]),
+            map(_user, slot.users[:_MOST_PROCESSES]),
             el(".dim", f"and {len(slot.users) - _MOST_PROCESSES} more") if slot.users[_MOST_PROCESSES:] else None,
         ],
     ]
@@ -118,13 +122,13 @@ def _meter(share: float, text: str, warns: bool) -> Element:
     return el("span.meter", bar, text)
 
 
-def _user(user: GpuUser, ranks_are_known: bool) -> Element:
+def _user(user: GpuUser) -> Element:
     name = shortened((user.name or "").rpartition("/")[2], 24)
     return el(
         "div",
         el("span.mono", f"{user.pid} {name}"),
         el("span.dim", f" {user.memory_mib:,.0f} MiB ") if user.memory_mib else None,
-        badge("not a known rank", ".warn") if ranks_are_known and user.rank is None else None,
+        badge("not a known rank", ".warn") if user.is_foreign else None,
     )
 
 
@@ -136,7 +140,13 @@ def _rings(scene: Scene) -> Element:
     note = f"Channel {rings[0].channel}: " + ", ".join(f"{count:,} hops {name}" for name, count in hops.most_common())
     if len(rings[0].ranks) > charts.MOST_HOPS:
         note += f". {charts.MOST_HOPS} are drawn, around the chosen rank or the culprit"
-    return card("NCCL's rings", Chart("rings", charts.rings(scene)), note=f"{note}. Equal channels are drawn once.")
+    left_out = scene.details.rings_left_out
+    more = f" Not drawn: {counted(left_out, 'more ring')}." * bool(left_out)
+    return card(
+        "NCCL's rings",
+        el(".scroll", el(".wide-chart", Chart("rings", charts.rings(scene)))),
+        note=f"{note}. Equal channels are drawn once.{more}",
+    )
 
 
 def _matrices(machines: Sequence[Machine]) -> Element | None:

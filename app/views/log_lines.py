@@ -40,5 +40,6 @@ def _rows(
             link(href(line), str(line.line), look=".number"),
             el("span.text", line.text + cut, data_rank="" if line.rank is None else str(line.rank)),
             data_sign=_SIGNS[line.severity],
+            data_asked="1" if is_focus else None,
         )
         previous = line

@@ -4,11 +4,12 @@ from rich.filesize import decimal
 
 from stallscope.analyzer.explore.span_window import SpanWindow
 from stallscope.analyzer.result import Timing
-from stallscope.analyzer.wording import counted, duration, shortened
+from stallscope.analyzer.wording import counted, duration
+from stallscope.app import phrases
 from stallscope.app.charts import negotiation as charts
 from stallscope.app.scene import Scene
 from stallscope.app.views import sources
-from stallscope.app.views.elements import Chart, Content, Element, card, el, link, table
+from stallscope.app.views.elements import Chart, Content, Element, card, command, el, link, table
 
 _MOST_TENSORS = 8
 
@@ -57,11 +58,9 @@ def _totals(timing: Timing) -> Element:
 
 
 def _time_lost(scene: Scene, timing: Timing) -> Element:
-    if not timing.ranks:
-        return card(
-            "Time lost per rank",
-            el("p.empty", "Cached tensors carry no ready ticks. To name a slow rank, set HOROVOD_CACHE_CAPACITY=0."),
-        )
+    if not timing.ranks or (not timing.late_ranks and phrases.cache_hides_who_is_late(scene.diagnosis)):
+        why = "The response cache hides who is late: cached tensors carry no ready ticks. To name a slow rank, set "
+        return card("Time lost per rank", el("p.empty", why, command("HOROVOD_CACHE_CAPACITY=0")))
     figure = charts.time_lost(scene, timing)
     shown = len(figure.data[0].x)
     notes = [f"the costliest {shown} of {len(timing.ranks):,}"] * (shown < len(timing.ranks))
@@ -72,7 +71,7 @@ def _time_lost(scene: Scene, timing: Timing) -> Element:
 def _slowest(scene: Scene, timing: Timing) -> Element | None:
     rows: list[list[Content]] = [
         [
-            link(scene.links.here(tensor=each.tensor), shortened(each.tensor, 200), look=".mono"),
+            link(scene.links.here(tensor=each.tensor), each.tensor, look=".mono"),
             f"{each.latency.count:,}",
             *(f"{ms:,.1f}" for ms in (each.latency.p50_ms, each.latency.p99_ms, each.latency.max_ms)),
         ]
@@ -89,4 +88,7 @@ def spans(window: SpanWindow, rank: int | None) -> Content:
     note = f"{counted(window.span_count, 'span')} of "
     note += rows if window.tensor_count > len(window.tensors) else counted(window.tensor_count, "tensor")
     note += ": too many to draw, so the shade is the share of time in negotiation." if window.shares else "."
-    return [el("p.note", note), Chart("spans", charts.spans(window, rank))]
+    names = el("details", el("summary", "Whole names"), el("ol.steps.mono", (el("li", n) for n in window.tensors)))
+    has_long_names = max(map(len, window.tensors)) > charts.LONGEST_LABEL
+    chart = el(".scroll", el(".wide-chart", Chart("spans", charts.spans(window, rank))))
+    return [el("p.note", note), chart, names if has_long_names else None]

@@ -1,10 +1,11 @@
 """Which sources the input has, and how to collect those that it lacks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stallscope.analyzer.result import Input
 from stallscope.analyzer.wording import counted, some_of
 from stallscope.app import phrases
+from stallscope.app.scene import Scene
 from stallscope.app.views.elements import Element, badge, card, el, with_commands
 
 _MOST_PROBLEMS = 20
@@ -48,6 +49,12 @@ PROCESSES = Source(
     frozenset({"collect", "stacks"}),
     "On each host, while the job hangs: `stallscope collect`. It also saves nvidia-smi and the kernel's lines.",
 )
+
+
+def inputs_of(scene: Scene) -> tuple[Input, ...]:
+    """A file with the job's progress or errors is its output, whatever else is in it."""
+    outputs = frozenset(scene.details.outputs)
+    return tuple(replace(i, kinds=(*i.kinds, "text")) if i.file in outputs else i for i in scene.diagnosis.inputs)
 
 
 def nothing_to_show(title: str, why: str, *sources: Source) -> Element:

@@ -18,7 +18,7 @@ def tone(cause: str) -> str:
 
 
 def page(scene: Scene) -> Content:
-    inventory = sources.inventory(scene.diagnosis.inputs, scene.details.is_pytorch)
+    inventory = sources.inventory(sources.inputs_of(scene), scene.details.is_pytorch)
     return _laid_out(scene, [_chain(scene), _story(scene), inventory])
 
 

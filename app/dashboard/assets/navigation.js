@@ -113,8 +113,11 @@ const navigation = (() => {
     if (poll || !page().querySelector("[data-poll]")) return;
     poll = setTimeout(() => {
       poll = null;
-      if (page().querySelector("[data-poll]") && !page().querySelector("#region[data-dash-is-loading]")) {
-        tell("region-url", here());
+      const query = page().querySelector("[data-poll]")?.dataset.poll;
+      if (query && !arrival && !page().querySelector("#region[data-dash-is-loading]")) {
+        const url = here();
+        for (const [name, value] of new URLSearchParams(query)) url.searchParams.set(name, value);
+        tell("region-url", url);
       }
       keepPolling();
     }, POLL_MS);

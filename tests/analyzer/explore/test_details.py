@@ -2,10 +2,12 @@
 
 import pytest
 import simulate
+from command import ROOT, SAMPLES
 from simulate import GRADIENTS, Timeline, stall, steps, tagged
 
 from stallscope.analyzer.analysis import examine
 from stallscope.analyzer.explore.span_window import span_window
+from stallscope.analyzer.runs.ingest import loaded
 
 
 @pytest.fixture
@@ -13,11 +15,58 @@ def details(read):
     return lambda files: examine(read(files)).details
 
 
+def of_case(name):
+    with loaded([ROOT / "tests/cases" / name / "input" if "/" in name else SAMPLES / name]) as run:
+        return examine(run).details
+
+
+def test_a_process_sets_tensor_misses_only_the_rank_that_its_warning_lists():
+    found = of_case("recorded/hvd-process-set-stuck-rank")
+    assert [each.missing for each in found.waiting.tensors if each.name == "allreduce.group1.loss"] == ["3"]
+    assert (found.waiting.list_is_cut, any(edge.is_in_cycle for edge in found.waiting.edges)) == (True, False)
+    states = {row.ranks: [period.state for period in row.periods[1:]] for row in found.history.rows}
+    assert states == {(3,): ["missing"], (1,): ["elsewhere"], (0, 2): ["waiting"]}
+
+
+def test_a_bar_begins_where_the_timelines_wait_does():
+    running, missing = of_case("recorded/hvd-two-stuck-ranks-of-six").history.rows[0].periods
+    assert missing.begin == pytest.approx(running.end, abs=0.1)
+    assert missing.end - missing.begin == pytest.approx(25.3, abs=0.1)
+
+
+def test_pytorch_ranks_are_grouped_by_stack_with_the_odd_one_first():
+    def standings(name):
+        return [(s.ranks, s.state, s.waits_in, s.where, len(s.endings)) for s in of_case(name).standings]
+
+    assert standings("torchrun-stuck") == [
+        ((2,), "absent", (), "load_batch (train_ddp.py:25)", 1),
+        ((0, 1, 3), "waited", ("Tensor.backward",), "<module> (train_ddp.py:34)", 2),
+    ]
+    assert standings("torchrun-mismatch") == [
+        ((2,), "diverged", ("broadcast 17",), "<module> (train_ddp.py:36)", 1),
+        ((0, 1, 3), "waited", ("allreduce 17",), "<module> (train_ddp.py:37)", 1),
+    ]
+    assert [(each.ranks, each.signal) for each in of_case("watchdog-timeout").standings[0].endings] == [((5,), 15)]
+
+
+def test_ranks_with_other_exits_do_not_share_a_row():
+    rows = of_case("torchrun-stuck").history.rows
+    shown = {row.ranks: [period.state for period in row.periods] for row in rows if row.ranks}
+    assert shown == {(2,): ["missing"], (0, 1): ["waiting"], (3,): ["waiting"]}
+
+
+def test_the_chain_is_drawn_across_process_groups():
+    waiting = of_case("written/three-d-parallel-log").waiting
+    kinds = [[name.partition("_")[0] for name in group.process_groups] for group in waiting.groups]
+    assert (waiting.groups[0].ranks, kinds) == ((77,), [[], ["TENSOR"], ["PIPELINE"], ["DATA"]])
+    assert [(edge.waiter, edge.awaited) for edge in waiting.edges] == [(1, 0), (2, 1), (3, 2)]
+
+
 def test_ranks_with_one_history_share_a_row(details):
     history = details(simulate.large_job(64, 37)).history
     culprit, others, untagged = history.rows
     assert (history.axis, culprit.ranks, len(others.ranks), untagged.ranks) == ("clock", (37,), 63, ())
-    assert [period.end - period.begin for period in culprit.periods if period.state == "missing"] == [180]
+    assert [round(period.end - period.begin) for period in culprit.periods if period.state == "missing"] == [182]
     assert {period.state for period in others.periods} == {"running", "waiting"}
     assert [mark.kind for row in history.rows for mark in row.marks] == ["oom", "stop"]
 

@@ -1,9 +1,11 @@
 import pytest
 import simulate
+import simulate_torch
+from command import SAMPLES
 
 from stallscope.analyzer import InputError
 from stallscope.analyzer.analysis import examine
-from stallscope.analyzer.explore.log_search import LogFilter, Logs
+from stallscope.analyzer.explore.log_search import LogFilter, Logs, Tally
 from stallscope.analyzer.runs import store
 
 
@@ -48,9 +50,49 @@ def test_untagged_lines_belong_to_a_rank_by_host_and_pid(logs):
 def test_a_host_has_its_ranks_lines_and_its_files(logs):
     opened = logs(simulate.lost_gpu())
     lines = opened.search(LogFilter(host="node02"), None, count=99).lines
-    assert {line.rank for line in lines} == {None, 4, 5, 6, 7}
+    assert {line.rank for line in lines} - {None} == {4, 5, 6, 7}
     assert found(opened, host="node02")[:2] == [("dmesg-node02.txt", 1), ("dmesg-node02.txt", 2)]
     assert found(opened, host="node0") == []
+
+
+def test_sruns_label_is_a_host_and_no_rank_where_it_numbers_nodes(logs):
+    lines = simulate_torch.watchdog_timeout().splitlines()
+    opened = logs("\n".join(lines))
+
+    def numbers(*signs):
+        return [number for number, line in enumerate(lines, 1) if any(sign in line for sign in signs)]
+
+    assert [line for _, line in found(opened, rank=5)] == numbers("node02:4012:", "(pid: 4012)")
+    assert [line for _, line in found(opened, rank=1)] == numbers("node01:4008:", "[rank1]", "(pid: 4008)")
+    of_node02 = [number for number, line in enumerate(lines, 1) if line.startswith(("1: ", "srun: error: node02"))]
+    assert [line for _, line in found(opened, host="node02")] == of_node02
+
+
+def test_a_rank_has_its_stack_files_and_a_file_that_is_named_after_it(logs):
+    folder = SAMPLES / "torchrun-stuck"
+    opened = logs({str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.*")})
+    stacks = [(f"node01/stack-23173-{nth}.txt", line) for nth in (1, 2) for line in range(1, 8)]
+    assert [at for at in found(opened, rank=2) if "stack-" in at[0]] == stacks
+    opened = logs({f"rank{rank}.log": "hello\nstep 1 loss 2\nbye\n" for rank in range(2)})
+    assert found(opened, rank=1) == [("rank1.log", line) for line in (1, 2, 3)]
+
+
+def test_a_tally_gives_the_total_and_the_position_in_the_end(logs):
+    text = "".join(f"line {number} {'needle' if number % 37 == 0 else 'hay'}\n" for number in range(1, 2000))
+    opened, wanted = logs(text), LogFilter(text="needle")
+    tallies = [opened.tally(wanted, (0, 37 * 50), seconds=0) for _ in range(20)]
+    assert (tallies[0].is_whole, tallies[0].before) == (False, None)
+    assert tallies[-1] == Tally(54, 49, is_whole=True)
+
+
+def test_a_search_sees_the_text_as_it_is_shown(logs):
+    opened = logs("\x1b[31mERROR\x1b[0m: disk quota\n")
+    assert [len(found(opened, text=text)) for text in ("ERROR: disk", "31m")] == [1, 0]
+
+
+def test_severity_knows_pytorchs_prefixes(logs):
+    opened = logs("I0304 10:10:20.9 a\n[rank0]:[W1225 11:21:24.018 b.cpp:1] b\n1: E0304 10:10:20.963000 39 c\n")
+    assert [line.severity for line in opened.around((0, 2), 1)] == ["info", "warning", "error"]
 
 
 def test_severity_knows_the_catalogue_and_the_usual_words(logs):

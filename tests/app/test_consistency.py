@@ -1,0 +1,117 @@
+"""On every case and sample, what the pages draw on agrees with the diagnosis, and with the files read plainly."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from command import ROOT
+
+from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.explore.log_search import LogFilter, Logs
+from stallscope.analyzer.runs.ingest import loaded
+from stallscope.app.dashboard.address import Address
+from stallscope.app.dashboard.samples import all_samples
+from stallscope.app.scene import Scene
+from stallscope.app.views import gpus, ranks, sources, verdict
+from stallscope.app.views.elements import flattened
+
+INPUTS = {f"{path.parts[-3]}/{path.parts[-2]}": path for path in sorted(ROOT.glob("tests/cases/*/*/input"))}
+INPUTS |= {name: sample.path for name, sample in all_samples().items()}
+TAG = re.compile(rb"\[1,([0-9]+)\]<std(?:out|err)>:|\[([0-9]+)\]<std(?:out|err)>:|(?: *[0-9]+: )?\[rank([0-9]+)\]:")
+MOST_RANKS = 6
+
+
+@dataclass
+class Opened:
+    folder: Path
+    scene: Scene
+    logs: Logs
+
+
+@pytest.fixture(scope="module", params=INPUTS)
+def case(request):
+    with loaded([INPUTS[request.param]], keep_raw=True) as run:
+        found = examine(run)
+        logs = Logs(run, found.diagnosis.topology.ranks, found.details.log_index)
+        yield Opened(INPUTS[request.param], Scene(found.diagnosis, found.details, Address()), logs)
+
+
+def ranks_in(ranges):
+    pairs = re.findall(r"([0-9]+)(?:-([0-9]+))?", ranges.partition(" and ")[0])
+    return {rank for first, last in pairs for rank in range(int(first), int(last or first) + 1)}
+
+
+def check_states(scene):
+    states = {rank: each.state for each in scene.details.standings for rank in each.ranks}
+    assert len(states) in (0, scene.details.rank_count)
+    for link in scene.diagnosis.verdict.chain:
+        assert {states[rank] for rank in link.ranks if rank < scene.details.rank_count} <= {link.state}
+
+
+def check_waits(scene):
+    chain, waiting = scene.diagnosis.verdict.chain, scene.details.waiting
+    waited = {rank for link in chain if link.state in ("waited", "diverged") and link.call for rank in link.ranks}
+    if waiting is None:
+        assert not waited
+        return
+    if not waiting.ranks_left_out:
+        assert waited <= {rank for group in waiting.groups if group.waits_in for rank in group.ranks}
+    if chain and chain[0].state == "absent" and chain[0].ranks:
+        assert set(chain[0].ranks) <= {rank for group in waiting.groups if not group.waits_in for rank in group.ranks}
+        assert not any(edge.is_in_cycle for edge in waiting.edges)
+    for tensor in waiting.tensors:
+        assert not ranks_in(tensor.ready) & ranks_in(tensor.missing)
+        if re.search(r"(?:^|:) *[0-9]+!?: \[", tensor.evidence.text):  # a row of a stall warning
+            assert ranks_in(tensor.missing) <= set(scene.diagnosis.stalls.missing_ranks)
+
+
+def check_bars(scene):
+    chain, rows = scene.diagnosis.verdict.chain, scene.details.history.rows
+    missing = {rank for row in rows for period in row.periods if period.state == "missing" for rank in row.ranks}
+    states = {rank: each.state for each in scene.details.standings for rank in each.ranks}
+    listed = {*scene.diagnosis.stalls.missing_ranks, *scene.culprits}
+    assert not {rank for rank in missing - listed if states.get(rank) in ("waited", None)}
+    has_bars = any(period.state == "waiting" for row in rows for period in row.periods)
+    if chain and chain[0].state == "absent" and has_bars:
+        assert set(chain[0].ranks) <= missing
+    ends = {rank: (e.signal, e.status) for each in scene.details.standings for e in each.endings for rank in e.ranks}
+    assert all(len({ends.get(rank) for rank in row.ranks}) <= 1 for row in rows)
+
+
+def check_hardware_and_sources(scene):
+    diagnosis, machines = scene.diagnosis, scene.details.machines
+    marked = [slot.gpu for machine in machines for slot in machine.slots if slot.is_culprit]
+    assert len(marked) >= bool(diagnosis.verdict.culprit_gpus)
+    assert {gpu.bus_id for gpu in diagnosis.verdict.culprit_gpus} - {None} <= {gpu.bus_id for gpu in marked}
+    assert len([machine for machine in machines if machine.is_culprit]) >= len(diagnosis.verdict.culprit_hosts)
+    if diagnosis.reached.last_progress:
+        assert diagnosis.reached.last_progress.file in [i.file for i in sources.OUTPUT.among(sources.inputs_of(scene))]
+
+
+def check_lines(case):
+    """A line that begins with a rank's tag is that rank's, unless it reports another's exit."""
+    tagged, details = {}, case.scene.details
+    for file, name in case.logs.files.items():
+        data = (case.folder / name).read_bytes()
+        for number, line in enumerate(data.split(b"\n"), 1):
+            if (tags := TAG.match(line)) and len(set(TAG.findall(line))) == 1:  # a torn line has several
+                tagged[file, number] = int(tags[tags.lastindex])
+        if name.endswith((".log", ".out")):
+            assert case.logs.tally(LogFilter(file=file), None).total == len(data.removesuffix(b"\n").split(b"\n"))
+    numbers = {name: file for file, name in case.logs.files.items()}
+    ends = [(e.ranks[0], e.evidence) for each in details.standings for e in each.endings]
+    ends = {rank: (numbers[evidence.file], evidence.line) for rank, evidence in ends}
+    for rank in sorted({*range(details.rank_count)[:MOST_RANKS], *sorted(case.scene.culprits)[:MOST_RANKS]}):
+        shown = {(line.file, line.line) for line in case.logs.search(LogFilter(rank), None, count=10**6).lines}
+        assert {at for at, tag in tagged.items() if tag == rank} - set(ends.values()) <= shown
+        assert {at for at in shown if tagged.get(at, rank) != rank} <= {ends.get(rank)}
+        assert rank not in ends or ends[rank] in shown
+        assert case.logs.tally(LogFilter(rank), None).total == len(shown)
+
+
+def test_the_pages_agree_with_the_verdict_and_the_files(case):
+    for check in (check_states, check_waits, check_bars, check_hardware_and_sources):
+        check(case.scene)
+    check_lines(case)
+    assert all(list(flattened(view.page(case.scene))) for view in (verdict, ranks, gpus))
