@@ -90,7 +90,7 @@ def support_of(root: Node, blame: Blame, facts: Facts) -> Support:
         case Interruption():
             silence = facts.silence
             was_training = silence is not None and silence.seconds >= 0 and not silence.is_unusual
-            is_reported = root.stop is not None and not root.stop.is_about("prints.interrupted")
+            is_reported = root.stop is not None and not root.stop.is_about("prints.interrupted", "prints.signalled")
             support = Support(root.basis, is_reported and was_training)
         case Reinit():
             support = Support(root.basis)
@@ -128,9 +128,8 @@ def _of_error(error: Error, blame: Blame, facts: Facts) -> Support:
         is_late = message.kind == "unreachable" and facts.progress.began_before(first.place)
         is_weak = is_late or message.role == "context"
         return Support(Basis.SUGGESTED if is_weak else Basis.STATED, message.sure and error.nature == "own", is_doubted)
-    is_followed = (
-        facts.ending.has_failed or hang is not None or facts.progress.lines_after(first.place, first.rank) <= 0
-    )
+    is_last = (first.is_final and first.stack is not None) or facts.progress.lines_after(first.place, first.rank) <= 0
+    is_followed = facts.ending.has_failed or hang is not None or is_last
     if not is_followed or error.basis is Basis.SUGGESTED or error.nature == "either":
         return Support(Basis.SUGGESTED)
     is_one_rank = first.rank is not None and len(error.ranks) == 1 and error.is_final

@@ -61,7 +61,7 @@ class Facts:
 def read_facts(output: Output, roster: Roster) -> Facts:
     events, timeline = output.events, output.timeline
     ended, last_words = exits.load_exits(events), LastWords(output)
-    ending, stops = read_ending(output, roster, ended), exits.outside_stops(events, ended)
+    ending, stops = read_ending(output, roster, ended), exits.outside_stops(events, ended, output.progress)
     order = Order(events, output.progress, roster)
     errors = Errors(output, ending, ended, last_words, order)
     signals = [*events.in_role("stop"), *(each.event for each in ended if each.signal in exits.STOP_SIGNALS)]

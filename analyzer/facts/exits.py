@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from stallscope.analyzer.facts.model import Exit
 from stallscope.analyzer.printed.events import Event, Events
+from stallscope.analyzer.printed.progress import Progress
 from stallscope.analyzer.who.torchrun import ENTRY, FIRST_FAILURE
 
 # Linux's numbers, whatever system reads the log.
@@ -58,15 +59,17 @@ def load_exits(events: Events) -> list[Exit]:
     return sorted(exits, key=lambda ended: ended.event.is_about(ENTRY) and ended.signal == SIGTERM)
 
 
-def outside_stops(events: Events, exits: list[Exit]) -> list[Event]:
+def outside_stops(events: Events, exits: list[Exit], progress: Progress) -> list[Event]:
     """The lines that ended the job from outside. srun cancels a step by itself when a task fails."""
     failures = [ended.event for ended in exits if ended.signal not in STOP_SIGNALS]
     before = (*events.about("cleanup")[:1], *failures[:1])
-    return [
-        event
-        for event in events.in_role("stop")
-        if event.message.kind != "cancelled" or not any(each.place.is_before(event.place) for each in before)
-    ]
+
+    def is_from_outside(stop: Event) -> bool:
+        if stop.is_about("prints.signalled"):  # a launcher sends SIGTERM too, once another rank has failed
+            return not before and not events.about("stopping-worker") and not progress.went_on_after(stop.place)
+        return stop.message.kind != "cancelled" or not any(each.place.is_before(stop.place) for each in before)
+
+    return list(filter(is_from_outside, events.in_role("stop")))
 
 
 def _code(event: Event, following: list[Event]) -> str | None:

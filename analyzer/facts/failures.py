@@ -101,6 +101,8 @@ class Errors:
         return exception.is_uncaught or not (spoke_again and was_signalled and not self._has_complaints)
 
     def _is_final(self, event: Event) -> bool:
+        if event.is_in_a_thread:
+            return False
         later = [m for m in self._last_words.after(event.place, event.rank) if not vocabulary.is_alarming(m.text)]
         logged = [mark for mark in later if mark.place.stamp or vocabulary.is_routine(mark.text)]
         return event.is_uncaught or (len(logged) < _LINES_OF_A_MESSAGE and len(later) < _LINES_OF_A_LONG_MESSAGE)

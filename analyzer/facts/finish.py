@@ -13,7 +13,9 @@ from stallscope.analyzer.printed.progress import Mark, Progress
 from stallscope.analyzer.who.roster import Roster
 
 _NAMES_THE_RUN = re.compile(r"(?i)train|experiment|run_stop|final step|/sec|bandwidth")
-_ONLY_TIMES_IT = re.compile(r"(?i)^(?!.*(?:finish|complet|done|ended)).*(?:time|took)")
+_OF_A_PART = re.compile(r"(?i)\b(?:epoch|round|fold|trial|stage)\W{0,3}[0-9]+\W{1,3}(?:of )?train")
+_BEGINS_WORK = re.compile(r"(?i)\b(?:start|load|build|initiali[sz]|prepar|creat|compil|launch)ing\b")
+_HEADS_AN_EPOCH = re.compile(r"(?i)epoch\W*[0-9]+ ?(?:/|of) ?[0-9]+\W*$")
 _LINES_OF_EPILOGUE, _LAST_EXCEPTIONS = 30, 64
 _KINDS_IN_A_SUMMARY, _KINDS_UNDER_A_HEADING = 3, 16
 _SUMMARY = re.compile(
@@ -23,7 +25,8 @@ _SUMMARY = re.compile(
 )
 _HEADS_A_SUMMARY = re.compile(r"(?i)\b(?:run|final|training|benchmark) (?:stats|statistics|summary|results)\b")
 _CLOSES = re.compile(
-    r"(?i)^(?!.*(?:interrupt|signal|early|epoch|eval|valid))(?:.*\b(?:exiting|end (?:of )?train|goodbye)|"
+    r"(?i)^(?!.*(?:interrupt|signal|early|epoch|eval|valid))(?:.*\b(?:exiting|end (?:of )?train|goodbye|"
+    r"final (?:model|checkpoint|weights)|test (?:acc|loss))|"
     r"\{.*\b(?:loss|accuracy)['\"]: [0-9])"
 )
 _OF_THE_START_UP = re.compile(r"(?i)load|init|compil|build|prepar|token|warm|config|Namespace|estimat|expect|remain")
@@ -38,6 +41,7 @@ class Ending:
     basis: Basis = Basis.STATED  # less if its last lines only look like an end
     work_done: Place | None = None  # training reached its end, whatever came after
     epoch_done: Place | None = None  # the only epoch did, and no line says whether more were to come
+    failure: Place | None = None  # a line that says that the job failed
 
 
 def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
@@ -46,14 +50,16 @@ def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
         code
         or exits
         or events.about("job-failed", "ci-failed", "stopping-worker")
-        or events.in_role("stop")
+        or any(_was_obeyed(stop, output.progress) for stop in events.in_role("stop"))
         or any(event.code == "FAILED" for event in events.about("accounting"))
     )
     if (success := events.about("success")) and not code:
         return Ending(has_failed, success[-1].place, is_confirmed=True)
     said, counted = _announcements(output), _counter_at_its_total(output.progress)
     work_done = counted or _said_by_all_who_failed(output, said, exits)
-    unfinished = Ending(has_failed, None, work_done=work_done, epoch_done=_end_of_the_only_epoch(output.progress))
+    epoch_done = _end_of_the_only_epoch(output.progress)
+    failure = next((event.place for event in events.about("job-failed")), None)
+    unfinished = Ending(has_failed, None, work_done=work_done, epoch_done=epoch_done, failure=failure)
     if has_failed or output.tables["waits"]["shutdown"].any():
         return unfinished
     announced, teardown = _announced(output, said), _all_closed_their_communicator(output, roster, "destroyed")
@@ -78,6 +84,11 @@ def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
     return Ending(False, implied, basis=basis, work_done=work_done)
 
 
+def _was_obeyed(stop: Event, progress: Progress) -> bool:
+    """A script can take a signal as a request to save, and train on."""
+    return not (stop.is_about("prints.signalled") and progress.went_on_after(stop.place))
+
+
 def _announcements(output: Output) -> list[Event]:
     said, progress = output.events.about("finished"), output.progress
     # A rank that fails or gives up leaves its process group too.
@@ -85,7 +96,8 @@ def _announcements(output: Output) -> list[Event]:
         said = [event for event in said if not event.is_about("pytorch.left-without-destroy")]
     # What is also printed in mid-run, such as each epoch's time, marks no end.
     recurring = {vocabulary.template(event.text) for event in said if _is_in_mid_run(event, len(said), progress)}
-    raised = [event for event in output.events.all if event.is_raised and event.role != "harmless"][-_LAST_EXCEPTIONS:]
+    raised = [e for e in output.events.all if e.is_raised and e.role != "harmless" and not e.is_in_a_thread]
+    raised, said = raised[-_LAST_EXCEPTIONS:], [event for event in said if not _OF_A_PART.search(event.text)]
     return [
         event
         for event in said
@@ -94,10 +106,11 @@ def _announcements(output: Output) -> list[Event]:
 
 
 def _winds_up(said: Event, exception: Event, progress: Progress) -> bool:
-    """A `finally` block says how long training took, however it ended."""
+    """A `finally` block, or the job's script, says that training is over however it ended."""
     is_next = exception.is_just_above(said, _KINDS_UNDER_A_HEADING) and exception.rank == said.rank
-    has_stepped = any(exception.place.is_before(mark.place) for mark in progress.steps_by(said.rank))
-    return is_next and not has_stepped and bool(_ONLY_TIMES_IT.search(said.text))
+    steps = (mark.place for mark in progress.steps_by(said.rank))
+    has_stepped = any(exception.place.is_before(step) and step.is_before(said.place) for step in steps)
+    return is_next and not has_stepped and not said.message.sure
 
 
 def _is_in_mid_run(event: Event, announcements: int, progress: Progress) -> bool:
@@ -114,6 +127,7 @@ def _unresolved(output: Output) -> list[Event]:
         or (event.is_raised and event.role == "suspect")
         or event.is_about("exception", "shut-down", "timeout")
     )
+    trouble = (event for event in trouble if event.role != "context" or not event.is_in_a_thread)
     return [event for event in trouble if event.is_uncaught or not output.progress.went_on_after(event.place)]
 
 
@@ -130,6 +144,7 @@ def _announced(output: Output, said: list[Event]) -> Place | None:
         if event.is_about("shut-down") or (event.message.sure and progress.lines_after(event.place, event.rank) <= 0):
             return None  # a fatal error was the last that its process wrote
     last_trouble = [event.place for event in unresolved] + ([warning] if warning else [])
+    never_began = not progress.recent and (output.events.about("may-block-start") or _ends_in_trouble(progress))
     for event in reversed(said):
         if any(event.place.is_before(place) for place in last_trouble):
             continue
@@ -138,8 +153,9 @@ def _announced(output: Output, said: list[Event]) -> Place | None:
             if is_near_the_end or progress.began_before(event.place):
                 return event.place
         # A wrapper script prints "Done" whatever happened.
-        elif is_near_the_end and not unresolved and (not warning or progress.went_on_after(warning)):
-            return event.place
+        elif is_near_the_end and not (unresolved or never_began) and (not warning or progress.went_on_after(warning)):
+            later = (m for m in progress.kinds_by(event.rank, event.place.file) if event.place.is_before(m.place))
+            return None if any(_BEGINS_WORK.search(mark.text[:200]) for mark in later) else event.place
     return None
 
 
@@ -169,8 +185,18 @@ def _end_of_the_only_epoch(progress: Progress) -> Place | None:
 
 def _full_counter(progress: Progress) -> Mark | None:
     last = {(mark.place.file, mark.rank): mark for mark in progress.recent}.values()
-    are_full = all(mark.is_at_its_total and not _OF_THE_START_UP.search(mark.text) for mark in last)
+    are_full = all(_is_the_last_step(mark, progress) and not _OF_THE_START_UP.search(mark.text) for mark in last)
     return progress.latest if are_full else None
+
+
+def _is_the_last_step(mark: Mark, progress: Progress) -> bool:
+    if _HEADS_AN_EPOCH.search(mark.text) and progress.lines_after(mark.place, mark.rank) <= 0:
+        return False
+    first = next((own.fractions for own in progress.first if own.rank == mark.rank), [])
+    from_zero = {total for done, total in first if done == 0}
+    return bool(mark.fractions) and all(
+        total > 1 and (done == total or (done == total - 1 and total in from_zero)) for done, total in mark.fractions
+    )
 
 
 def _last_line_of_an_end(progress: Progress, epoch_done: Place | None) -> Place | None:

@@ -37,6 +37,7 @@ class Event:
     count: int  # lines that this one stands for
     is_uncaught: bool = False  # surely: it ended its process
     is_raised: bool = False  # it is the last line of a traceback
+    is_in_a_thread: bool = False  # it ended a background thread, and not the process
 
     @classmethod
     def without_a_line(cls, message: Message, place: Place) -> "Event":
@@ -125,15 +126,17 @@ def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]
 
 def _without_ignored_exceptions(events: list[Event]) -> Iterator[Event]:
     """Python announces a traceback that does not end the process."""
-    announced: dict[tuple[int, int | None], int] = {}
+    announced: dict[tuple[int, int | None], Event] = {}
     for event in events:
-        printer, line = (event.place.file, event.rank), event.place.line or 0
-        if event.is_about("ignored-exception"):
-            announced[printer] = line
-        elif (
-            event.is_about("exception") and line <= announced.pop(printer, -LINES_IN_A_TRACEBACK) + LINES_IN_A_TRACEBACK
-        ):
-            continue
+        printer = (event.place.file, event.rank)
+        if event.is_about("ignored-exception", "thread-exception"):
+            announced[printer] = event
+        elif (event.is_raised or event.is_about("exception")) and (heading := announced.pop(printer, None)):
+            if heading.is_just_above(event) and heading.is_about("thread-exception"):
+                yield replace(event, is_in_a_thread=not event.is_uncaught)
+                continue
+            if heading.is_just_above(event) and event.is_about("exception"):
+                continue
         yield event
 
 

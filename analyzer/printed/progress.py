@@ -15,7 +15,7 @@ COUNTER = re.compile(
     r"(?i)(?:steps?|epoch|iter(?:ation)?|batch)\D{0,12}[0-9]+(?:\.[0-9]+)?|"
     r"(?<![0-9/])[0-9]+ ?/ ?[0-9]+(?![0-9]|/[0-9])"  # not a date
 )
-_OUT_OF = re.compile(r"(?<![0-9./:-])([0-9]{1,12}) ?(?:/ *|of )([0-9]{1,12})(?![0-9./:]*[0-9])")
+_OUT_OF = re.compile(r"(?<![0-9./-])(?<![0-9]:)([0-9]{1,12}) ?(?:/ *|of )([0-9]{1,12})(?![0-9./:]*[0-9])")
 # After a rank dies, its peers can still print the step that they were in.
 _STEPS_THAT_PROVE_PROGRESS = 2
 
@@ -32,9 +32,13 @@ class Mark:
         return [" ".join(counter.split()) for counter in COUNTER.findall(self.text)]
 
     @property
+    def fractions(self) -> list[tuple[int, int]]:
+        """Its first counters that have a total."""
+        return [(int(done), int(total)) for done, total in _OUT_OF.findall(self.text)[:2]]
+
+    @property
     def is_at_its_total(self) -> bool:
-        counters = [(int(done), int(total)) for done, total in _OUT_OF.findall(self.text)[:2]]
-        return bool(counters) and all(done == total > 1 for done, total in counters)
+        return bool(self.fractions) and all(done == total > 1 for done, total in self.fractions)
 
     @property
     def first_place(self) -> Place:

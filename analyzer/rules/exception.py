@@ -4,7 +4,7 @@ from stallscope.analyzer import wording
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Error
 from stallscope.analyzer.facts.model import Basis
-from stallscope.analyzer.printed.events import cite
+from stallscope.analyzer.printed.events import Event, cite
 from stallscope.analyzer.printed.places import Cited
 from stallscope.analyzer.rules import site_rule
 from stallscope.analyzer.rules.claims import Case, Claim
@@ -17,7 +17,7 @@ def find(error: Error, case: Case) -> Claim:
         summary = f"{case.who(error.ranks)} found no GPU at its local rank: the host has fewer visible GPUs than ranks."
         return Claim("gpu-binding", "no-such-gpu", summary, cite([first.device_choice]) + cite(events), error.ranks)
     place = first.event.detail or (stack.where if stack and stack.is_users else None)
-    what = f"{f' at {place}' if place else ''}: {wording.shortened(first.event.text, 140).rstrip('.')}."
+    what = f"{f' at {place}' if place else ''}: {wording.shortened(_whole_text(first.event, case), 140).rstrip('.')}."
     evidence = cite(events) + ((Cited(stack.place, "the line of your code"),) if stack and stack.is_users else ())
     there = f" at {place}" if place else ""
     if error.spread == "host":
@@ -69,3 +69,10 @@ def find(error: Error, case: Case) -> Claim:
     return Claim(
         "rank-crash", "exception", f"{who} died of an error{what}", evidence, error.ranks, general_advice=steps
     )
+
+
+def _whole_text(event: Event, case: Case) -> str:
+    """A message that ends in a colon has its point on the next line."""
+    marks = case.facts.progress.kinds_by(event.rank, event.place.file) if event.text.rstrip().endswith(":") else []
+    following = (mark.text.strip() for mark in marks if mark.place.line == (event.place.line or 0) + 1)
+    return " ".join([event.text.rstrip(), *following])

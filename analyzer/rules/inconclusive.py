@@ -60,8 +60,11 @@ def of_a_hang(hang: Hang, case: Case) -> Claim:
 def without_a_failure(case: Case) -> Claim:
     facts = case.facts
     if facts.ending.has_failed:
+        said = tuple(
+            Cited(place, "says that it failed") for place in [facts.ending.failure] if place and not facts.exits
+        )
         code = f" with exit code {facts.exit_code}" * bool(facts.exit_code)
-        return _claim(case, "no-message", f"The job failed{code}, and the input holds no error that says why.", ())
+        return _claim(case, "no-message", f"The job failed{code}, and the input holds no error that says why.", said)
     for oddity in (each for each in case.reported.oddities if each.kind in ("open-span", "dumps-agree")):
         kind = "just-stops" if oddity.kind == "open-span" else "nothing-found"
         return replace(

@@ -43,6 +43,7 @@ PIPE = traceback(
 NATIVE_FRAMES = "".join(
     f"[frame {n}]: /lib/lib{name}.so(+0x1f) [0x7f00]\n" for n, name in enumerate("abcdefghijklmnopqrstuv")
 )
+THREAD = "Exception in thread Thread-3:\n" + traceback("metrics.UploadError: no route")
 ENDS = {
     "a wrapper's word after an error": (
         traceback("RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED") + "launching the next\nDONE!\n",
@@ -80,6 +81,23 @@ ENDS = {
         "rank-crash",
         "Rank 3",
     ),
+    "a script's word after an error": (traceback("KeyError: 'x'") + "Training completed!\n", "rank-crash", "KeyError"),
+    "a thread's error, then the end": (THREAD + "Training completed!\n", "healthy", "ran to its end"),
+    "a thread's error alone": (THREAD, "inconclusive", "no route"),
+    "a status that the script echoes": ("Training finished with exit code 137\n", "inconclusive", "job failed"),
+    "status 0, by seff": ("State: COMPLETED (exit code 0)\n", "healthy", "ran to its end"),
+    "a signal that it obeys": ("Received SIGTERM, saving a checkpoint\n", "killed", "told to stop"),
+    "a signal that it outlives": (
+        "Received SIGUSR1\nstep 9 loss 0.7\nstep 10 loss 0.6\nTraining finished\n",
+        "healthy",
+        "ran to its end",
+    ),
+    "the end of an epoch": ("Epoch 1 training finished.\n", "inconclusive", "log stops"),
+    "done, and on to more": ("Done.\nBuilding the index\n", "inconclusive", "log stops"),
+    "the heading of the last epoch": ("Epoch 5/5\n", "inconclusive", "log stops"),
+    "a full counter after a colon": ("step:20/20 loss:0.5\n", "healthy", "full counter"),
+    "a damaged heap": ("free(): invalid pointer\n", "rank-crash", "invalid pointer"),
+    "a group of exceptions": ("  +-+------- 1 -------\n    | KeyError: 'a'\n", "rank-crash", "KeyError"),
     "a loss that stays NaN": ("step 9 loss nan\nstep 10 loss nan\n", "numerical", "went on"),
     "a finish on NaN": ("step 9 loss nan\nTraining finished\n", "numerical", "ran to its end"),
     "a NaN that passed": ("step 9 loss nan\nstep 10 loss 0.7\nTraining finished\n", "healthy", "ran to its end"),
@@ -95,8 +113,22 @@ def test_how_it_ended(report, name):
     assert "for want of a peer" not in verdict.summary
 
 
+def test_a_wrappers_word_is_no_finish_of_a_job_that_never_began(report):
+    assert report("bash: run.sh: No such file or directory\nDONE!\n").verdict.cause == "launch-config"
+
+
+def test_an_exception_is_quoted_with_the_line_that_it_leads_to(report):
+    verdict = report(STEPS + traceback("RuntimeError: The flume failed:") + "no parcel on shelf 7\n").verdict
+    assert ("failed: no parcel on shelf 7" in verdict.summary, verdict.confidence) == (True, "medium")
+
+
 @pytest.mark.parametrize(("ranks", "cause"), [((0, 1), "healthy"), ((0,), "inconclusive")])
 def test_every_rank_aborts_its_communicator_at_a_normal_exit(report, ranks, cause):
     line = "n07:{0}1:{0}2 [{0}] NCCL INFO comm 0x5f rank {0} nranks 2 cudaDev {0} busId {0}a000 - {1} COMPLETE\n"
     lines = [line.format(rank, "Init") for rank in (0, 1)] + [line.format(rank, "Abort") for rank in ranks]
     assert report("".join(lines)).verdict.cause == cause
+
+
+@pytest.mark.parametrize(("first", "cause"), [(0, "healthy"), (1, "inconclusive")])
+def test_a_counter_from_zero_ends_one_short_of_its_total(report, first, cause):
+    assert report("".join(f"step {step}/10 loss 0.3\n" for step in range(first, 10))).verdict.cause == cause
