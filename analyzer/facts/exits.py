@@ -69,7 +69,9 @@ def outside_stops(events: Events, exits: list[Exit], progress: Progress) -> list
             return not before and not events.about("stopping-worker") and not progress.went_on_after(stop.place)
         return stop.message.kind != "cancelled" or not any(each.place.is_before(stop.place) for each in before)
 
-    return list(filter(is_from_outside, events.in_role("stop")))
+    stops = list(filter(is_from_outside, events.in_role("stop")))
+    # A scheduler or a launcher knows more of why than the script does.
+    return [stop for stop in stops if not stop.is_about("prints.signalled", "prints.interrupted")] or stops
 
 
 def _code(event: Event, following: list[Event]) -> str | None:

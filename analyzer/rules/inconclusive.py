@@ -60,9 +60,7 @@ def of_a_hang(hang: Hang, case: Case) -> Claim:
 def without_a_failure(case: Case) -> Claim:
     facts = case.facts
     if facts.ending.has_failed:
-        said = tuple(
-            Cited(place, "says that it failed") for place in [facts.ending.failure] if place and not facts.exits
-        )
+        said = (Cited(facts.ending.failure),) if facts.ending.failure and not facts.exits else ()
         code = f" with exit code {facts.exit_code}" * bool(facts.exit_code)
         return _claim(case, "no-message", f"The job failed{code}, and the input holds no error that says why.", said)
     for oddity in (each for each in case.reported.oddities if each.kind in ("open-span", "dumps-agree")):

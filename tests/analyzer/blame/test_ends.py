@@ -87,6 +87,12 @@ ENDS = {
     "a status that the script echoes": ("Training finished with exit code 137\n", "inconclusive", "job failed"),
     "status 0, by seff": ("State: COMPLETED (exit code 0)\n", "healthy", "ran to its end"),
     "a signal that it obeys": ("Received SIGTERM, saving a checkpoint\n", "killed", "told to stop"),
+    "a signal that the scheduler explains": (
+        "Received SIGTERM\n"
+        "slurmstepd: error: *** JOB 7 ON n07 CANCELLED AT 2026-03-02T10:00:00 DUE TO TIME LIMIT ***\n",
+        "killed",
+        "time limit",
+    ),
     "a signal that it outlives": (
         "Received SIGUSR1\nstep 9 loss 0.7\nstep 10 loss 0.6\nTraining finished\n",
         "healthy",
