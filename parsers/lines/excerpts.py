@@ -7,6 +7,8 @@ import polars as pl
 
 from stallscope.parsers.intake.pieces import Piece, is_utf8
 
+AFTER_A_GAP = (pl.col("line") > pl.col("last_line").cum_max().shift(1) + 1).fill_null(False)  # that the sieve left
+
 
 @dataclass(frozen=True)
 class Excerpt:

@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from stallscope.parsers.lines import patterns
+from stallscope.parsers.lines import partials, patterns
 
 _TEXT_KEYS = ("log", "message", "msg", "MESSAGE", "textPayload", "text", "event")
 _TRACEBACK_KEYS = ("exc_info", "exception", "stack_trace", "traceback")
@@ -20,7 +20,8 @@ def are_usual(head: bytes) -> bool:
 
 def unwrapped(lines: pl.DataFrame) -> pl.DataFrame:
     """A row for each line of each record's text, with its time and rank as a prefix. Other lines stay."""
-    line, message = pl.col("text"), _first_of(lines, _TEXT_KEYS)
+    line, message = pl.col("text"), pl.col("message")
+    lines = _with_whole_messages(lines.with_columns(message=_first_of(lines, _TEXT_KEYS)))
     text = pl.concat_str(
         message.str.strip_chars_end("\r\n"),
         _first_of(lines, _TRACEBACK_KEYS),
@@ -40,14 +41,25 @@ def unwrapped(lines: pl.DataFrame) -> pl.DataFrame:
         )
         .explode("text")
         .with_columns(text=pl.col("lead") + line.str.strip_suffix("\r").str.replace_all(patterns.ESCAPES, ""))
-        .drop("lead")
+        .drop("lead", "message")
     )
 
 
 def as_text(head: bytes) -> bytes:
-    lines = unwrapped(pl.DataFrame({"text": head.decode("utf-8", "replace").split("\n")}))
+    lines = pl.DataFrame({"text": head.decode("utf-8", "replace").split("\n")}).with_row_index("line")
+    lines = unwrapped(lines.with_columns(last_line="line"))
     text: str = lines["text"].str.join("\n").item()
     return text.encode()
+
+
+def _with_whole_messages(lines: pl.DataFrame) -> pl.DataFrame:
+    """Docker keeps each line's newline, so a record without one goes on in the next. Other writers keep none."""
+    stream = pl.col("text").str.extract(r'^\{"log": ?".*"stream": ?"(std(?:out|err))"')
+    has_newline = pl.col("message").str.ends_with("\n")
+    if not lines.select(has_newline.any() & (~has_newline).any()).item():
+        return lines
+    marked = lines.with_columns(stream=stream, is_partial=stream.is_not_null() & ~has_newline)
+    return partials.joined(marked, "message", "message").select(lines.columns)
 
 
 def _first_of(lines: pl.DataFrame, keys: tuple[str, ...]) -> pl.Expr:

@@ -17,7 +17,11 @@ TAG_END = rf"{_STREAM}:|\[[0-9]+,[0-9]+\]:|:[0-9]{{2}} [0-9]{{4}}\[[0-9]+\]:"  #
 TAGGED = rf"^(?:[0-9TZ:.-]+ (?:std(?:out|err) [FP] )?|[> ]*|[^ ]+ +\| ){STREAM_TAG}"
 MPICH_TAG = r"\[[0-9]+\] "
 SRUN_LABEL = r"(?:P[0-9] )? *[0-9]{1,6}:(?: |$)"
-HOST_LABEL = r"(?:[A-Za-z][A-Za-z0-9_.-]*[0-9][A-Za-z0-9_.-]*|[0-9]{1,3}(?:\.[0-9]{1,3}){3}):(?: |$)"
+# A domain is in lower case, unlike the class in `sqlite3.OperationalError: `.
+HOST_LABEL = (
+    r"(?:[A-Za-z][A-Za-z0-9_-]*[0-9][A-Za-z0-9_-]*(?:\.[a-z0-9_-]+)*|[a-z][a-z0-9_.-]*[0-9][a-z0-9_.-]*|"
+    r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}):(?: |$)"
+)
 STEP_COLUMNS = r"[^\t]+\t[^\t]+\t"  # `gh run view --log` puts the job and the step before the time
 CI_TIME = r"\[?[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]+Z\]? (?:[0-9a-f]{2}[OE][ +]|std(?:out|err) [FP] )?|[0-9:]{8}  "
 CONTAINER = r"\[pod/[^\] ]+\] |[A-Za-z][A-Za-z0-9_.-]*[-_][0-9]{1,4} +\| "  # kubectl's and compose's

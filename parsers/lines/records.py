@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from stallscope.parsers.lines import json_records, patterns, tears, wrappers, wraps
+from stallscope.parsers.lines import json_records, partials, patterns, tears, wrappers, wraps
 from stallscope.parsers.lines.style import Style
 
 
@@ -17,6 +17,7 @@ def to_records(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
     lines = lines.with_columns(last_line="line")
     if style.json_records:
         lines = json_records.unwrapped(lines)
+    lines = partials.of_cri(lines)
     if style.wrap:
         lines = lines.with_columns(width=pl.col("text").str.len_chars())
     if style.indent:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
 
-from stallscope.parsers.lines import json_records, patterns
+from stallscope.parsers.lines import columns, json_records, patterns
 from stallscope.parsers.lines.repeats import TO_TEMPLATE, once_each
 
 _RANK_FOLDER = re.compile(r"(?:^|/)rank\.([0-9]{1,7})/std(?:out|err)")
@@ -16,6 +17,12 @@ _WIDEST_REFLOW = 200
 _LINES_IN_A_SNIPPET = 12
 _CODE_BLOCK_INDENT = 4
 _LABELLED_TORCH = rf"^ *[0-9]+: (?:{patterns.TORCH_TAG}|\[[IWEF][0-9 ])"
+# They begin their messages with their name, which has a digit as a host's does. Here every digit is 0.
+_PROGRAMS = r"^(?:(?:python|pip|perl|mlx|libibverbs|sqlite|c00d|hdf|boto|urllib|ext|ipv)[0.]*(?:_[a-z]+)?|\w+Error): "
+# `3: [tensor]` in a stall warning, and `2: eth0 inet` from ip(8), look like srun labels.
+_NO_LABEL = r"^ *[0-9]+: (?:\[[A-Za-z_]|\S+ +inet0? |\S+: <[A-Z,_-]*>)"
+_COUNTED = re.compile(rb"(?m)^( *)([0-9]{1,6}): ")
+_FEWEST_COUNTED = 8
 _OUTERMOST = (
     rf"^(?:{patterns.QUOTE_MARKS}| {{{_CODE_BLOCK_INDENT}}})?"
     rf"(?:{patterns.CONTAINER}|(?:{patterns.STEP_COLUMNS})?(?:{patterns.CI_TIME}))*"
@@ -77,11 +84,10 @@ def _traits(lines: pl.DataFrame) -> pl.DataFrame:
     mpich_tags = text.str.count_matches(f" {patterns.MPICH_TAG}") * text.str.contains(f"^{patterns.MPICH_TAG}")
     return lines.select(
         steps=whole.str.contains(f"^{patterns.STEP_COLUMNS}(?:{patterns.CI_TIME})"),
-        # `3: [tensor]` in a stall warning, and `2: eth0 inet` from ip(8), look like srun labels.
         srun=text.str.contains(f"^{patterns.SRUN_LABEL}")
-        & (~text.str.contains(r"^ *[0-9]+: (?:\[[A-Za-z_]|\S+ +inet0? )") | text.str.contains(_LABELLED_TORCH)),
+        & (~text.str.contains(_NO_LABEL) | text.str.contains(_LABELLED_TORCH)),
         bare_stall=text.str.contains(f"^{patterns.STALL_TITLE}"),
-        host=text.str.contains(f"^{patterns.HOST_LABEL}"),
+        host=text.str.contains(f"^{patterns.HOST_LABEL}") & ~text.str.contains(_PROGRAMS),
         mpich=text.str.contains(f"^{patterns.MPICH_TAG}"),
         indented=whole.str.starts_with(" " * _CODE_BLOCK_INDENT),
         is_torn=whole.str.count_matches(patterns.TAG_END) > whole.str.contains(patterns.TAGGED),
@@ -92,8 +98,9 @@ def _traits(lines: pl.DataFrame) -> pl.DataFrame:
         first_word=whole.str.extract("^[^ ]*", 0).str.len_chars(),
         opening=whole.str.head(8).str.replace_all(" ", "0", literal=True).hash(),
         starts_afresh=whole.str.contains(f"{patterns.RECORD_START}|^[> ]*{patterns.STREAM_TAG}"),
-        is_table_row=whole.str.contains(patterns.TABLE_ROW),
-        is_lower_case=whole.str.contains("^[^A-Z ]"),
+        is_lower_case=whole.str.contains("^[^A-Z ]") & ~whole.str.contains(r"^\S+: "),
+        ends_a_sentence=whole.str.contains(r"\w[.!?]$"),
+        **columns.traits(whole),
     )
 
 
@@ -111,14 +118,14 @@ def _breaks(lines: pl.DataFrame, widths: pl.DataFrame) -> pl.DataFrame:
         & (following("opening") != pl.col("opening"))
         & (following("length") > 0)
         & ~following("starts_afresh")
-        & ~pl.col("is_table_row")
+        & ~columns.is_row()
     )
     return (
         lines.select(
             "file",
             full=runs_on & (length + 1 >= pl.col("width")),
             broken=runs_on & (following("first_word") > 0),
-            in_mid_sentence=runs_on & following("is_lower_case"),
+            in_mid_sentence=runs_on & following("is_lower_case") & ~pl.col("ends_a_sentence"),
         )
         .group_by("file")
         .sum()
@@ -130,7 +137,7 @@ def _style(name: str, head: bytes, found: Mapping[str, Any]) -> Style:
     lost_breaks = found["tags"] > 2 * found["lines"] and found["spaced_tags"] + found["lines"] >= 0.6 * found["tags"]
     return Style(
         rank=int(folder[1]) if folder else None,
-        srun_labels=found["srun"] >= 0.2 and not found["bare_stall"],
+        srun_labels=found["srun"] >= 0.2 and not found["bare_stall"] and not _only_count_up(head),
         host_labels=found["host"] >= 0.4,
         step_columns=found["steps"] >= 0.5,
         highest_mpich_rank=_highest_mpich_rank(head.replace(b" [", b"\n[") if lost_breaks else head)
@@ -142,6 +149,14 @@ def _style(name: str, head: bytes, found: Mapping[str, Any]) -> Style:
         wrap=None if found["is_json"] else _wrap(found),
         json_records=found["is_json"],
     )
+
+
+def _only_count_up(head: bytes) -> bool:
+    """Such numbers are steps or the items of a list. srun's labels come again, and are padded to one width."""
+    found = _COUNTED.findall(head)
+    numbers = [int(number) for _, number in found]
+    is_long = len(numbers) >= _FEWEST_COUNTED or (len(numbers) > 2 and numbers[0] == 1)
+    return is_long and not any(pad for pad, _ in found) and all(a < b for a, b in pairwise(numbers))
 
 
 def _highest_mpich_rank(head: bytes) -> int | None:

@@ -6,6 +6,7 @@ mpirun tags every write, so a line can hold pieces of several ranks. Progress ba
 import polars as pl
 
 from stallscope.parsers.lines import patterns, wrappers
+from stallscope.parsers.lines.excerpts import AFTER_A_GAP
 from stallscope.parsers.lines.style import Style
 
 _REWRITE = r"[\r\x08]+"
@@ -30,8 +31,7 @@ def mend_torn(records: pl.DataFrame, style: Style) -> pl.DataFrame:
             .then(marked.str.replace_all(patterns.MPICH_TAG, _CUT + "$0"))
             .otherwise(marked)
         )
-    is_after_a_gap = pl.col("line") > pl.col("last_line").shift(1) + 1  # that the sieve left
-    records = records.with_row_index("order").with_columns(run=is_after_a_gap.fill_null(False).cum_sum())
+    records = records.with_row_index("order").with_columns(run=AFTER_A_GAP.cum_sum())
     writes = (
         records.filter(torn)
         .with_columns(marked.str.split(_CUT), outer="prefix")

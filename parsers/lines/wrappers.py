@@ -27,10 +27,11 @@ _NCCL_AFTER_DEVICE = r"^(?:[^ ]+:[0-9]+ (?:NCCL )?WARN|NCCL INFO) "
 
 @cache
 def _prefix_pattern(srun_labels: bool, host_labels: bool, step_columns: bool) -> str:
-    repeated = "(?:{})*".format("|".join(_ALWAYS + ([patterns.HOST_LABEL] if host_labels else [])))
-    label = f"(?:{patterns.SRUN_LABEL})?{repeated}" if srun_labels else ""
+    repeated = "(?:{})*".format("|".join(_ALWAYS))
+    host = f"(?:(?:{patterns.HOST_LABEL}){repeated})?" if host_labels else ""
+    label = f"(?:{patterns.SRUN_LABEL})?{repeated}{host}" if srun_labels else ""
     columns = f"(?:{patterns.STEP_COLUMNS})?" if step_columns else ""
-    return rf"^{columns}(?:{patterns.QUOTE_MARKS})?(?:\*\*|`)?{repeated}{label}"
+    return rf"^{columns}(?:{patterns.QUOTE_MARKS})?(?:\*\*|`)?{repeated}{host}{label}"
 
 
 def peel(lines: pl.DataFrame, style: Style) -> pl.DataFrame:

@@ -4,7 +4,8 @@ from functools import cache
 
 import polars as pl
 
-from stallscope.parsers.lines import patterns
+from stallscope.parsers.lines import columns, patterns
+from stallscope.parsers.lines.excerpts import AFTER_A_GAP
 from stallscope.parsers.lines.style import Style, Wrap
 
 LOST_CHARACTER = "\ufffd"
@@ -30,9 +31,10 @@ def join_wrapped(lines: pl.DataFrame, style: Style) -> pl.DataFrame:
         return lines
     text = pl.col("text")
     is_bare = pl.col("prefix").str.contains(r"^[> ]*$") & (text != "") & ~text.str.contains(patterns.RECORD_START)
-    is_bare &= (pl.col("line") <= pl.col("last_line").shift(1) + 1).fill_null(False)  # the sieve leaves gaps
+    is_bare &= ~AFTER_A_GAP
     if style.wrap:
-        lines = _join(lines, pl.when(is_bare & ~text.shift(1).str.contains(patterns.TABLE_ROW)).then(_glue(style.wrap)))
+        lines = lines.with_columns(**columns.traits(text))
+        lines = _join(lines, pl.when(is_bare & ~columns.is_row().shift(1)).then(_glue(style.wrap)))
     lines = (
         lines.with_row_index("row")
         .with_columns(bare=is_bare)

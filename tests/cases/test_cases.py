@@ -8,19 +8,10 @@ import pytest
 
 CASES = Path(__file__).parent
 HOROVOD = re.compile(r"(?i)horovod|\bhvd\b")
-# What stallscope gets wrong, as "folder/case": why. A case that comes right must be taken off.
-SHORTFALLS = {
-    "written/cri-partial-lines": "CRI's partial lines are not joined",
-    "written/kubectl-long-pod-names": "the pod's node is not found",
-    "written/sacct-default-timeout": "sacct's default columns are not read",
-}
 
 
 def cases():
-    for label in sorted(CASES.glob("*/*/expected.json")):
-        name = label.parent.relative_to(CASES).as_posix()
-        marks = [pytest.mark.xfail(reason=SHORTFALLS[name], strict=True)] if name in SHORTFALLS else []
-        yield pytest.param(name, marks=marks)
+    return [label.parent.relative_to(CASES).as_posix() for label in sorted(CASES.glob("*/*/expected.json"))]
 
 
 def is_or_unlabelled(found, wanted):

@@ -1,0 +1,101 @@
+"""Lines are read as they were written: nothing is joined, split or labelled that was not."""
+
+import json
+
+import pytest
+
+OOM = "[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+STAMP = "2026-03-04T05:11:00.123456789Z"
+TABLES = {
+    "right-aligned": [
+        "JobID           JobName  Partition    Account  AllocCPUS      State ExitCode ",
+        "------------ ---------- ---------- ---------- ---------- ---------- -------- ",
+        "88                  fit        big      vision        16    TIMEOUT     0:0 ",
+        "88.batch          batch                vision         16  CANCELLED     0:15 ",
+    ],
+    "left-aligned": [
+        "NAME                                          READY   STATUS      RESTARTS   AGE",
+        *(f"a-job-with-a-rather-long-name-of-its-worker-{n}   1/1     Running     0          12m" for n in range(3)),
+    ],
+    "unknown": [
+        "queue          owner          what it is waiting for           since",
+        "alpha          someone        a node with more memory          today",
+        "bravo          another        the end of the maintenance       night",
+        "charlie        a third        its turn, like everybody         ever.",
+    ],
+}
+
+
+def last_words(run):
+    return run.table("activity").filter(mark="kind").select("line", "rank", "text").rows()
+
+
+@pytest.mark.parametrize("rows", TABLES.values(), ids=list(TABLES))
+def test_the_rows_of_a_table_stay_apart(read, rows):
+    assert {text for _, _, text in last_words(read("\n".join(rows) + "\n"))} <= set(rows)
+
+
+def test_a_table_stays_apart_inside_text_that_is_wrapped(read):
+    rows = TABLES["unknown"]
+    prose = "".join(f"Note {'abc'[n]} says that " + "nothing much has happened and " * 6 + "\n" for n in range(3))
+    width = len(rows[0])
+    wrapped = [line[at : at + width] for line in prose.splitlines() for at in range(0, len(line), width)]
+    texts = [text for _, _, text in last_words(read("\n".join([*wrapped, *rows]) + "\n"))]
+    assert texts == [*prose.splitlines(), *rows]
+
+
+@pytest.mark.parametrize("second", ["worker: it is over", "it is over"])
+def test_the_longest_line_of_a_short_paste_is_not_taken_for_a_wrapped_one(read, second):
+    first = "The first of these two lines is a good deal longer than the second."
+    assert [text for _, _, text in last_words(read(f"{first}\n{second}\n"))] == [first, second]
+
+
+def cri(stream, text, is_last):
+    return f"{STAMP} {stream} {'F' if is_last else 'P'} {text}\n"
+
+
+def docker(stream, text, is_last):
+    return json.dumps({"log": text + "\n" * is_last, "stream": stream, "time": STAMP}, separators=(",", ":")) + "\n"
+
+
+@pytest.mark.parametrize("runtime", [cri, docker])
+@pytest.mark.parametrize("cuts", [(4, 30), (23, 44), (45, 46)])
+def test_the_parts_of_a_container_s_line_are_joined_within_their_stream(read, report, runtime, cuts):
+    first, second, third = OOM[: cuts[0]], OOM[cuts[0] : cuts[1]], OOM[cuts[1] :]
+    parts = [("stderr", first, False), ("stdout", "step 4", True), ("stderr", second, False), ("stderr", third, True)]
+    log = "".join(runtime(*part) for part in [("stdout", "step 3", True), *parts, ("stderr", "bye", True)])
+    run = read(log)
+    assert run.table("events").select("rank", "text").rows() == [(3, OOM.removeprefix("[rank3]: "))]
+    assert {"step 4", "bye"} <= {text for _, _, text in last_words(run)}
+    assert report(log).verdict.cause == "gpu-oom"
+
+
+def test_records_that_keep_no_newline_are_not_joined(read):
+    log = "".join(docker("stdout", text, False) for text in ("one thing", "another thing"))
+    assert [text for _, _, text in last_words(read(log))] == ["one thing", "another thing"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1: lo    inet 127.0.0.1/8 scope host lo\n4: eth0    inet6 fd00::2/64 scope global\n",
+        "1: lo: <LOOPBACK,UP> mtu 65536\n    link/loopback\n4: ib0: <BROADCAST,UP,LOWER_UP> mtu 2044\n",
+        "".join(f"{step}: 0.5 avg loss, 3.1 seconds\n" for step in range(0, 900, 100)),
+        "1: check the data\n2: start the job\n3: wait\n",
+    ],
+)
+def test_numbers_that_are_no_labels_are_no_ranks(read, text):
+    assert read(text).table("activity")["rank"].null_count() == read(text).table("activity").height > 0
+
+
+@pytest.mark.parametrize("text", ["3: it broke\n", "0: up\n1: up\n2: up\n", "1: up\n2: up\n3: up\n1: down\n"])
+def test_srun_s_labels_are_ranks(read, text):
+    assert read(text).table("activity")["rank"].null_count() == 0
+
+
+@pytest.mark.parametrize("label", ["", "node07: "])
+@pytest.mark.parametrize(
+    "message", ["sqlite3.OperationalError: database is locked", "python3: can't open file", "mlx5: node9: it broke"]
+)
+def test_a_program_s_name_is_no_host(read, label, message):
+    assert [text for _, _, text in last_words(read(f"{label}{message}\n"))] == [message]
