@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
+from stallscope.analyzer import commands
+
 # The classes with which code turns down what it was given. A KeyError in the same place is a bug.
 _REFUSAL = re.compile(
     r"[\w.]*?(?:(?:Value|Assertion|NotImplemented|Runtime|Validation|Usage|[Cc]onfig\w*)(?:Error|Exception))\b|Exception:"
@@ -35,7 +37,7 @@ class Family:
 
     def advice_for(self, text: str) -> str:
         found = re.search(self.says, _trimmed(text))
-        return self.advice.format_map(found.groupdict() if found else {})
+        return commands.advice(self.advice, **(found.groupdict() if found else {}))
 
 
 @cache

@@ -18,6 +18,7 @@ from stallscope.parsers.errors import InputError, describe_error
 IGNORED = "ignored"
 _LARGEST_BYTES = 1 << 20
 _SHORTEST_LITERAL = 4
+_LONGEST_QUOTE = 80
 _FIELDS: dict[str, dict[str, type]] = {
     "ignore": {"contains": list, "pattern": str},
     "message": {
@@ -85,8 +86,18 @@ def _cause(name: str, messages: list[Message]) -> causes.Cause:
     )
 
 
+def _tables(text: str) -> dict[str, Any]:
+    """The line is shown escaped, since a curly quote or a no-break space looks like the right character."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        at = re.search(r"at line ([0-9]+)", str(error))
+        line = f": {text.split(chr(10))[int(at[1]) - 1][:_LONGEST_QUOTE]!a}" if at else ""
+        raise ValueError(f"it is not valid TOML. {error}{line}") from error
+
+
 def _parse(text: str) -> list[Message]:
-    sections = tomllib.loads(text)
+    sections = _tables(text)
     for section, entries in sections.items():
         if section not in _FIELDS or not isinstance(entries, dict):
             raise ValueError(f"`{section}` is not known; each entry is [message.NAME] or [ignore.NAME]")

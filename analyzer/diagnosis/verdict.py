@@ -109,7 +109,7 @@ def _next_steps(judged: Judged, claim: Claim, action: str) -> tuple[str, ...]:
     roster, is_open = judged.roster, claim.cause == "inconclusive" or claim.kind == "exit-status"
     has_all_output = bool(roster.world_size) and roster.ranks <= elimination.heard_from(facts) & facts.progress.ranks
     lacks_output = is_open and action == "collect" and not has_all_output and claim.kind != "just-stops"
-    subject = Subject(claim.cause, claim.kind, claim.ranks, claim.calls, action, facts.ending.has_failed, lacks_output)
+    subject = Subject(claim.cause, claim.kind, claim.ranks, claim.calls, action, facts.is_over, lacks_output)
     usual = causes.all_causes().get(claim.cause)  # a site can have its own
     general = usual.fix if usual and claim.general_advice is None else claim.general_advice or ()
     return tuple(dict.fromkeys([*steps, *claim.advice, *stacks.advise(subject, judged.output), *general]))

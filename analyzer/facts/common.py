@@ -49,6 +49,11 @@ class Facts:
     def stop(self) -> Event | None:
         return self.stops[0] if self.stops else None
 
+    @property
+    def is_over(self) -> bool:
+        """Nobody can attach to it. A rank that gives up on a peer ends, and takes the job with it."""
+        return bool(self.ending.has_failed or self.ending.finish or self.complaints)
+
     @cached_property
     def ranks_without_errors(self) -> frozenset[int]:
         return self.roster.ranks - printers(failure.event for failure in self.failures)

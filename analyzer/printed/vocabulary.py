@@ -45,7 +45,16 @@ _PLAIN_BUG = re.compile(
     r"JSONDecode|Key|Lookup|IO|OS|ModuleNotFound|Name|NotADirectory|NotImplemented|Overflow|Permission|Recursion|"
     r"Syntax|Type|UnboundLocal|Unicode\w*|Value|ZeroDivision|FloatingPoint)Error|StopIteration)"
 )
-_WRAPPERS = ("Graph execution error", "root error(s) found", "Traceback (most recent call last)", " Caught ")
+_WRAPPERS = (
+    "Graph execution error",
+    "root error(s) found",
+    "Traceback (most recent call last)",
+    " Caught ",
+    "TorchScript interpreter",
+    "' raised:",
+    "CheckpointException ranks",
+    " validation error",
+)
 _BAD_ARGUMENT = re.compile(r"(?i)\bmust\b|\bexpected\b|invalid|(?:not |un)supported|does ?n.t support|mismatch")
 _NO_STATEMENT = re.compile(
     rf"^\s\s|^ ?{patterns.TRACEBACK}|^[^A-Za-z]*$|^Exception raised from|^During han|"

@@ -52,10 +52,10 @@ def last_progress(facts: Facts, ranks: frozenset[int]) -> tuple[Cited, ...]:
 
 
 def dump_stacks(facts: Facts, ranks: frozenset[int]) -> str:
-    when = "If it hangs again" if facts.ending.has_failed else "While it hangs"
+    when = "If it hangs again" if facts.is_over else "While it hangs"
     if not ranks:
         return f"{when}, run `py-spy dump --native --pid PID` on every rank, and look for the stack that differs."
-    process = None if facts.ending.has_failed else facts.roster.processes.by_rank.get(min(ranks))
+    process = None if facts.is_over else facts.roster.processes.by_rank.get(min(ranks))
     host, pid = (process.host, process.pid or None) if process else (None, None)
     step = "{when}, see where rank {rank} is: `py-spy dump --native --pid {pid}`" + (" on {host}." if host else ".")
     return commands.advice(step, when=when, rank=min(ranks), pid=pid, host=host)

@@ -23,6 +23,11 @@ _OOM_OR_NOT = (
     "SIGKILL is often the OOM killer, but alone does not prove it: run `dmesg -T | grep -i 'killed process'` on that "
     "host."
 )
+_BY_SIGNAL = {
+    7: "Check `df -h /dev/shm` on that host, and that no mapped file, such as a data set, was replaced meanwhile.",
+    4: "A library was built for a newer CPU than that host's: build it there, or without `-march=native`.",
+    8: "Native code divided by zero. Look for an empty tensor, and upgrade cuBLAS and cuDNN if the GPU is newer.",
+}
 
 
 def find(death: Death, case: Case) -> Claim:
@@ -56,7 +61,8 @@ def find(death: Death, case: Case) -> Claim:
             evidence = tuple(Cited(mark.place, "the last progress") for mark in [case.facts.progress.latest] if mark)
         said = tuple(each for each, mark in zip(said, words, strict=True) if vocabulary.sounds_like_trouble(mark.text))
         step = "Rerun with PYTHONFAULTHANDLER=1 to see the Python line; `ulimit -c unlimited` keeps a core file."
-        return Claim("rank-crash", "signal", summary, evidence + said, death.ranks, general_advice=(step,))
+        usual = tuple(filter(None, [_BY_SIGNAL.get(number), step]))
+        return Claim("rank-crash", "signal", summary, evidence + said, death.ranks, general_advice=usual)
     exited = f"{who} exited with {f'status {number}' if number else 'a failure'}"
     if words:
         step = "Find which program prints that line, and what it means there. It is the only sign of why."

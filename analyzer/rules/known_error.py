@@ -19,7 +19,11 @@ def find(error: Error, case: Case) -> Claim | None:
     hosts = hosts_of(event for event in events if event.message.blames != "nobody")
     subject = case.who(error.ranks) if error.ranks else f"On {wording.some_of(hosts)}" if hosts else ""
     stack = next((failure.stack for failure in error.failures if failure.stack and failure.stack.is_users), None)
-    advice = tuple(dict.fromkeys(event.advice for event in one_of_each([telling, *events]) if event.advice))
+    by_kind: dict[str | None, str] = {}  # two messages of one kind give the same fix in other words
+    for event in one_of_each([telling, *events]):
+        if event.advice:
+            by_kind.setdefault(event.message.kind, event.advice)
+    advice = tuple(dict.fromkeys(by_kind.values()))
     claim = Claim(
         cause=message.cause,
         kind=message.kind or "error",

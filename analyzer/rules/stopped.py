@@ -23,8 +23,9 @@ def find(interruption: Interruption, case: Case) -> Claim:
         state += " The errors around it are debris."
     if stop:
         advice = tuple(filter(None, [stop.advice, *steps]))
+        general = () if stop.advice else None  # the cause's is the last resort
         summary, evidence = stop.meaning + state, (Cited(stop.place), *latest)
-        return Claim("killed", stop.message.kind or "signal", summary, evidence, advice=advice)
+        return Claim("killed", stop.message.kind or "signal", summary, evidence, advice=advice, general_advice=general)
     if interruption.exits and signal:
         summary = f"The job was sent {signal_name(signal)}; which rank ended first means nothing.{state}"
         evidence = (*(Cited(ended.place) for ended in interruption.exits), *latest)

@@ -17,6 +17,7 @@ _NEVER_CLEARS = (
     "If it never clears after an evaluation, ranks may have left the training loop at different steps: replace "
     "train_and_evaluate with a train/evaluate loop."
 )
+_SAY_HOW_TO_BUILD = ("installation.horovod-build", "installation.horovod-extension", "horovod.built-without")
 _BY_KIND = {
     "evaluation": (_NEVER_CLEARS,),
     "hidden-by-cache": (_NO_CACHE,),
@@ -52,7 +53,9 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
         )
     if subject.kind == "different-gradients" and _is_before_0_16_2(output):
         yield "On Horovod 0.16 this pattern ended with an upgrade to 0.18.2; upgrade first."
-    yield from (*_BY_KIND.get(subject.kind, ()), *_BY_CAUSE.get(subject.cause, ()))
+    yield from _BY_KIND.get(subject.kind, ())
+    if not output.events.about(*_SAY_HOW_TO_BUILD):
+        yield from _BY_CAUSE.get(subject.cause, ())
     if subject.cause == "straggler" and subject.kind not in ("recovered", "hidden-by-cache") and subject.calls:
         yield from _for_an_absent_rank(subject, output)
     if subject.kind == "unnamed" and output.timeline:

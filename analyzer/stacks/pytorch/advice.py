@@ -1,22 +1,21 @@
 """Next steps for a job that uses torch.distributed."""
 
+import math
 from collections.abc import Iterator
 
-from stallscope.analyzer import commands
+import polars as pl
+
+from stallscope.analyzer import commands, wording
 from stallscope.analyzer.facts.model import Subject
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.who.torchrun import FIRST_FAILURE
 
 _JOIN = "If ranks have different numbers of batches, give them the same, or use DDP's join() context."
-_LONGER_TIMEOUT = (
-    "If that work is meant to take so long, raise the timeout: `init_process_group(timeout=timedelta(hours=2))`, or "
-    "`ddp_timeout` with Hugging Face's Trainer."
-)
+_LONG_WORK = ("evaluation", "checkpoint", "data-preparation", "long-phase")
 _INTERFACES = "Name the interface that connects the hosts, in NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME."
 _DUMPS = "`~/.cache/torch/comm_lib_trace_rank_*` or `/tmp/nccl_trace_rank_*`"
 _BUILT_ON_IT = ("pytorch", "torchrun", "deepspeed", "megatron", "lightning")
 _BY_KIND = {
-    **dict.fromkeys(["evaluation", "checkpoint", "data-preparation", "long-phase"], _LONGER_TIMEOUT),
     **dict.fromkeys(["interface", "other-interface", "unreachable", "nccl-init"], _INTERFACES),
     **dict.fromkeys(["stuck", "finished-first", "silent"], _JOIN),
 }
@@ -32,6 +31,8 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
         yield from _stale_lock(output)
     if not is_used(output):
         return
+    if subject.kind in _LONG_WORK:
+        yield f"If that work is meant to take so long, {_raise_the_timeout(output)}."
     if subject.kind in _BY_KIND:
         yield _BY_KIND[subject.kind]
     if subject.cause in ("collective-mismatch", "shape-mismatch") and not output.events.about("fingerprint"):
@@ -45,8 +46,28 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
         )
     if subject.lacks_output:
         yield "Give the whole output of every node, or each rank's own (`torchrun --log-dir DIR --tee 3`)."
+    if subject.kind == "only-victims" and _timeout_seconds(output):
+        yield (
+            "Look for the usual reasons: a collective that only some ranks call, ranks with different numbers of "
+            f"batches, or slow work on one rank. For slow work, {_raise_the_timeout(output)}."
+        )
     if subject.cause == "inconclusive" and subject.kind != "no-message" and not output.has_dumps:
         yield _flight_recorder(output)
+
+
+def _timeout_seconds(output: Output) -> float | None:
+    seconds: float | None = output.tables["calls"].select(pl.col("waited").max()).item()
+    return seconds
+
+
+def _raise_the_timeout(output: Output) -> str:
+    seconds = _timeout_seconds(output) or 0
+    hours = max(2, math.ceil(2 * seconds / 3600))
+    return (
+        f"raise the timeout{f' from {wording.duration(seconds)}' if seconds else ''}: "
+        f"`init_process_group(timeout=timedelta(hours={hours}))`, or `--ddp_timeout {3600 * hours}` with Hugging "
+        "Face's Trainer"
+    )
 
 
 def _stale_lock(output: Output) -> Iterator[str]:
@@ -68,6 +89,6 @@ def _flight_recorder(output: Output) -> str:
     if output.events.about("recorder-on", "pytorch.dump-signal", "pytorch.nccl2-timeout"):
         return f"Add every host's Flight Recorder dumps to the input. They should exist already, as {_DUMPS}."
     return (
-        "Rerun with `TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1`, and add every rank's Flight "
-        f"Recorder dump to the input. Current releases do that by default: look for {_DUMPS} first."
+        f"Add every host's Flight Recorder dumps to the input; current releases write them at a timeout, as {_DUMPS}. "
+        "If there are none, rerun with `TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1`."
     )

@@ -147,3 +147,9 @@ def test_explain_knows_a_sites_own_cause(write):
     assert all(words in told for words in ("LICD: no seat", "(retry)", "Free a seat"))
     assert "did you mean licence?" in run("explain", "license", "--rules", rules).stderr
     assert run("explain", "licence").returncode == run("explain", "--rules", "absent.toml").returncode == 2
+
+
+def test_a_line_that_is_no_toml_is_shown_with_its_odd_characters(tmp_path):
+    (path := tmp_path / "rules.toml").write_text("[ignore.probe]\ncontains = \u201cprobe\u201d\n", encoding="utf-8")
+    with pytest.raises(InputError, match=r"not valid TOML.*line 2.*u201cprobe"):
+        diagnose([path], rules=path)
