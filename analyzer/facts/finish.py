@@ -62,7 +62,7 @@ def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
     unfinished = Ending(has_failed, None, work_done=work_done, epoch_done=epoch_done, failure=failure)
     if has_failed or output.tables["waits"]["shutdown"].any():
         return unfinished
-    announced, teardown = _announced(output, said), _all_closed_their_communicator(output, roster, "destroyed")
+    announced, teardown = _announced(output, said), _all_left_in_order(output, roster)
     if code == 0 and _nothing_outweighs_exit_code_0(output):
         return Ending(False, announced or Place(NO_FILE, None, ""), is_confirmed=True)
     if output.timeline and output.timeline.has_waited:
@@ -232,6 +232,13 @@ def _ends_in_trouble(progress: Progress) -> bool:
         m for own in ends for m in own if vocabulary.sounds_like_trouble(m.text) and not says_it_goes_on(m.text)
     )
     return any(not progress.went_on_after(mark.first_place) for mark in troubled)
+
+
+def _all_left_in_order(output: Output, roster: Roster) -> Place | None:
+    exits = output.events.about("clean-exit")
+    if exits and sum(event.count for event in exits) == roster.world_size:
+        return exits[-1].place
+    return _all_closed_their_communicator(output, roster, "destroyed")
 
 
 def _all_closed_their_communicator(output: Output, roster: Roster, state: str) -> Place | None:

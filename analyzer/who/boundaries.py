@@ -27,6 +27,7 @@ _HEADS_A_REPORT = checked("launchers.hydra-process", FIRST_FAILURE)
 # horovodrun reports an elastic worker's exit in mid-run, and by default nothing of the reset that follows.
 _TOPICS = dict.fromkeys(checked("launchers.gloo-exit", "launchers.mpirun-signal"), "job-failed")
 _TOPICS[FIRST_FAILURE] = "workers-failed"
+_IN_A_SUMMARY = checked("endings.failure-echoed", "endings.success-echoed")
 _GRACE_LINES = 20
 
 
@@ -51,8 +52,10 @@ def _of_file(file: int, marks: list[_Mark], tables: Mapping[str, pl.DataFrame]) 
     activity = tables["activity"].filter(file=file)
     columns = ["file", "line", "rank", "time", "utc", "quote"]
     rows = pl.concat([activity.select(columns), tables["events"].filter(file=file).select(columns)]).sort("line")
-    reports = {mark.place for mark in marks if mark.topic in _ENDS}
-    ends = [mark.place for mark in marks if mark.topic in (*_ENDS, "finished", "traceback")]
+    # A scheduler's summary goes on below its line of the status, in the same words for every run.
+    closing = [mark for mark in marks if mark.message not in _IN_A_SUMMARY]
+    reports = {mark.place for mark in closing if mark.topic in _ENDS}
+    ends = [mark.place for mark in closing if mark.topic in (*_ENDS, "finished", "traceback")]
     steps = [Place.of(row) for row in activity.filter(pl.col("mark").is_in(["first", "progress"])).rows(named=True)]
     failures = [mark.place for mark in marks if mark.topic in (*_ENDS, "traceback")]
     runs = list(new_runs.by_banners([mark.place for mark in marks if mark.topic == "banner"], failures + steps, rows))

@@ -138,3 +138,15 @@ def test_every_rank_aborts_its_communicator_at_a_normal_exit(report, ranks, caus
 @pytest.mark.parametrize(("first", "cause"), [(0, "healthy"), (1, "inconclusive")])
 def test_a_counter_from_zero_ends_one_short_of_its_total(report, first, cause):
     assert report("".join(f"step {step}/10 loss 0.3\n" for step in range(first, 10))).verdict.cause == cause
+
+
+@pytest.mark.parametrize(("pids", "cause"), [((71, 72), "healthy"), ((71,), "inconclusive")])
+def test_a_launcher_that_saw_every_worker_exit_cleanly(report, pids, cause):
+    exits = "".join(f"[INFO] [launch.py:285:main] Process {pid} exits successfully.\n" for pid in pids)
+    assert report(f"[INFO] [launch.py:170:main] dist_world_size=2\n{STEPS}{exits}").verdict.cause == cause
+
+
+def test_a_schedulers_summary_after_each_run_begins_no_new_one(report):
+    summary = "Exited with exit code 1.\nResource usage summary:\nThe output is above.\nSee the other file.\n"
+    diagnosis = report(f"Hello\n{summary}" * 2)
+    assert (diagnosis.job.outcome, diagnosis.verdict.kind) == ("failed", "no-message")
