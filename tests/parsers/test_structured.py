@@ -134,8 +134,10 @@ def test_a_manifest_is_settings_and_a_log_that_prints_one_is_a_log(report, answe
         (json.dumps(ras())[:-1] + ', "deep": ' + "[" * 9000, "nested too deeply"),
         (as_yaml(pod(0)) + "deep:\n" + "- " * 9000, "nested too deeply"),
         (as_yaml(pod(0)) + "status: 'open\n", "damaged at line"),
+        (as_yaml(pod(0)).replace("  nodeName", "\tnodeName"), "damaged at line"),
+        (as_yaml(pod(0)).replace("out of", "out\nof"), "wraps lines"),
     ],
-    ids=["cut", "deep", "deep yaml", "damaged yaml"],
+    ids=["cut", "deep", "deep yaml", "damaged yaml", "tabs", "wrapped"],
 )
 def test_damage_is_named(report, text, reason):
     assert reason in report({"job.log": JOB, "other": text}).inputs[1].problems[0].text

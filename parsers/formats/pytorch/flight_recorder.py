@@ -17,9 +17,8 @@ _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _OWN_KEYS = re.compile(rb"pg_config|pg_status|profiling_name")
 _OWN_JSON_KEYS = re.compile(rb'"(?:pg_config|pg_status|profiling_name)"\s*:')
 _RANK_IN_NAME = re.compile(r"(.*?)([0-9]{1,7})((?:\.[A-Za-z][A-Za-z0-9]*)*)", re.DOTALL)
-_LONGEST_REMARK = 500  # around a dump that was pasted into Markdown
-_FENCE = re.compile(rb"(?s)(?:.{0,%d}?\n)??```\w*\s*\n" % _LONGEST_REMARK)
-_JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
+_LONGEST_REMARK = 500  # a prompt, or words and a Markdown fence around a pasted dump
+_BEFORE_JSON = re.compile(rb'(?s)(?:.{0,%d}?\n)??(?=\s*+(?:\[\s*+)?\{\s*+")' % _LONGEST_REMARK)
 _BETWEEN_TWO = ("send", "recv")
 _KIND_COLUMNS = {**dict.fromkeys(["group", "backend", "op", "sizes", "state", "frame"], pl.String), "peer": pl.Int64}
 _Shapes = tuple[tuple[Any, ...], ...]
@@ -34,8 +33,7 @@ def is_pickle(head: bytes) -> bool:
 def is_dump(head: bytes) -> bool:
     if is_pickle(head):
         return bool(_OWN_KEYS.search(head))
-    fence = _FENCE.match(head)
-    return bool(_JSON.match(head, fence.end() if fence else 0) and _OWN_JSON_KEYS.search(head))
+    return bool(_BEFORE_JSON.match(head) and _OWN_JSON_KEYS.search(head))
 
 
 def name_parts(name: str) -> tuple[str, int] | None:
@@ -63,10 +61,10 @@ def parse(file: int, name: str, data: bytes) -> Tables:
 
 
 def _of_json(data: bytes) -> object:
-    if fence := _FENCE.match(data):
-        data, _, after = data[fence.end() :].partition(b"\n```")
-        if len(after) > _LONGEST_REMARK:
-            raise ValueError("other text follows it; save the dump and that text as two files")
+    before = _BEFORE_JSON.match(data)
+    data, _, after = data[before.end() if before else 0 :].partition(b"\n```")
+    if len(after) > _LONGEST_REMARK:
+        raise ValueError("other text follows it; save the dump and that text as two files")
     return orjson.loads(data)
 
 

@@ -12,9 +12,10 @@ from stallscope.parsers.lines.patterns import HARD_SPACE
 
 JSON_START = r'(?m)^[ \t]*(?=(?:\[\s*)?\{\s*")'
 YAML_START = r"(?m)^apiVersion: "
-YAML_LINE = r" |- |---|[a-z][A-Za-z]*:(?:\s|$)|\r?$"
+YAML_LINE = r"[ \t#]|- |---|[a-z][A-Za-z]*:(?:\s|$)|\r?$"
 _LARGEST_BYTES = 64 << 20
 _DEEPEST_YAML = 100
+_GOES_ON = re.compile(r".*\n[ -]+\w+:")
 _KEY_OR_BRACE = re.compile(r'"((?:[^"\\]++|\\.)*+)"(\s*+:)?|[{}]')
 _QUOTE = re.compile(r'"[^"\n]{0,80}" ?: ?(?:"(?:[^"\\\n]|\\.){0,300}"?|[\w.+-]{0,40})|[^\r\n]{0,300}')
 
@@ -125,6 +126,8 @@ def of_yaml(data: bytes) -> Iterator[Document | RetoldLine]:
         yield from source.verbatim(at, opening.start())
         following = end.search(source.all, opening.end())
         at = following.start() if following else len(source.all)
+        if following and not following[0] and _GOES_ON.match(source.all, at):
+            raise ValueError(f"it is damaged at line {source.line_at(at)}, as by a terminal that wraps lines")
         yield Document(_nodes(_yaml_at(source, opening.start(), at)), source, opening.start(), at)
     yield from source.verbatim(at, len(source.all))
 

@@ -100,8 +100,10 @@ def test_any_damage_gives_rows_or_a_reason(at, junk):
     assert outcome
 
 
-@pytest.mark.parametrize("form", [b"```\n%b\n```", b"Rank's dump:\r\n\r\n```json\r\n%b\r\n```\r\nAny idea?\r\n"])
-def test_a_json_dump_in_a_markdown_fence(answer, form):
+@pytest.mark.parametrize(
+    "form", [b"$ cat trace\n%b", b"```\n%b\n```", b"Rank's dump:\r\n\r\n```json\r\n%b\r\n```\r\nAny idea?\r\n"]
+)
+def test_a_pasted_json_dump(answer, form):
     files = dumps([DONE, OPEN], [DONE], [DONE, OPEN], [DONE, OPEN], name="trace_{}.md", as_json=True)
     assert answer({name: form % data for name, data in files.items()}) == ("straggler", [1])
 
