@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from stallscope.analyzer.comparison import baseline
+from stallscope.analyzer.comparison import baseline, messages
+from stallscope.analyzer.comparison import profile as profiles
+from stallscope.analyzer.comparison.difference import Compared
 from stallscope.analyzer.diagnosis import clues, inputs, reached, story, verdict
 from stallscope.analyzer.diagnosis.judgement import Judged, explaining_the_end, judge
 from stallscope.analyzer.explore import gather
@@ -14,6 +16,7 @@ from stallscope.analyzer.printed.timeline_end import read_end
 from stallscope.analyzer.result import SCHEMA_VERSION, Diagnosis, Stalls, Timeline, Timing
 from stallscope.analyzer.runs.store import Run
 from stallscope.analyzer.timing.measure import measure
+from stallscope.analyzer.timing.model import FIGURES, StepTimes
 from stallscope.analyzer.who import host_map
 from stallscope.analyzer.who.attempts import attempts_of
 
@@ -22,30 +25,44 @@ from stallscope.analyzer.who.attempts import attempts_of
 class Examination:
     diagnosis: Diagnosis
     details: Details
+    profile: profiles.Profile
+
+    def to_compare(self, run: Run) -> Compared:
+        return Compared(self.diagnosis, self.profile, messages.of(run))
 
 
-def analyse(run: Run, good: baseline.Profile | None = None) -> Diagnosis:
+def analyse(run: Run, good: Compared | None = None) -> Diagnosis:
     """To compare with a `good` run, both must have kept their lines."""
     return _diagnosis(run, _judge(run), good)
 
 
-def profile(run: Run) -> baseline.Profile:
+def profile(run: Run) -> Compared:
     judged = _judge(run)
-    return baseline.profile(explaining_the_end(judged), _diagnosis(run, judged, None))
+    return _compared(explaining_the_end(judged), _diagnosis(run, judged, None))
 
 
-def examine(run: Run, good: baseline.Profile | None = None) -> Examination:
+def examine(run: Run, good: Compared | None = None) -> Examination:
     """With what the charts need."""
     judged = _judge(run)
-    diagnosis = _diagnosis(run, judged, good)
-    return Examination(diagnosis, gather(judged, diagnosis))
+    diagnosis, chosen = _diagnosis(run, judged, good), explaining_the_end(judged)
+    return Examination(diagnosis, gather(judged, diagnosis), profiles.of(chosen, diagnosis))
+
+
+def step_table(run: Run) -> pl.DataFrame:
+    paced = explaining_the_end(_judge(run)).case.facts.paced
+    rows = paced.times.rows if paced else StepTimes.rows_of(pl.DataFrame()).clear()
+    return rows.select(pl.when(pl.col("worker") >= 0).then("worker").alias("rank"), "step", *FIGURES)
+
+
+def _compared(chosen: Judged, diagnosis: Diagnosis) -> Compared:
+    return Compared(diagnosis, profiles.of(chosen, diagnosis), messages.of(chosen.output.run))
 
 
 def _judge(run: Run) -> list[Judged]:
     return [judge(number, output, roster) for number, (output, roster) in enumerate(attempts_of(run))]
 
 
-def _diagnosis(run: Run, judged: list[Judged], good: baseline.Profile | None) -> Diagnosis:
+def _diagnosis(run: Run, judged: list[Judged], good: Compared | None) -> Diagnosis:
     chosen = explaining_the_end(judged)
     alarms = [alarm for each in judged for alarm in each.case.reported.alarms]
     diagnosis = Diagnosis(
@@ -65,7 +82,7 @@ def _diagnosis(run: Run, judged: list[Judged], good: baseline.Profile | None) ->
         profiles=inputs.traces(run),
         pace=paced.reported if (paced := chosen.case.facts.paced) else None,
     )
-    return baseline.compared(diagnosis, baseline.profile(chosen, diagnosis), good) if good else diagnosis
+    return baseline.with_findings(good, _compared(chosen, diagnosis)) if good else diagnosis
 
 
 def _timelines(run: Run, last: Judged) -> tuple[Timeline, ...]:

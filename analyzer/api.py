@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
-from stallscope.analyzer.analysis import analyse
+from stallscope.analyzer.analysis import analyse, step_table
 from stallscope.analyzer.result import Diagnosis
 from stallscope.analyzer.runs.ingest import OnProgress, Paths, loaded
 from stallscope.analyzer.runs.store import Run
@@ -49,6 +49,11 @@ class LoadedRun:
     @cached_property
     def diagnosis(self) -> Diagnosis:
         return analyse(self._run)
+
+    @cached_property
+    def steps(self) -> pl.DataFrame:
+        """A row for each rank and step, with its milliseconds in each phase. What the input does not show is null."""
+        return step_table(self._run)
 
     @property
     def tables(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The result of an analysis. Its fields are the JSON report's: docs/report.schema.json describes them."""
 
 from dataclasses import dataclass, field
+from html import escape
 from typing import Literal
 
 SCHEMA_VERSION = 1
@@ -349,3 +350,19 @@ class Diagnosis:
     reached: Reached = field(default_factory=Reached)
     profiles: tuple[Trace, ...] = ()
     pace: Pace | None = None
+
+    def _repr_html_(self) -> str:
+        """For notebooks, which would take text between dollar signs for a formula."""
+        verdict = self.verdict
+        places = (each.file + f":{each.line}" * bool(each.line) for each in verdict.evidence)
+        quotes = (f"{place}: {each.text}" for place, each in zip(places, verdict.evidence, strict=True))
+        others = (f"{each.role}: {each.summary}" for each in self.findings if each.role != "root-cause")
+        lists = {"Evidence": ("code", quotes), "Next steps": ("span", verdict.next_steps), "Findings": ("span", others)}
+        parts = [
+            f"<h3>{escape(f'{verdict.cause} ({verdict.kind}), {verdict.confidence} confidence')}</h3>",
+            f"<p>{escape(verdict.summary)}</p>",
+        ]
+        for title, (tag, texts) in lists.items():
+            if items := "".join(f"<li><{tag}>{escape(text)}</{tag}></li>" for text in texts):
+                parts.append(f"<b>{title}</b><ul>{items}</ul>")
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

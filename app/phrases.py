@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from stallscope.analyzer import Diagnosis
+from stallscope.analyzer.comparison.changes import REGRESSION
 from stallscope.analyzer.result import Clues, Evidence, Input, Link, Verdict
 from stallscope.analyzer.wording import capitalized, counted, name_ranks, some_of
 
@@ -78,6 +79,7 @@ def facts(diagnosis: Diagnosis) -> list[tuple[str, str]]:
     """The labelled lines under the summary."""
     verdict = diagnosis.verdict
     found = {
+        "Worse": " ".join(each.summary for each in diagnosis.findings if each.kind.startswith(REGRESSION)),
         "Culprit": culprit(verdict),
         "Suspects": suspects(verdict),
         "Job": job(diagnosis),

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.catalogue.causes import all_causes
+from stallscope.analyzer.comparison.difference import Comparison
 from stallscope.analyzer.comparison.survey import Survey
 from stallscope.app.dashboard.samples import all_samples
 
@@ -50,6 +51,7 @@ PAGES = {
     "../sample_logs/README.md": samples_page,
     "causes.md": causes_page,
     "report.schema.json": partial(json_schema, Diagnosis),
+    "compare.schema.json": partial(json_schema, Comparison),
     "each.schema.json": partial(json_schema, Survey),
 }
 

@@ -136,6 +136,7 @@ SCHEMAS: dict[str, pl.Schema] = {
             "utilization": pl.Float64,
             "temperature": pl.Float64,
             "power_w": pl.Float64,
+            "sm_clock_mhz": pl.Float64,
             **_QUOTE,
         },
         "gpu_processes": {

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from stallscope.analyzer.comparison.baseline import REGRESSION
+from stallscope.analyzer.comparison.changes import REGRESSION
 from stallscope.analyzer.result import Confidence, Diagnosis
 from stallscope.analyzer.rules import teardown
 

@@ -178,6 +178,15 @@ class LogIndex:
 
 
 @dataclass(frozen=True)
+class StepDetails:
+    steps: tuple[int, ...]
+    step_ms: tuple[float, ...]
+    ranks: tuple[int | None, ...]
+    columns: tuple[int, ...]  # the steps that have cells
+    cells: dict[str, tuple[tuple[float | None, ...], ...]]  # milliseconds by figure, rank and column
+
+
+@dataclass(frozen=True)
 class Details:
     rank_count: int = 0  # a lower bound, where the world size is unknown
     is_pytorch: bool = False
@@ -190,3 +199,4 @@ class Details:
     machines: tuple[Machine, ...] = ()
     rings: tuple[RingPath, ...] = ()
     rings_left_out: int = 0
+    steps: StepDetails | None = None

@@ -21,6 +21,7 @@ def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
         **{name: run.table(name) for name in _SMALL},
     }
     rotation = Rotation(dict(run.table("files").select("file", "name").iter_rows()), tables["activity"])
+    tables["series"] = run.table("activity").filter(mark="series").drop("mark")
     tables = {name: rotation.joined(rows) for name, rows in tables.items()}
     tables = host_names.without_glued_text(tables)
     tables["events"] = host_names.with_one_host_each(tables["events"])

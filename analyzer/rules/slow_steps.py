@@ -52,7 +52,7 @@ def find(case: Case) -> Iterator[Claim]:
         summary = (
             f"The job slowed down at step {slowed.step:,}: from {wording.milliseconds(slowed.before_ms)} a step to "
             f"{wording.milliseconds(slowed.after_ms)}{where}. It stayed so until "
-            f"{'it failed' if case.facts.ending.has_failed else 'the last step'}."
+            f"{'it failed' if case.facts.ending.has_failed or case.blame.failures else 'the last step'}."
         )
         yield Claim(None, "slowdown", summary, (Cited(slowed.place, "the first slow step"),), role="contributing")
 
@@ -66,7 +66,7 @@ def straggler(case: Case) -> Claim | None:
     for each in paced.worst:
         alike.setdefault((each.pattern, next(iter(each.phases))), []).append(each)
     summary = " ".join(_sentence(case, times, group) for group in list(alike.values())[:_MOST_SENTENCES])
-    advice = [_ADVICE.get(phase, _UNNAMED_WORK) for _, phase in alike] + [WORK_ON_ONE_RANK] * bool(worst.period)
+    advice = [advice_on(phase) for _, phase in alike] + [WORK_ON_ONE_RANK] * bool(worst.period)
     if other_input := _other_input(times, worst.worker):
         summary += other_input
         advice = ["Give every rank batches of the same size and length.", *(a for a in advice if a != _SAME_WORK)]
@@ -93,6 +93,11 @@ def straggler(case: Case) -> Claim | None:
         role="root-cause" if is_the_cause else "contributing",
         general_advice=(),
     )
+
+
+def advice_on(phase: str) -> str:
+    """For a rank that is slow in it."""
+    return _ADVICE.get(phase, _UNNAMED_WORK)
 
 
 def _sentence(case: Case, times: StepTimes, group: Sequence["SlowWorker"]) -> str:

@@ -3,7 +3,7 @@
 import polars as pl
 
 _TEXT = pl.col("text")
-_NUMBER = r"[0-9]{1,12}(?:\.[0-9]+)?(?:e-?[0-9]{1,2})?"
+_NUMBER = r"[0-9]{1,13}(?:\.[0-9]+)?(?:e-?[0-9]{1,2})?"
 _COUNT = r"[0-9]{1,12}(?:,[0-9]{3})*"
 _COUNTED = r"(?:\b|global_)(?:steps?|iter(?:ation)?|batch|updates?)(?:_num)?"
 _NAMED_COUNTER = rf"{_COUNTED}[\s:=#\[(\"']{{1,16}}({_COUNT})(?:[^0-9.]|\.\D|\.?$)"
@@ -20,7 +20,7 @@ _PHASE_NAMES = {
 }
 # A bare `time` is the step's only where no word stands before it.
 _STEP_NAME = rf"(?:(?:train_)?(?:step|iter(?:ation)?|batch){_TIME}|dt)"
-_BARE_TIME = r"(?:^|[^a-z_ ] *)time"
+_BARE_TIME = r"(?:^|[^a-z_ ] *)time\b"
 
 
 def _figure(name: str) -> pl.Expr:
@@ -51,9 +51,10 @@ def of_lines(lines: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             pl.coalesce("rank", _TEXT.str.extract(r"(?:^|[^a-z_ ] *)rank[ =:]*([0-9]{1,5})\b").cast(pl.Int32)),
             step=counter.str.replace_all(",", "", literal=True).cast(pl.Int64, strict=False),
-            clock=pl.coalesce(pl.col("time").dt.epoch("us") / 1e6, of_day),
+            clock=pl.coalesce(pl.col("time").dt.epoch("us") / 1e6, _number(r'"time_ms": {}') / 1000, of_day),
             rate_ms=pl.coalesce(
                 _number(r"elapsed time per iteration \(ms\): *{}"),
+                _number(rf"[|,] *ms/{_A_STEP}:? +{{}}"),
                 _number(rf"{{}} ?ms/{_A_STEP}\b"),
                 _number(rf"{{}} ?s(?:ecs?)?/{_A_STEP}\b") * 1000,
                 1000 / _number(rf"{{}} ?{_A_STEP}(?:e?s)?/s"),

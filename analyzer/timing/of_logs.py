@@ -5,23 +5,23 @@ import polars as pl
 from stallscope.analyzer.timing import log_fields
 from stallscope.analyzer.timing.model import PHASES, StepTimes, without_warm_up
 
-_FEWEST_LINES = 4
 _SECONDS_FOR_A_COARSE_CLOCK = 10  # that a stamp of whole seconds must span
 _MOST_PAUSED_SHARE = 0.8  # beyond it, the stamps are of bursts that a buffer let out
+_LONGEST_STEP_MS = 1e8  # a larger time is a date
 _STEP, _CLOCK, _MS = pl.col("step"), pl.col("clock"), pl.col("step_ms")
 
 
-def read(activity: pl.DataFrame) -> StepTimes | None:
-    lines = activity.filter(mark="series")
+def read(lines: pl.DataFrame, activity: pl.DataFrame) -> StepTimes | None:
+    """`lines` are the progress lines, or runs of them from all over a long log."""
     rows = _timed(_counted(lines)) if lines.height else None
     if rows is None or rows.is_empty():
         rows = log_fields.closing_rate(activity).with_columns(worker=-1, step=0)
     return StepTimes("log", without_warm_up(StepTimes.rows_of(rows))) if rows.height else None
 
 
-def why_not(activity: pl.DataFrame) -> str:
+def why_not(lines: pl.DataFrame) -> str:
     """Where `read` gives nothing."""
-    if (lines := activity.filter(mark="series")).is_empty():
+    if lines.is_empty():
         return "it has no progress lines, profiler trace or timeline"
     if (counted := _counted(lines)).is_empty():
         return "its progress lines have no step counter"
@@ -59,11 +59,11 @@ def _timed(rows: pl.DataFrame) -> pl.DataFrame:
     """A framework's own rate; or else a fine clock, which misses no part of a step; or a stated time; or any clock."""
     if rows.is_empty():
         return rows
-    rows = rows.with_columns(pl.when(pl.col(n).is_finite() & (pl.col(n) > 0)).then(n) for n in ("rate_ms", "stated_ms"))
+    rows = rows.with_columns(
+        pl.when(pl.col(n).is_between(0, _LONGEST_STEP_MS, "none")).then(n) for n in ("rate_ms", "stated_ms")
+    )
     if 2 * rows["rate_ms"].count() >= rows.height:
         return _with_phases(rows.with_columns(step_ms="rate_ms"))
-    if rows.select(pl.len().over("worker").max()).item() < _FEWEST_LINES:
-        return rows.clear()
     is_fine = rows.select(((_CLOCK % 1) != 0).any()).item()
     by_clock = _by_the_clock(rows)
     is_even = by_clock.select(_MS.median() >= (1 - _MOST_PAUSED_SHARE) * _MS.mean()).item()

@@ -70,7 +70,8 @@ def read(output: Output, measured: Measured | None) -> Paced | None:
 
         traced = of_profiles.read(output.run)
     timed = of_timeline.read(measured, output.timeline.file) if measured and output.timeline else None
-    sources = [times for times in (traced, timed, of_logs.read(output.tables["activity"])) if times]
+    logged = of_logs.read(output.tables["series"], output.tables["activity"])
+    sources = [times for times in (traced, timed, logged) if times]
     if not sources:
         return None
     slowed = next(filter(None, map(slowdown.find, sources)), None)

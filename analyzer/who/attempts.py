@@ -30,7 +30,7 @@ def attempts_of(run: Run) -> Iterator[tuple[Output, Roster]]:
         events = torchrun.without_task_numbers(events, own["communicators"])
         processes = identity.identify(own["communicators"], own["links"], seen, events)
         if not processes.tags_are_ranks:
-            own["activity"] = own["activity"].with_columns(rank=pl.lit(None, pl.Int32))
+            own |= {name: own[name].with_columns(rank=pl.lit(None, pl.Int32)) for name in ("activity", "series")}
         is_last = number == len(split.starts) - 1
         processes = profiled.with_profiles(processes, run) if is_last and run.has("profiles") else processes
         progress, timeline = Progress(own["activity"]), newest(run) if is_last else None

@@ -1,27 +1,17 @@
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
 
-from stallscope.app.commands import console
+from stallscope.app.commands import console, outputs
 
-_BY_EXTENSION = {
-    ".txt": "text",
-    ".json": "json",
-    ".md": "markdown",
-    ".markdown": "markdown",
-    ".html": "html",
-    ".htm": "html",
-    ".xml": "junit",
-}
-_FORMATS = click.Choice(list(dict.fromkeys(_BY_EXTENSION.values())))
 _CONFIDENCES = click.Choice(["low", "medium", "high"])
 
 
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option("--format", "report_format", type=_FORMATS, help="Default: by FILE's extension, or text.")
-@click.option("--output", "-o", "outputs", metavar="FILE", multiple=True, help="Write here; - is stdout. Repeatable.")
+@outputs.options
 @click.option("--redact", is_flag=True, help="Replace host names, addresses, paths and tokens.")
 @click.option("--fail-on", metavar="WHAT", multiple=True, help="Exit 1 on: failure, warning, or a list of causes.")
 @click.option("--min-confidence", type=_CONFIDENCES, help="A less sure verdict does not meet --fail-on.")
@@ -34,7 +24,7 @@ _CONFIDENCES = click.Choice(["low", "medium", "high"])
 def diagnose(
     paths: tuple[str, ...],
     report_format: str | None,
-    outputs: tuple[str, ...],
+    files: tuple[str, ...],
     redact: bool,
     fail_on: tuple[str, ...],
     min_confidence: str | None,
@@ -52,7 +42,7 @@ def diagnose(
     from stallscope.app import gating, phrases, reports
     from stallscope.app.reports import gathering
 
-    targets = _targets(outputs or ("-",), report_format)
+    targets = outputs.targets(files, report_format)
     with console.refusing_bad_input():
         gate = gating.Gate(fail_on, min_confidence)
         with_charts = "html" in targets.values() and not redact
@@ -66,25 +56,6 @@ def diagnose(
         for job in contents.jobs:
             for problem in filter(None, [*phrases.problems(job.diagnosis), phrases.skipped(job.diagnosis.inputs)]):
                 console.tell(f"{job.name}: " * each + problem)
-    failures = []
-    for target, chosen in targets.items():
-        report = reports.render(contents, chosen, for_stdout=target == "-")
-        try:
-            console.write(report) if target == "-" else console.save(report, Path(target))
-        except OSError as error:
-            failures.append(f"{target}: cannot write the report: {error.strerror}")
-    if failures:
-        console.fail("; ".join(failures))
+    outputs.write(targets, partial(reports.render, contents))
     if gate.is_met(contents, console.tell):
         sys.exit(console.GATE_MET)
-
-
-def _targets(outputs: tuple[str, ...], asked: str | None) -> dict[str, str]:
-    """With several files, --format is for those whose extension says nothing."""
-    targets = {}
-    for output in outputs:
-        if not Path(output).parent.is_dir():  # before an analysis that may take minutes
-            console.fail(f"{output}: cannot write the report: its folder does not exist")
-        by_name = _BY_EXTENSION.get(Path(output).suffix.lower())
-        targets[output] = (asked or by_name if len(outputs) == 1 else by_name or asked) or "text"
-    return targets

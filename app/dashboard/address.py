@@ -9,7 +9,14 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 from stallscope.analyzer.result import Evidence
 from stallscope.app import phrases
 
-PAGES = {"verdict": "Verdict", "ranks": "Ranks", "negotiation": "Negotiation", "gpus": "GPUs", "logs": "Logs"}
+PAGES = {
+    "verdict": "Verdict",
+    "ranks": "Ranks",
+    "steps": "Steps",
+    "negotiation": "Negotiation",
+    "gpus": "GPUs",
+    "logs": "Logs",
+}
 RUN_PAGE = rf"runs/(?P<run>[^/]+)/(?P<page>{'|'.join(PAGES)})"
 TASK_PAGE = r"tasks/(?P<task>[0-9a-f]{16})"
 
@@ -19,6 +26,7 @@ class Address:
     page: str = "home"
     subject: str = ""  # the id of a run or a task
     parameters: Mapping[str, str] = field(default_factory=dict)
+    traces: frozenset[str] = frozenset()  # the files whose evidence is on the Steps page
 
     @classmethod
     def parse(cls, url: str) -> "Address":
@@ -58,5 +66,5 @@ class Address:
         if evidence.line:
             return self.to("logs", source=evidence.file, line=evidence.line)
         if phrases.is_in_a_dump(evidence):
-            return self.to("ranks")
+            return self.to("steps" if evidence.file in self.traces else "ranks")
         return self.to("negotiation", file=evidence.file, at=f"{evidence.time:.6f}" if evidence.time else None)

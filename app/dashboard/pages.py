@@ -1,9 +1,10 @@
 """From an address to its page, and the frame around a run's pages."""
 
+from dataclasses import replace
 from urllib.parse import quote
 
 from stallscope.analyzer import InputError
-from stallscope.app.dashboard import home_page, logs_page, negotiation_page
+from stallscope.app.dashboard import home_page, logs_page, negotiation_page, steps_page
 from stallscope.app.dashboard.address import PAGES, Address
 from stallscope.app.dashboard.controls import ask_again, button, form, region, text_box
 from stallscope.app.dashboard.library import OpenRun, name_of
@@ -23,9 +24,10 @@ def whole_page(state: State, address: Address) -> Content:
         name, run = name_of(state.library.folder(address.subject)), state.library.open(address.subject)
         if run is None:
             return _framed(name, region(page_region(state, address)))
+        address = replace(address, traces=frozenset(each.file for each in run.examination.diagnosis.profiles))
         scene = Scene(run.examination.diagnosis, run.examination.details, address, address.rank)
         title, below = f"{PAGES[address.page]} · {name}", [_tabs(scene, address), _chosen_rank(scene, address)]
-        return _framed(title, _content(run, scene, address), _run_bar(name, address), below)
+        return _framed(title, _content(state, run, scene, address), _run_bar(name, address), below)
     except InputError as error:
         return _framed("Cannot be shown", _refusal(error))
 
@@ -47,10 +49,12 @@ def page_region(state: State, address: Address) -> Content:
         return _refusal(error)
 
 
-def _content(run: OpenRun, scene: Scene, address: Address) -> Content:
+def _content(state: State, run: OpenRun, scene: Scene, address: Address) -> Content:
     match address.page:
         case "ranks":
             return ranks.page(scene)
+        case "steps":
+            return steps_page.page(state.library, run, scene, address)
         case "negotiation":
             return negotiation_page.page(run, scene, address)
         case "gpus":

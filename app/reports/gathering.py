@@ -1,19 +1,22 @@
 """From paths, or from a run that is open, to a report's contents."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from stallscope.analyzer import InputError, analysis
+from stallscope.analyzer.analysis import Examination
 from stallscope.analyzer.catalogue.site import SiteRules
-from stallscope.analyzer.comparison.baseline import Profile
+from stallscope.analyzer.comparison.difference import Compared, Comparison, compare
 from stallscope.analyzer.comparison.survey import Unreadable
 from stallscope.analyzer.explore.log_search import Logs
+from stallscope.analyzer.explore.model import Details
 from stallscope.analyzer.explore.span_window import span_window
-from stallscope.analyzer.runs.ingest import loaded
+from stallscope.analyzer.runs.ingest import kept_run_among, loaded
 from stallscope.analyzer.runs.store import Run
 from stallscope.analyzer.wording import some_of
 from stallscope.app import progress_bar
@@ -40,7 +43,7 @@ def gather(paths: Sequence[str], each: bool, options: Options, tell: Callable[[s
     if options.rules:  # a bad file is no fault of any one job
         SiteRules.read(options.rules)
     if options.baseline is not None:
-        with loaded([options.baseline], keep_raw=True, scheduler=options.scheduler) as run:
+        with _to_compare(options.baseline, options.rules, options.scheduler) as run:
             good = analysis.profile(run)
     if not each:
         return Contents((_read(paths, options, good, tell),))
@@ -59,7 +62,33 @@ def gather(paths: Sequence[str], each: bool, options: Options, tell: Callable[[s
     return Contents(tuple(jobs), is_survey=True, unreadable=tuple(unreadable))
 
 
-def _read(paths: Sequence[str], options: Options, good: Profile | None, tell: Callable[[str], None]) -> JobReport:
+@contextmanager
+def _to_compare(path: str, rules: Path | None, scheduler: str | None = None) -> Iterator[Run]:
+    """A kept run has the rules that it was read with."""
+    rules = None if kept_run_among([path]) else rules
+    with (
+        progress_bar.on_stderr() as on_progress,
+        loaded([path], rules=rules, keep_raw=True, scheduler=scheduler, on_progress=on_progress) as run,
+    ):
+        yield run
+
+
+def two_runs(good: str, new: str, rules: Path | None, with_charts: bool) -> tuple[Comparison, Examination, Examination]:
+    if rules:
+        SiteRules.read(rules)
+    sides = []
+    for path in (good, new):
+        with _to_compare(path, rules) as run:
+            if with_charts:
+                compared = (examination := analysis.examine(run)).to_compare(run)
+            else:
+                compared = analysis.profile(run)
+                examination = Examination(compared.diagnosis, Details(), compared.profile)
+        sides.append((compared, examination))
+    return compare(sides[0][0], sides[1][0], (printable(good), printable(new))), sides[0][1], sides[1][1]
+
+
+def _read(paths: Sequence[str], options: Options, good: Compared | None, tell: Callable[[str], None]) -> JobReport:
     name, kept = printable(some_of(paths)), list[Path]()
     with (
         progress_bar.on_stderr() as on_progress,

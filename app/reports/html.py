@@ -16,7 +16,7 @@ from stallscope.app.charts.style import CONFIG
 from stallscope.app.reports import survey_tables
 from stallscope.app.reports.contents import MARKER, Contents, JobReport
 from stallscope.app.scene import Scene
-from stallscope.app.views import gpus, negotiation, ranks, verdict
+from stallscope.app.views import gpus, negotiation, ranks, steps, verdict
 from stallscope.app.views.elements import Chart, Content, Node, card, el, flattened, table
 from stallscope.app.views.log_lines import listing
 
@@ -42,12 +42,16 @@ class _Anchors:
         return None
 
 
-def render(contents: Contents) -> str:
+def _assets() -> tuple[str, str, str]:
     style, copying = (
         (files("stallscope.app.views") / name).read_text(encoding="utf-8") for name in ("style.css", "copy.js")
     )
-    plotly, ending = get_plotlyjs().replace("</script", r"<\/script"), _html(_survey(contents))
-    room = _MOST_BYTES - len((style + plotly + ending).encode())
+    return style, copying, get_plotlyjs().replace("</script", r"<\/script")
+
+
+def render(contents: Contents) -> str:
+    ending = _html(_survey(contents))
+    room = _MOST_BYTES - len("".join([*_assets(), ending]).encode())
     jobs = [_sections(job, number) for number, job in enumerate(contents.jobs)]
     shown: list[list[str]] = [[] for _ in jobs]
     is_cut = False
@@ -63,11 +67,20 @@ def render(contents: Contents) -> str:
             is_cut = True
     cut = el("p.notice", "Parts were left out to keep this file small; the JSON report has every verdict.")
     body = "\n".join([*(text for job in shown for text in job), _html(cut if is_cut else None), ending])
+    title = f"{len(contents.jobs)} jobs" if contents.is_survey else contents.jobs[0].diagnosis.verdict.cause
+    return _document(title, body)
+
+
+def of_page(title: str, content: Content) -> str:
+    return _document(title, _html(content))
+
+
+def _document(title: str, body: str) -> str:
+    style, copying, plotly = _assets()
     scripts = [plotly, _DRAW, copying] if "<div data-figure=" in body else [copying]
     hashes = " ".join(
         f"'sha256-{base64.b64encode(hashlib.sha256(each.encode()).digest()).decode()}'" for each in scripts
     )
-    title = f"{len(contents.jobs)} jobs" if contents.is_survey else contents.jobs[0].diagnosis.verdict.cause
     return f"""<!DOCTYPE html>
 {MARKER}
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -89,6 +102,8 @@ def _sections(job: JobReport, number: int) -> Iterator[Content]:
     scene = Scene(job.diagnosis, details, anchors)
     yield [byline, verdict.page(scene)]
     yield [el("h2.part", "Ranks"), ranks.page(scene)]
+    if details.steps:
+        yield [el("h2.part", "Steps"), steps.page(scene)]
     if spans:
         figures = negotiation.figures(scene, len(details.timelines) - 1)
         yield [el("h2.part", "Negotiation"), figures, card("Spans", negotiation.spans(spans, None))]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from stallscope.analyzer.comparison.baseline import REGRESSION
+from stallscope.analyzer.comparison.changes import REGRESSION
 from stallscope.analyzer.result import Evidence, Finding
 from stallscope.app import phrases
 from stallscope.app.inert import INVISIBLE, inert
@@ -25,6 +25,19 @@ def render(contents: Contents) -> str:
         suite = SubElement(root, "testsuite", name=offenders.title)
         for host, gpu, times, causes, jobs in offenders.rows:
             _add_case(suite, f"{host}, GPU: {gpu}", "failure", f"at fault {times} times: {causes}", [jobs])
+    return _written(root)
+
+
+def of_cases(name: str, cases: Iterable[tuple[str, str | None, str, list[str]]]) -> str:
+    """One suite. A case has its name, result, message and lines."""
+    root = Element("testsuites", name="stallscope")
+    suite = SubElement(root, "testsuite", name=inert(name), time="0")
+    for case in cases:
+        _add_case(suite, *case)
+    return _written(root)
+
+
+def _written(root: Element) -> str:
     for counted in (root, *root):
         counted.attrib |= {name: str(len(list(counted.iter(tag)))) for name, tag in _TOTALS.items()}
     indent(root)

@@ -35,9 +35,9 @@ def _fitting(blocks: Iterable[str], room: int) -> Iterator[str]:
         yield block
 
 
-def _text(text: str) -> str:
+def text(plain: str) -> str:
     """A backslash stops markup. Mentions, references, emoji and bare links need their first character set apart."""
-    escaped = re.sub(r"[\\`*_\[\]<>&|~$]", r"\\\g<0>", inert(shortened(text, _LONGEST_TEXT)))
+    escaped = re.sub(r"[\\`*_\[\]<>&|~$]", r"\\\g<0>", inert(shortened(plain, _LONGEST_TEXT)))
     return re.sub(r"@|[#!%](?=\w)|:(?=//)|(?<!\w):(?=[\w\\+-]+:)|(?i:www)(?=\.)", rf"\g<0>{INVISIBLE}", escaped)
 
 
@@ -51,17 +51,17 @@ def _code(text: str) -> str:
     return f"{fence}{space}{text}{space}{fence}" if text else ""
 
 
-def _quoted(evidence: Evidence) -> str:
+def quoted(evidence: Evidence) -> str:
     fence = _fence(evidence.text, 3)
     return (
-        f"{_code(phrases.where(evidence))} {_text(evidence.note)}".rstrip()
+        f"{_code(phrases.where(evidence))} {text(evidence.note)}".rstrip()
         + f"\n\n{fence}text\n{inert(evidence.text)}\n{fence}"
     )
 
 
-def _step(step: str) -> str:
+def with_commands(step: str) -> str:
     parts = (
-        _code(part) if number % 2 else " " * part.startswith(" ") + _text(part) + " " * part.endswith(" ")
+        _code(part) if number % 2 else " " * part.startswith(" ") + text(part) + " " * part.endswith(" ")
         for number, part in enumerate(step.split("`"))
     )
     return "".join(parts)
@@ -69,47 +69,47 @@ def _step(step: str) -> str:
 
 def _answer(diagnosis: Diagnosis, title: str) -> Iterator[str]:
     verdict = diagnosis.verdict
-    yield f"## {title}{verdict.cause} ({_text(verdict.kind)}), {verdict.confidence} confidence"
-    yield f"> {_text(verdict.summary)}"
-    yield "\n".join(f"- **{name}:** {_text(value)}" for name, value in phrases.facts(diagnosis))
+    yield f"## {title}{verdict.cause} ({text(verdict.kind)}), {verdict.confidence} confidence"
+    yield f"> {text(verdict.summary)}"
+    yield "\n".join(f"- **{name}:** {text(value)}" for name, value in phrases.facts(diagnosis))
     if verdict.runner_up:
-        yield f"**Runner-up:** {_step(phrases.runner_up(verdict))}"
+        yield f"**Runner-up:** {with_commands(phrases.runner_up(verdict))}"
     if verdict.evidence:
         yield "### Evidence"
-        yield from map(_quoted, verdict.evidence)
+        yield from map(quoted, verdict.evidence)
     if verdict.next_steps:
         yield f"### Next steps ({verdict.action})"
-        yield "\n".join(f"{number}. {_step(step)}" for number, step in enumerate(verdict.next_steps, 1))
+        yield "\n".join(f"{number}. {with_commands(step)}" for number, step in enumerate(verdict.next_steps, 1))
 
 
 def _background(diagnosis: Diagnosis) -> Iterator[str]:
     for title, quotes in phrases.clues(diagnosis.clues):
-        yield f"### {_text(title)}"
-        yield from map(_quoted, quotes)
+        yield f"### {text(title)}"
+        yield from map(quoted, quotes)
     if len(diagnosis.story.moments) > 1:
         yield "### What happened"
         yield "\n".join(
-            f"- {(m.time or '').replace('T', ' ')} {_text(m.text)}{'' if m.order_is_known else ' (order uncertain)'} "
+            f"- {(m.time or '').replace('T', ' ')} {text(m.text)}{'' if m.order_is_known else ' (order uncertain)'} "
             + _code(m.file + f":{m.line}" * bool(m.line))
             for m in diagnosis.story.moments
         )
     if others := [finding for finding in diagnosis.findings if finding.role != "root-cause"]:
         yield "### Other findings"
         lines = [
-            " ".join([f"- *{f.role}:* {_text(f.summary)}", *(_code(phrases.where(e)) for e in f.evidence[:2])])
+            " ".join([f"- *{f.role}:* {text(f.summary)}", *(_code(phrases.where(e)) for e in f.evidence[:2])])
             for f in others[:_MOST_FINDINGS]
         ]
         yield "\n".join(lines + [f"- and {len(others) - _MOST_FINDINGS} more"] * (len(others) > _MOST_FINDINGS))
     yield f"stallscope read {counted(sum(bool(each.kinds) for each in diagnosis.inputs), 'file')}."
     if skipped := phrases.skipped(diagnosis.inputs):
-        yield _text(skipped)
+        yield text(skipped)
     if problems := phrases.problems(diagnosis):
-        yield "\n".join(f"- Warning: {_text(problem)}" for problem in problems)
+        yield "\n".join(f"- Warning: {text(problem)}" for problem in problems)
 
 
 def _survey(contents: Contents) -> Iterator[str]:
     for table in survey_tables.tables(contents):
-        lines = [table.headings, ("---",) * len(table.headings), *(tuple(map(_text, row)) for row in table.rows)]
+        lines = [table.headings, ("---",) * len(table.headings), *(tuple(map(text, row)) for row in table.rows)]
         fitted = _fitting((without_ci_commands(f"| {' | '.join(cells)} |") for cells in lines), _MOST_CHARACTERS // 3)
         yield f"## {table.title}"
         yield "\n".join(fitted) if table.rows else table.when_empty

@@ -37,6 +37,12 @@ FLIGHT_RECORDER = Source(
     frozenset({"flight-recorder"}),
     "Rerun with `TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1`, and add every rank's dump.",
 )
+PROFILE = Source(
+    "Profiler traces",
+    frozenset({"profile"}),
+    "Run about ten steps under `torch.profiler.profile` on every rank, call its `step()` after each, and add the files "
+    "that `tensorboard_trace_handler` writes.",
+)
 NCCL = Source("NCCL log", frozenset({"nccl"}), "Rerun with `NCCL_DEBUG=INFO`.")
 GPUS = Source(
     "nvidia-smi",
@@ -68,11 +74,12 @@ def trace(is_pytorch: bool) -> Source:
 
 def inventory(inputs: tuple[Input, ...], is_pytorch: bool) -> Element:
     problems = [(each.file, problem) for each in inputs if not each.skipped for problem in each.problems]
+    traced = [PROFILE] * is_pytorch
     return card(
         "Sources",
         el(
             "ul.sources",
-            (_status(source, inputs) for source in (OUTPUT, NCCL, trace(is_pytorch), GPUS, KERNEL, PROCESSES)),
+            (_status(source, inputs) for source in (OUTPUT, NCCL, trace(is_pytorch), *traced, GPUS, KERNEL, PROCESSES)),
         ),
         el(
             "ul.problems",

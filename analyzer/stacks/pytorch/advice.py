@@ -22,7 +22,7 @@ _BY_KIND = {
 
 
 def is_used(output: Output) -> bool:
-    events, has_calls = output.events, output.has_dumps or not output.tables["calls"].is_empty()
+    events, has_calls = output.events, output.has_dumps or output.has_profiles or not output.tables["calls"].is_empty()
     return bool(has_calls or events.are_from(*_BUILT_ON_IT) or events.about("python.watchdog", FIRST_FAILURE))
 
 

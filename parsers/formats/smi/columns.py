@@ -33,6 +33,7 @@ _MEASURES = {
     "utilization": ("utilization_gpu", "sm"),
     "temperature": ("temperature_gpu", "gtemp", "temp"),
     "power_w": ("power_draw", "pwr"),
+    "sm_clock_mhz": ("clocks_current_sm", "clocks_sm", "clocks_current_graphics", "clocks_gr", "pclk"),
 }
 # nvidia-smi's other fields have a dot in their names.
 _PLAIN_FIELDS = re.compile(

@@ -5,7 +5,7 @@ import polars as pl
 ABSENT = r"(?i)^(?:\[.*\]|n/a|-|not supported|unknown error)?$"
 _FIGURE = r"^(?P<number>[0-9]+(?:[.,' \x{202f}][0-9]+)*(?:[Ee][+-]?[0-9]+)?) ?(?P<unit>[A-Za-z%]*)$"
 _MIB_IN = {"": 1, "mib": 1, "mb": 1, "gib": 1024}
-_OTHER_UNITS = ["", "%", "w", "c"]
+_OTHER_UNITS = ["", "%", "w", "c", "mhz"]
 
 
 def figure(cell: pl.Expr, header_unit: str, is_memory: bool, has_decimal_comma: bool) -> pl.Expr:

@@ -34,6 +34,8 @@ _NUMBER_FIELDS = {
     "utilization_gpu_util": "utilization",
     "temperature_gpu_current_temp": "temperature",
     "temperature_gpu_temp": "temperature",
+    "clocks_sm": "sm_clock_mhz",
+    "clocks_sm_clock": "sm_clock_mhz",
 }
 _POWER = re.compile(r"(?:gpu_)?power_readings_(?:average_)?power_draw")
 _PROCESS_FIELD = re.compile(r"processes_(?:process_info_|process_id_)?(.*)")

@@ -65,6 +65,8 @@ def content_of(page, diagnosis):
             return [verdict.cause, f"{verdict.confidence} confidence", verdict.summary, *steps, *quotes]
         case "ranks":
             return ["Who waits on whom", *["Ready ranksMissing ranks"] * bool(diagnosis.stalls.missing_ranks)]
+        case "steps":
+            return ["Median step", "Step time over the run"] if diagnosis.pace else ["no step times"]
         case "negotiation":
             timings = [timeline.timing for timeline in diagnosis.timelines if timeline.timing]
             medians = [f"Median step{timing.step_ms:,.1f} ms" for timing in timings]
@@ -72,7 +74,8 @@ def content_of(page, diagnosis):
         case "gpus":
             hosts = [host.name for host in diagnosis.topology.hosts if host.name]
             return [*hosts, *(gpu.bus_id for gpu in diagnosis.gpus)] or ["nvidia-smi"]
-    return ["Find", *(file for file in files if file.endswith((".log", ".out")))]
+    logs = [file for file in files if file.endswith((".log", ".out"))]
+    return ["Find", *logs] if logs else []
 
 
 @pytest.mark.parametrize("sample", all_samples())

@@ -1,0 +1,76 @@
+"""How long the steps take, on which rank, and where the time goes."""
+
+from stallscope.analyzer.explore.model import StepDetails
+from stallscope.analyzer.result import Pace
+from stallscope.analyzer.wording import counted, milliseconds
+from stallscope.app.charts import steps as charts
+from stallscope.app.scene import Scene
+from stallscope.app.views import sources
+from stallscope.app.views.elements import Chart, Content, Element, card, el, link
+
+SOURCES = {"profile": "profiler traces", "timeline": "the timeline", "log": "the log"}
+_HEAT = {"own": "Own time, without waiting", "data": "Data loading", "step": "Step time"}
+_TIMED_LINES = sources.Source(
+    "Progress lines", frozenset(), "Print the step's number with a time stamp, and `data_time` on every rank."
+)
+
+
+def page(scene: Scene, step: int | None = None) -> Content:
+    pace, steps = scene.diagnosis.pace, scene.details.steps
+    if pace is None or steps is None:
+        return sources.nothing_to_show("Steps", "The input has no step times.", sources.PROFILE, _TIMED_LINES)
+    is_thinned = len(steps.steps) < pace.steps
+    note = "the median of the ranks" * (len(pace.ranks) > 1) + "; the slowest step of each stretch" * is_thinned
+    has_phases = bool(steps.cells.keys() & charts.PHASES.keys() - {"other"})
+    return [
+        _totals(pace),
+        card("Step time over the run", Chart("step-time", charts.over_the_run(scene, steps)), note=note.strip("; ")),
+        _heat_map(scene, pace, steps) if len(steps.ranks) > 1 else None,
+        el(".halves", _mean_step(scene, pace, steps), _one_step(scene, steps, step))
+        if has_phases
+        else sources.nothing_to_show("Where the time goes", "The log gives only whole steps.", sources.PROFILE),
+    ]
+
+
+def _totals(pace: Pace) -> Element:
+    totals = {"Steps": f"{pace.steps:,}", "Median step": milliseconds(pace.step_ms), "From": SOURCES[pace.source]}
+    for slow in pace.slow_ranks[:3]:
+        who = "A process" if slow.rank is None else f"Rank {slow.rank}"
+        totals[f"{who}, {charts.PHASES[slow.phase][0]}"] = f"+{milliseconds(slow.extra_ms)}"
+    if slowdown := pace.slowdown:
+        totals[f"From step {slowdown.step:,}"] = f"+{milliseconds(slowdown.after_ms - slowdown.before_ms)}"
+    return el("dl.card.totals", (el("div", el("dt", name), el("dd", value)) for name, value in totals.items()))
+
+
+def _heat_map(scene: Scene, pace: Pace, steps: StepDetails) -> Element:
+    figure = next(name for name in _HEAT if name in steps.cells)
+    notes = [f"{len(steps.ranks)} of {counted(len(pace.ranks), 'rank')}"] * (len(steps.ranks) < len(pace.ranks))
+    notes += ["the slowest step of each stretch"] * (len(steps.columns) < pace.steps)
+    notes += ["click a step to see its ranks side by side"] * bool(scene.links.here())
+    chart = Chart("steps-by-rank", charts.heat_map(scene, steps, figure))
+    return card(f"{_HEAT[figure]}, by rank and step", chart, note="; ".join(notes))
+
+
+def _mean_step(scene: Scene, pace: Pace, steps: StepDetails) -> Element:
+    shown = [each for each in pace.ranks if each.rank in steps.ranks][: len(steps.ranks)]
+    figure = charts.by_phase([charts.label_of(scene, each.rank) for each in shown], [each.phases_ms for each in shown])
+    return card("Each rank's time by phase", Chart("phases", figure), note="the mean step")
+
+
+def _one_step(scene: Scene, steps: StepDetails, wanted: int | None) -> Element:
+    columns = range(len(steps.columns))
+    if wanted is None:
+        at = max(columns, key=lambda column: max(row[column] or 0 for row in steps.cells["step"]))
+    else:
+        at = min(columns, key=lambda column: abs(steps.columns[column] - wanted))
+    rows = [
+        {phase: steps.cells[phase][row][at] for phase in charts.PHASES if phase in steps.cells}
+        for row in range(len(steps.ranks))
+    ]
+    moves: Content = [
+        [link(href, text), " "]
+        for text, to in (("Earlier", at - 1), ("Later", at + 1))
+        if to in columns and (href := scene.links.here(step=steps.columns[to]))
+    ]
+    chart = Chart("one-step", charts.by_phase([charts.label_of(scene, rank) for rank in steps.ranks], rows))
+    return card(f"Step {steps.columns[at]:,}, side by side", chart, note=["the slowest " * (wanted is None), moves])
