@@ -52,6 +52,8 @@ def parse_snapshots(records: pl.DataFrame) -> Tables:
     )
     rows = Rows()
     frames: list[Tables] = []
+    opens_a_form = "|".join([f"^(?:{column_shapes.HEADER})", *(form.MARKER for form in _LINE_BY_LINE)])
+    records = records.filter(text.str.contains(opens_a_form).any().over("writer"))  # a job has thousands of others
     for written in records.partition_by("writer", maintain_order=True):
         frames += columns.parse(written)
         short = written.filter(text.str.len_bytes() <= _LONGEST_LINE)
