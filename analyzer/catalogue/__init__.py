@@ -1,11 +1,12 @@
 """The known messages. Each is one entry in a TOML file in messages/; docs/development.md describes the fields."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Literal
+
+import rtoml  # tomllib would take a fifth of a small log's time
 
 from stallscope.parsers.formats.messages import MessagePattern
 
@@ -65,7 +66,7 @@ def messages() -> dict[str, Message]:
     names = {path.name.removesuffix(".toml") for path in folder.iterdir() if path.name.endswith(".toml")}
     for name in (*sorted(names.difference(_LAST_FILES)), *_LAST_FILES):
         text = (folder / f"{name}.toml").read_text(encoding="utf-8")
-        for key, fields in tomllib.loads(text).items():
+        for key, fields in rtoml.loads(text).items():
             fields |= {"literals": tuple(fields["literals"]), "examples": tuple(fields["examples"])}
             entries.append(Message(id=f"{name}.{key}", **fields))
     entries.sort(key=lambda entry: (entry.id.startswith("prints."), entry.fallback))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby
 from pathlib import PurePosixPath
 from typing import Any
@@ -11,7 +12,7 @@ import polars as pl
 
 from stallscope.analyzer.facts.model import CallStack
 from stallscope.analyzer.printed.output import Output
-from stallscope.analyzer.printed.places import Place, short_host
+from stallscope.analyzer.printed.places import NO_FILE, Place, short_host
 from stallscope.analyzer.who.machines import host_in_name
 from stallscope.analyzer.who.roster import Roster
 from stallscope.parsers.lines.patterns import PASS_THROUGH
@@ -75,25 +76,32 @@ def _names(frames: _Frames) -> list[str]:
 
 
 def _stack(frames: _Frames, rank: int | None, host: str | None) -> CallStack:
-    names = _names(frames)
+    depth, stack = _of_code(tuple((frame["function"], frame["source"], frame["source_line"]) for frame in frames))
+    return replace(stack, rank=rank, host=host, pid=frames[depth]["pid"], place=Place.of(frames[depth]))
+
+
+@lru_cache(maxsize=256)  # thousands of ranks stand at the same place
+def _of_code(frames: tuple[tuple[str, str, int], ...]) -> tuple[int, CallStack]:
+    """The depth of the user's own frame, and the stack of no process in particular."""
+    names, sources = [f"{function} {source}" for function, source, _ in frames], [frame[1] for frame in frames]
     # py-spy shortens paths, so a library that is not listed shows only by having the collective.
     is_waiting = _COLLECTIVE.search(names[0]) or _COMPUTATION.search(names[0])
-    package = frames[0]["source"].rpartition("/")[0].partition("/")[0] if is_waiting else ""
-    is_librarys = [_LIBRARY.search(f["source"]) or (package and f["source"].startswith(f"{package}/")) for f in frames]
+    package = sources[0].rpartition("/")[0].partition("/")[0] if is_waiting else ""
+    is_librarys = [_LIBRARY.search(source) or (package and source.startswith(f"{package}/")) for source in sources]
     depth = next((depth for depth, it_is in enumerate(is_librarys) if not it_is), 0)
-    own, inner = frames[depth], names[: min(_INNERMOST, depth + 1)]
+    (function, source, source_line), inner = frames[depth], names[: min(_INNERMOST, depth + 1)]
     in_collective, in_computation = (any(map(sign.search, inner)) for sign in (_COLLECTIVE, _COMPUTATION))
-    called = (frame["function"] for frame in reversed(frames[:depth]))
+    called = (frame[0] for frame in reversed(frames[:depth]))
     doing = next((kind for name in names for kind, sign in _ACTIVITIES.items() if re.search(sign, name)), None)
-    return CallStack(
-        rank=rank,
-        host=host,
-        pid=own["pid"],
-        where=f"{own['function']} ({PurePosixPath(own['source']).name}:{own['source_line']})",
-        place=Place.of(own),
+    return depth, CallStack(
+        rank=None,
+        host=None,
+        pid=None,
+        where=f"{function} ({PurePosixPath(source).name}:{source_line})",
+        place=Place(NO_FILE, None, ""),
         call=next((name for name in called if not re.fullmatch(PASS_THROUGH, name)), None),
         innermost=names[0],
         waits_in="collective" if in_collective else "computation" if in_computation else None,
-        is_users=not _LIBRARY.search(own["source"]),
+        is_users=not _LIBRARY.search(source),
         activity=None if in_collective or in_computation else doing,
     )

@@ -21,7 +21,7 @@ _KEPT_AT_EACH_END = 3
 _LONGEST_FIELD = 160
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # as with Place
 class Event:
     message: Message
     place: Place
@@ -42,6 +42,12 @@ class Event:
     @classmethod
     def without_a_line(cls, message: Message, place: Place) -> "Event":
         return cls(message, place, "", None, None, None, frozenset(), None, None, None, None, 1)
+
+    def of(self, rank: int | None, host: str | None) -> "Event":
+        """With that printer. It is quicker than `replace`."""
+        if (rank, host) == (self.rank, self.host):
+            return self
+        return Event(**vars(self) | {"rank": rank, "host": host})
 
     def is_about(self, *names: str) -> bool:
         """By its topic, or by its id."""

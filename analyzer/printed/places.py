@@ -20,7 +20,7 @@ _WITHOUT_YEAR = re.compile(r" ?\[?(?:[IWEF](0?[1-9]|1[0-2])([0-3][0-9]) )?([0-2]
 _DAYS_BEFORE_MONTH = (0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # never changed; a frozen one takes three times as long to make
 class Place:
     file: int
     line: int | None

@@ -20,7 +20,7 @@ _OUT_OF = re.compile(r"(?<![0-9./-])(?<![0-9]:)([0-9]{1,12}) ?(?:/ *|of )([0-9]{
 _STEPS_THAT_PROVE_PROGRESS = 2
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # as with Place
 class Mark:
     place: Place
     rank: int | None
@@ -49,8 +49,8 @@ class Progress:
     def __init__(self, rows: pl.DataFrame) -> None:
         self._rows = rows
 
-    def _marks(self, kind: str) -> list[Mark]:
-        rows = self._rows.filter(mark=kind).select(
+    def _marks(self, kind: str, *conditions: pl.Expr) -> list[Mark]:
+        rows = self._rows.filter(*conditions, mark=kind).select(
             "rank", "text", "since", "file", "line", "quote", "time", pl.col("utc").fill_null(False)
         )
         return [Mark(Place(*row[3:]), *row[:3]) for row in rows.rows()]
@@ -78,6 +78,9 @@ class Progress:
     @cached_property
     def kinds(self) -> list[Mark]:
         return self._marks("kind")
+
+    def kinds_where(self, condition: pl.Expr) -> list[Mark]:
+        return self._marks("kind", condition)
 
     @cached_property
     def _kinds_by_rank(self) -> dict[int | None, list[Mark]]:

@@ -58,8 +58,9 @@ _WRAPPERS = (
 _BAD_ARGUMENT = re.compile(r"(?i)\bmust\b|\bexpected\b|invalid|(?:not |un)supported|does ?n.t support|mismatch")
 _NO_STATEMENT = re.compile(
     rf"^\s\s|^ ?{patterns.TRACEBACK}|^[^A-Za-z]*$|^Exception raised from|^During han|"
-    r"^ ?(?:frame #|\[frame [0-9]|\[bt\] |#[0-9]+ +0x|Stack ?trace\b)|\[0x[0-9a-f]+\]$|\+0x[0-9a-f]+\)$"
+    r"^ ?(?:frame #|\[frame [0-9]|\[bt\] |#[0-9]+ +0x|Stack ?trace\b)"
 )
+_ADDRESS = re.compile(r"\[0x[0-9a-f]+\]$|\+0x[0-9a-f]+\)$")
 # A launcher speaks after the end, of other processes.
 _OF_A_LAUNCHER = re.compile(
     r"torch[./]distributed[./](?:elastic|run|launch)|^(?:srun|slurmstepd|mpirun|mpiexec|ORTE|Primary job)|launch\.py:|"
@@ -108,7 +109,7 @@ def refuses_an_argument(text: str) -> bool:
 
 def is_statement(text: str) -> bool:
     """Not a part of a traceback or a native stack, or a rule of dashes."""
-    return not _NO_STATEMENT.search(text)
+    return not (_NO_STATEMENT.match(text) or (text.endswith(("]", ")")) and _ADDRESS.search(text[-24:])))
 
 
 def is_a_launchers(text: str) -> bool:

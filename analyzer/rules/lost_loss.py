@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+import polars as pl
+
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.facts.model import Basis
 from stallscope.analyzer.printed.places import Cited
@@ -16,7 +18,8 @@ _LOSS = re.compile(
 
 
 def find(case: Case) -> Iterator[Claim]:
-    losses = [(mark, found[1]) for mark in case.facts.progress.kinds if (found := _LOSS.search(mark.text[:400]))]
+    marks = case.facts.progress.kinds_where(pl.col("text").str.contains("(?i)loss"))
+    losses = [(mark, found[1]) for mark in marks if (found := _LOSS.search(mark.text[:400]))]
     last = {(mark.place.file, mark.rank): (mark, value) for mark, value in losses}.values()
     if not last or any(value[-1].isdigit() for _, value in last):
         return

@@ -45,9 +45,7 @@ class Processes:
         """The event with its printer's global rank and host, as far as they are known."""
         rank = event.rank if self.tags_are_ranks and event.role != "host" else None
         process = self.with_pid(event.pid, event.host) if rank is None else self.by_rank.get(rank)
-        if process:
-            return replace(event, rank=process.rank, host=event.host or process.host)
-        return event if rank == event.rank else replace(event, rank=rank)
+        return event.of(process.rank, event.host or process.host) if process else event.of(rank, event.host)
 
 
 def identify(communicators: pl.DataFrame, links: pl.DataFrame, others: pl.DataFrame, events: list[Event]) -> Processes:

@@ -38,9 +38,9 @@ def by_repeated_lines(ends: Sequence[Place], progress: Progress, rows: pl.DataFr
     lines = [end.line or 0 for end in ends]
     trained_from = min((mark.place.line or 0 for mark in progress.first), default=2**32)
     again: dict[int, list[Mark]] = defaultdict(list)
-    for mark in progress.kinds:
-        since, before = mark.since or 2**32, bisect_left(lines, mark.place.line or 0) - 1
-        if before >= 0 and since < min(lines[0], trained_from) and _is_ordinary(mark.text):
+    for mark in progress.kinds_where(pl.col("since") < min(lines[0], trained_from)):
+        before = bisect_left(lines, mark.place.line or 0) - 1
+        if before >= 0 and _is_ordinary(mark.text):
             again[lines[before]].append(mark)
     for end, marks in sorted(again.items(), reverse=True):
         first = marks[0].place

@@ -22,8 +22,8 @@ KINDS_KEPT = 32
 LONGEST_SERIES = 4096  # of one file
 _STRETCHES, _ROWS_IN_A_RUN = 64, 16
 _TEXT = pl.col("text")
-# Lines of one kind differ only in digits. NCCL's set-up differs from rank to rank anyway.
-OF_TEXT = pl.when(~_TEXT.str.contains("NCCL INFO", literal=True)).then(
+# Lines of one kind differ only in digits. NCCL's set-up differs from rank to rank anyway, and frames say nothing.
+OF_TEXT = pl.when(~_TEXT.str.contains("NCCL INFO", literal=True) & ~_TEXT.str.contains(r"^ ?frame #[0-9]")).then(
     _TEXT.str.head(120).str.replace_many(list("0123456789"), [""]).hash()
 )
 # `torchrun --tee` tags lines with a local rank, which only later becomes a global one.

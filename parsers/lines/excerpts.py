@@ -1,5 +1,6 @@
 """Lines of a log that are read together, with the numbers that they have in it."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,12 +30,10 @@ class Excerpt:
     @classmethod
     def joined(cls, parts: Sequence["Excerpt"]) -> "Excerpt":
         """They follow each other in one file, and share no line of their own."""
-        first, last, line = parts[0], parts[-1], pl.col("line")
-        lines = [
-            first.lines.filter(line < first.own.start),
-            *(part.lines.filter(part.is_own) for part in parts),
-            last.lines.filter(line >= last.own.stop),
-        ]
+        first, last = parts[0], parts[-1]
+        cuts = [[bisect_left(part.lines["line"], end) for end in (part.own.start, part.own.stop)] for part in parts]
+        cuts[0][0], cuts[-1][1] = 0, last.lines.height
+        lines = [part.lines.slice(start, stop - start) for part, (start, stop) in zip(parts, cuts, strict=True)]
         repeats = [part.repeats for part in parts if part.repeats is not None]
         return cls(
             first.file,

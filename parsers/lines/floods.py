@@ -12,8 +12,10 @@ def thinned(records: pl.DataFrame, never: str) -> pl.DataFrame:
     """What is left out is added to the `repeats` of the copy before it. Thinning the parts first changes nothing."""
     if records.height <= FEWEST:
         return records
+    talkative = records.select(pl.len().over("file", "rank") > FEWEST).to_series().arg_true()
     timeless = pl.col("prefix", "text").str.replace_all(patterns.ANY_TIME, "")
-    key = records.select(pl.struct("file", "rank", "raised_at", timeless).hash().alias("key"))
+    keys = records[talkative].select(pl.struct("file", "rank", "raised_at", timeless).hash()).to_series()
+    key = pl.int_range(records.height, dtype=pl.UInt64, eager=True).scatter(talkative, keys).to_frame("key")
     is_flood = key.select(pl.len().over("key") > FEWEST).to_series()
     if not is_flood.any():
         return records

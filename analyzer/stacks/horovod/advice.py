@@ -1,12 +1,11 @@
 """Advice is no surer than its source: what maintainers or users proposed, and did not see work, says `Suggested`."""
 
-import re
 from collections.abc import Iterator
 
 from stallscope.analyzer.facts.model import Subject
 from stallscope.analyzer.printed.output import Output
 
-_ITS_NAME = re.compile(r"(?i)horovod|\bhvd\b")
+_ITS_NAME = r"(?i)horovod|\bhvd\b"
 _INTERFACES = (
     "Name the interface for both NCCL and MPI, leaving out docker0 and lo: "
     "`-x NCCL_SOCKET_IFNAME=^docker0,lo -mca btl_tcp_if_exclude docker0,lo`."
@@ -74,7 +73,8 @@ def _is_used(output: Output) -> bool:
     own = (e.message for e in output.events.all if e.message.id.startswith("horovod."))  # one of these is MPI's
     if output.timeline or not output.tables["waits"].is_empty() or any("Horovod" in m.printed_by for m in own):
         return True
-    return any(map(_ITS_NAME.search, [e.text for e in output.events.all] + [m.text for m in output.progress.kinds]))
+    texts = output.tables["events"]["text"], output.progress.kinds_of_line["text"]
+    return any(each.str.contains(_ITS_NAME).any() for each in texts)
 
 
 def _is_before_0_16_2(output: Output) -> bool:

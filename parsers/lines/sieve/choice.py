@@ -92,11 +92,13 @@ def _of_parts(this: Scan, chosen: Chosen) -> Excerpt:
     piece, parts = this.piece, this.parts
     data, lines = parts.joined(chosen)
     first = piece.first_line - int(parts.lines[this.own.start])
-    repeats = this.found.repeats(chosen)
+    if (repeats := this.found.repeats(chosen)) is not None:
+        numbers = pl.Series(parts.lines[repeats["part"].to_numpy()] + first, dtype=pl.UInt32)
+        repeats = repeats.select("repeats", line=numbers)
     return Excerpt(
         piece.file,
         pl.DataFrame([pl.Series("line", lines + first, pl.UInt32), decoded_lines(data)]),
         range(piece.first_line, first + int(parts.lines[this.own.stop - 1]) + 1),
         has_escapes(data),
-        repeats.select("repeats", line=pl.Series(parts.lines[repeats["part"].to_numpy()] + first, dtype=pl.UInt32)),
+        repeats,
     )

@@ -21,10 +21,10 @@ class Surroundings:
     chosen: Chosen
     hits: pl.DataFrame | None  # `part`, and a `key` that its copies share
 
-    def repeats(self, read: Chosen) -> pl.DataFrame:
+    def repeats(self, read: Chosen) -> pl.DataFrame | None:
         """For the last copy of each message, as its `part`, how many others are not read."""
         if self.hits is None:
-            return pl.DataFrame(schema={"part": pl.Int64, "repeats": pl.UInt32})
+            return None
         hits = self.hits.with_columns(unread=~read[self.hits["part"].to_numpy()])
         counted = hits.group_by("key").agg(pl.col("part").last(), repeats=pl.col("unread").sum())
         return counted.filter(pl.col("repeats") > 0).drop("key")
@@ -38,24 +38,24 @@ def of(hits: Hits, parts: Parts, writers: Keys, own: slice) -> Surroundings:
         strongest[places[hits.signs == sign]] = sign
     found = np.flatnonzero(strongest >= 0)
     signs = strongest[found].astype(np.int64)
-    copies = _copies(parts, found, signs, writers[found], (found >= own.start) & (found < own.stop))
+    is_own = (found >= own.start) & (found < own.stop)
+    copies = _copies(parts, found, signs, writers[found], is_own) if len(found) > floods.FEWEST else None
+    is_kept = np.ones(len(found), bool) if copies is None else copies["is_kept"].to_numpy() | (signs == Sign.BLOCK)
 
     by_writer = np.argsort(writers, kind="stable")
     turns = np.empty_like(by_writer)
     turns[by_writer] = np.arange(len(parts))
-    is_kept = _with_whole_tracebacks(copies["is_kept"].to_numpy() | (signs == Sign.BLOCK), turns[found], signs)
+    is_kept = _with_whole_tracebacks(is_kept, turns[found], signs)
     reach = np.where(signs[is_kept] == Sign.BLOCK, LINES_IN_A_BLOCK, _OWN_NEIGHBOURS)
     kept = found[is_kept]
     chosen = _between(turns[kept] - _OWN_NEIGHBOURS, turns[kept] + reach, len(parts))[turns]
     chosen |= _between(kept - _NEIGHBOURS, kept + _NEIGHBOURS, len(parts))
-    return Surroundings(chosen, copies.with_columns(part=found).filter("is_own"))
+    return Surroundings(chosen, None if copies is None else copies.with_columns(part=found).filter("is_own"))
 
 
 def _copies(parts: Parts, found: Numbers, signs: Numbers, writers: Keys, is_own: Chosen) -> pl.DataFrame:
     """`key` is the same for copies of one message. Only in a known message, which can name a rank, do digits count."""
     rows = pl.DataFrame({"writer": writers, "is_vague": signs == Sign.TROUBLE, "is_own": is_own})
-    if len(found) <= floods.FEWEST:
-        return rows.select("is_own", key=pl.int_range(pl.len(), dtype=pl.UInt64), is_kept=True)
     raw = parts.texts(found)
     rows = rows.with_columns(same=pl.Series(raw, dtype=pl.Binary).hash())
     firsts = rows["same"].is_first_distinct().arg_true()
