@@ -1,6 +1,5 @@
 """Which errors their printers did not get over. Logs also hold ones that were caught, wrapped, or only echoed."""
 
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -75,17 +74,18 @@ class Errors:
         return self._ending.finish is not None or (went_on and not self._may_be_a_slow_clock(event))
 
     def _may_be_a_slow_clock(self, event: Event) -> bool:
-        """The steps that seem to follow it are in another file, and the job ended about then."""
+        """The steps that seem to follow it are in another file, and the job ended then, or after waiting for it."""
         steps = self._progress.steps_by(event.rank) or self._progress.recent[-1:]
         if steps[-1].place.file == event.place.file or self._order.is_clearly_before(event.place, steps[-1].place):
             return False
         above = [m for m in self._progress.kinds_by(event.rank, event.place.file) if m.place.is_before(event.place)]
         if any(map(says_it_goes_on, [m.text for m in above if vocabulary.is_statement(m.text)][-1:])):
             return False
-        return any(
-            other.rank != event.rank and abs(event.place.seconds_until(other.place) or math.inf) <= UNSET_CLOCK_SECONDS
-            for other in self._last_errors
-        )
+        others = [other.place for other in self._last_errors if other.rank != event.rank]
+        gaps = [gap for place in others if (gap := event.place.seconds_until(place)) is not None]
+        was_its_last = event.rank is not None and self._progress.lines_after(event.place, event.rank) <= 0
+        has_timed_out = was_its_last and len(gaps) > 2 and min(gaps[-3:]) > UNSET_CLOCK_SECONDS
+        return has_timed_out or any(0 < abs(gap) <= UNSET_CLOCK_SECONDS for gap in gaps)
 
     def _was_flushed_after(self, error: Event) -> bool:
         """Python flushes stdout at exit, so all of a rank's progress can follow the traceback that it exits with."""

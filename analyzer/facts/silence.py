@@ -36,7 +36,8 @@ def before(end: Place, progress: Progress) -> Silence | None:
     """None without the times of both. A line of an evaluation is a sign of life too, and a warning is none."""
     if (last := progress.latest) is None or last.place.seconds_until(end) is None:
         return None
-    ordinary = (mark for mark in progress.kinds if not vocabulary.is_alarming(mark.text))
+    # By its own clock, another host's report of the end can come first.
+    ordinary = (m for m in progress.kinds if not (vocabulary.is_alarming(m.text) or vocabulary.is_a_launchers(m.text)))
     later = [(seconds, m.place) for m in ordinary if (seconds := m.place.seconds_until(end) or 0) > CLOCK_SKEW_SECONDS]
     seconds, since = min([(last.place.seconds_until(end) or 0, last.place), *later], key=lambda each: each[0])
     return Silence(since, end, seconds, progress.longest_pause)

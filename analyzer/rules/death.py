@@ -37,7 +37,7 @@ def find(death: Death, case: Case) -> Claim:
         Cited(mark.place, "its last words" if mark.rank is not None else "the last unusual line") for mark in words
     )
     lead = "Its last words were" if words and words[-1].rank is not None else "Just before came"
-    quoted = f" {lead}: {wording.shortened(words[-1].text, 140)}" if words else ""
+    quoted = f" {lead}: {wording.shortened(words[-1].text, 140).rstrip('.')}." if words else ""
     if not death.exits and death.how == "status":
         summary = f"{who} went silent, and every other rank lost its connection to a peer.{quoted}"
         step = "Give the launcher's output too: it says with which code or signal that rank ended."

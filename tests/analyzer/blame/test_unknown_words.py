@@ -175,3 +175,17 @@ def test_the_rank_that_all_others_lost_is_a_lead_with_its_last_words(report):
 )
 def test_what_only_looks_like_an_end(report, made, cause):
     assert report(made()[0]).verdict.cause == cause
+
+
+def test_another_hosts_report_of_the_signal_is_no_sign_of_life(report):
+    agent = "2026-03-02 {} torch.distributed.elastic.multiprocessing.api.SignalException: Process {} got signal: 1\n"
+    diagnosis = report(training() + agent.format("10:40:09", 71) + agent.format("10:40:01", 9))
+    assert (diagnosis.verdict.kind, diagnosis.job.outcome) == ("silent-hang", "hung")
+
+
+def test_a_last_error_by_a_slow_clock_is_not_survived_if_the_others_then_wait(report):
+    files = {f"rank{rank}.log": raised(rank, "10:10:00", GAVE_UP) for rank in (2, 3)}
+    files["rank0.log"] = training([0]) + raised(0, "10:10:00", GAVE_UP)
+    error = raised(1, "09:59:40", "KeyError: 'label'").replace("[rank1]: ", "[1,1]<stderr>:")
+    verdict = report(files | {"rank1.log": error}).verdict
+    assert (verdict.cause, verdict.culprit_ranks) == ("rank-crash", (1,))
