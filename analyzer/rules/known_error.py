@@ -38,6 +38,11 @@ def find(error: Error, case: Case) -> Claim | None:
         general_advice=() if advice else None,  # the cause's is the last resort
         action=message.action,
     )
+    waited = [failure.stack for failure in case.blame.failures if failure.nature == "peer" and failure.stack]
+    is_of_gradients = waited and all(each.waits_in == "computation" for each in waited)
+    if events[0].is_about("pytorch.received-other-size", "network.gloo-sizes") and is_of_gradients:
+        summary = f"{claim.summary} Its peers were exchanging gradients, whose sizes cannot differ."
+        return replace(claim, cause="collective-mismatch", summary=summary, general_advice=None)
     is_at_start_up = Trait.IS_CONNECTING in case.reported.traits and not case.facts.progress.began_before(
         events[0].place
     )

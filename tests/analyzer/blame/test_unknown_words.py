@@ -189,3 +189,10 @@ def test_a_last_error_by_a_slow_clock_is_not_survived_if_the_others_then_wait(re
     error = raised(1, "09:59:40", "KeyError: 'label'").replace("[rank1]: ", "[1,1]<stderr>:")
     verdict = report(files | {"rank1.log": error}).verdict
     assert (verdict.cause, verdict.culprit_ranks) == ("rank-crash", (1,))
+
+
+@pytest.mark.parametrize(("frames", "cause"), [(BACKWARD, "collective-mismatch"), (BARRIER, "shape-mismatch")])
+def test_another_size_among_gradients_is_another_call(report, frames, cause):
+    sizes = "  what():  [enforce fail at pair.cc:446] op.preamble.length <= op.nbytes. 64 vs 16\n"
+    lost = peers("10:00:01", but=2, error="zephyr.FlumeError: lost contact with a peer", frames=frames)
+    assert report(training() + sizes + lost).verdict.cause == cause
