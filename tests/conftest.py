@@ -95,11 +95,22 @@ def answer(report):
 
 
 @pytest.fixture(scope="session")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not path:
-        missing = pytest.fail if os.environ.get("STALLSCOPE_REQUIRE_BROWSER") else pytest.skip
-        missing("the browser tests need Chromium on the PATH")
+def program():
+    """The path of the first of these that is installed. Without one a test is skipped, and in CI it fails."""
+
+    def find(*names):
+        path = next(filter(None, (shutil.which(name) or shutil.which(name, path="/usr/sbin") for name in names)), None)
+        if not path:
+            missing = pytest.fail if os.environ.get("STALLSCOPE_REQUIRE_BROWSER") else pytest.skip
+            missing(f"this test needs {names[0]} on the PATH")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def browser(program):
+    path = program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
         expect.set_options(timeout=60_000)
         yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])

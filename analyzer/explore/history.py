@@ -34,6 +34,7 @@ class _Stall:
     elsewhere: frozenset[int] = frozenset()  # missing only because they wait in something else
     left_out: frozenset[int] = frozenset()
     since: Place | None = None  # the last progress before it
+    began: Place | None = None  # by another source
 
     def state_of(self, rank: int) -> State:
         return "elsewhere" if rank in self.elsewhere else "missing" if rank in self.missing else "waiting"
@@ -102,8 +103,10 @@ def _of_the_graph(job: Judged, graph: list[Wait]) -> Iterator[_Stall]:
     stalls, waiting, seconds = hang.waiting.stalls, standoff.waiting(graph), hang.waiting.seconds or 0
     if warned := next((alarm for alarm in job.case.reported.alarms if alarm.missing and not alarm.has_cleared), None):
         # The timeline has the beginning of the wait that the warnings report.
-        for stall in (stall for stall in stalls if stall.place.seconds is not None):
-            yield _Stall(stall.place, 0, stall.seconds or 0, warned.missing, warned.missing & waiting)
+        who = warned.missing, warned.missing & waiting
+        for span in job.output.timeline.negotiations[:1] if job.output.timeline else ():
+            yield _Stall(warned.place, 0, 0, *who, began=span.place)
+        yield from (_Stall(s.place, 0, s.seconds or 0, *who) for s in stalls if s.place.seconds is not None)
         return
     absent = hang.ranks if isinstance(hang, Absence) else standoff.heads(graph)
     odd = (hang.ranks or waiting) if isinstance(hang, Divergence) and not absent else frozenset()
@@ -123,6 +126,10 @@ def _stalled(stalls: list[_Stall], rank: int, ruler: Ruler) -> Iterator[Period]:
     previous: tuple[float, _Stall] | None = None
     for stall in stalls:
         if (at := ruler.at(stall.place)) is None or rank in stall.left_out:
+            continue
+        if stall.began:
+            if (began := _second(ruler, stall.began)) is not None and began < at:
+                yield Period(stall.state_of(rank), began, at)
             continue
         if ruler.axis == "lines":
             is_repeat = previous is not None and previous[1].missing == stall.missing

@@ -166,6 +166,10 @@ def _lines_about_ranks(job: Judged, keys: _Keys) -> Iterator[tuple[int, frozense
     facts = job.case.facts
     for failure in (failure for failure in facts.failures if failure.rank is not None and failure.place.line):
         yield keys.at(failure.place), frozenset([failure.rank or 0])
+    cited = {each.place for each in job.claim.evidence} if len(job.claim.ranks) == 1 else set()
+    errors = (*facts.survived, *(each.event for each in job.case.blame.failures if each.nature != "peer"))
+    for error in (error for error in errors if error.rank is None and error.place in cited and error.place.line):
+        yield keys.at(error.place), job.claim.ranks  # the verdict takes it for the culprit's
     for event in (event for event in job.case.reported.host_events if event.ranks and event.place.line):
         yield keys.at(event.place), event.ranks
     yield from ((keys.at(ended.place), ended.ranks) for ended in facts.exits if ended.ranks and ended.place.line)

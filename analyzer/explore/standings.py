@@ -1,7 +1,9 @@
 """Where each rank stood at the end: its state, its wait, its stack and its exit."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+
+import polars as pl
 
 from stallscope.analyzer.diagnosis import chain
 from stallscope.analyzer.diagnosis.judgement import Judged
@@ -9,6 +11,7 @@ from stallscope.analyzer.explore import waiting
 from stallscope.analyzer.explore.model import Ending, Standing
 from stallscope.analyzer.facts import standoff
 from stallscope.analyzer.facts.model import CallStack, Exit, Wait
+from stallscope.analyzer.printed.places import Place
 from stallscope.analyzer.result import Evidence
 
 
@@ -20,8 +23,8 @@ def exits_by_rank(job: Judged) -> dict[int, Exit]:
 def of_ranks(job: Judged, waits: list[Wait]) -> tuple[Standing, ...]:
     """The culprits first, and then the rarest."""
     waits = waits if job.case.blame.hang else []
-    states, stacks, exits = _states(job, waits), waiting.stacks_by_rank(job), exits_by_rank(job)
-    numbers = waiting.by_rank(waits)
+    states, exits, numbers = _states(job, waits), exits_by_rank(job), waiting.by_rank(waits)
+    stacks = (_in_dumps(job, numbers) if states else {}) | waiting.stacks_by_rank(job)
     if not (states or stacks or exits or job.case.facts.stacks):
         return ()
     alike: dict[object, list[int]] = defaultdict(list)
@@ -55,6 +58,22 @@ def _states(job: Judged, waits: list[Wait]) -> dict[int, str]:
     states = dict.fromkeys(standoff.heads(waits), "absent") | dict.fromkeys(failed, "failed")
     states |= dict.fromkeys(standoff.waiting(waits), "waited")
     return states | {rank: step.state for step in chain.follow(job.case.blame) for rank in step.ranks}
+
+
+def _in_dumps(job: Judged, waiters: Container[int]) -> dict[int, CallStack]:
+    """The Flight Recorder has the line of each call: of the one that a rank waits in, or else of its last."""
+    if not job.output.has_dumps:
+        return {}
+    is_pending = pl.col("state") == "pending"
+    chosen = pl.when(is_pending.any()).then(is_pending.arg_max()).otherwise(pl.len() - 1)
+    calls = job.output.run.scan("calls").filter(pl.col("line").is_null(), pl.col("rank").is_not_null())
+    last = calls.group_by("file", "rank").agg(pl.col("frame").get(chosen), pl.col("time").max())
+    rows = last.sort("time", "file").drop_nulls("frame").select("file", "rank", "frame").collect().iter_rows()
+    return {
+        rank: CallStack(rank, None, None, frame, Place(file, None, frame), None, frame, None, note)
+        for file, rank, frame in rows
+        for note in [None if rank in waiters else "its last call"]
+    }
 
 
 def _stack(job: Judged, stack: CallStack | None) -> tuple[str | None, str | None, Evidence | None]:

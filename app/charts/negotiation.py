@@ -71,7 +71,7 @@ def time_lost(scene: Scene, timing: Timing) -> go.Figure:
     most = max(rank.lost_seconds for rank in shown) or 1
     figure = style.new_figure(
         60 + 22 * max(len(shown), 5),
-        xaxis={"title_text": "seconds that the others waited", "range": [0, 1.55 * most]},
+        xaxis={"title_text": "seconds that the others waited", "range": [0, 2 * most]},
         yaxis=style.rows([f"{scene.flags((rank.rank,))}rank {rank.rank}" for rank in shown]),
     )
     return figure.add_bar(
@@ -97,7 +97,7 @@ def step_split(timing: Timing) -> go.Figure:
     figure = style.new_figure(
         170,
         showlegend=False,
-        xaxis={"title_text": "ms of the mean step", "range": [0, 1.4 * (max(parts.values()) or 1)]},
+        xaxis={"title_text": "ms of the mean step", "range": [0, 1.8 * (max(parts.values()) or 1)]},
         yaxis=style.rows([_PHASE_NAMES.get(phase, phase) for phase in parts]),
     )
     for row, (phase, ms) in enumerate(parts.items()):

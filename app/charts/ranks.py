@@ -31,7 +31,9 @@ def label_of(scene: Scene, ranks: tuple[int, ...]) -> str:
     if not ranks:
         return "no rank named"
     named = name_ranks(ranks)
-    return scene.flags(ranks) + (named if len(named) <= 26 else f"{counted(len(ranks), 'rank')} from {ranks[0]}")
+    return scene.flags(ranks) + (
+        named if len(named) <= 26 else f"{counted(len(ranks), 'rank')}: {ranks[0]}, {ranks[1]}, …"
+    )
 
 
 def absences(scene: Scene) -> go.Figure | None:
@@ -165,7 +167,8 @@ def _state(group: Group) -> str:
     """The table beside the chart has the whole names."""
     if not group.waits_in:
         return "waits on no one"
-    calls = f"in {literal(name_tensors([name.partition(' (')[0] for name in group.waits_in]), 44)}"
+    calls = f"in {literal(name_tensors([name.partition(' (')[0] for name in group.waits_in]), 48)}"
+    calls = calls.replace(" and others", "<br>and others") if len(calls) > 30 else calls
     return calls + (f"<br>{literal(some_of(group.process_groups, 1), 44)}" if group.process_groups else "")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import plotly.graph_objects as go
 
@@ -59,6 +60,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Content] | Element], 
         for row in rows
     )
     return el(".scroll", el(f"table{look}", el("thead", head) if any(headings) else None, el("tbody", body)))
+
+
+def wide(chart: Chart, pixels: Literal[440, 640, 1100] = 640) -> Element:
+    """A chart whose labels would overlap in less room scrolls sideways instead."""
+    return el(".scroll", el(f".at-least-{pixels}", chart))
 
 
 def badge(text: str, look: str = "") -> Element:

@@ -9,7 +9,7 @@ from stallscope.analyzer.wording import counted, name_ranks, shortened, some_of
 from stallscope.app.charts import hardware as charts
 from stallscope.app.scene import Scene
 from stallscope.app.views import sources
-from stallscope.app.views.elements import Chart, Content, Element, badge, card, el, link, table
+from stallscope.app.views.elements import Chart, Content, Element, badge, card, el, link, table, wide
 
 _MOST_HOSTS = 3
 _MOST_GPUS = 32
@@ -47,7 +47,7 @@ def page(scene: Scene, host: str | None = None, first: int = 0, count: int = _MO
 def _fleet(scene: Scene) -> Element:
     machines = scene.details.machines
     note = f"{counted(len(machines), 'host')}, one in each column, and {sum(len(m.slots) for m in machines):,} GPUs"
-    return card("All GPUs", el(".scroll", el(".wide-chart", Chart("fleet", charts.fleet(scene, machines)))), note=note)
+    return card("All GPUs", wide(Chart("fleet", charts.fleet(scene, machines)), 1100), note=note)
 
 
 def _pager(scene: Scene, first: int, count: int, total: int) -> Element | None:
@@ -144,7 +144,7 @@ def _rings(scene: Scene) -> Element:
     more = f" Not drawn: {counted(left_out, 'more ring')}." * bool(left_out)
     return card(
         "NCCL's rings",
-        el(".scroll", el(".wide-chart", Chart("rings", charts.rings(scene)))),
+        wide(Chart("rings", charts.rings(scene)), 1100 if len(rings[0].ranks) > 12 else 640),
         note=f"{note}. Equal channels are drawn once.{more}",
     )
 

@@ -9,7 +9,7 @@ from stallscope.app import phrases
 from stallscope.app.charts import negotiation as charts
 from stallscope.app.scene import Scene
 from stallscope.app.views import sources
-from stallscope.app.views.elements import Chart, Content, Element, card, command, el, link, table
+from stallscope.app.views.elements import Chart, Content, Element, card, command, el, link, table, wide
 
 _MOST_TENSORS = 8
 
@@ -90,5 +90,5 @@ def spans(window: SpanWindow, rank: int | None) -> Content:
     note += ": too many to draw, so the shade is the share of time in negotiation." if window.shares else "."
     names = el("details", el("summary", "Whole names"), el("ol.steps.mono", (el("li", n) for n in window.tensors)))
     has_long_names = max(map(len, window.tensors)) > charts.LONGEST_LABEL
-    chart = el(".scroll", el(".wide-chart", Chart("spans", charts.spans(window, rank))))
+    chart = wide(Chart("spans", charts.spans(window, rank)))
     return [el("p.note", note), chart, names if has_long_names else None]

@@ -5,7 +5,7 @@ from stallscope.analyzer.wording import counted, name_ranks, shortened
 from stallscope.app.charts import ranks as charts
 from stallscope.app.scene import Scene
 from stallscope.app.views import sources
-from stallscope.app.views.elements import Chart, Content, Element, card, el, link, table
+from stallscope.app.views.elements import Chart, Content, Element, card, el, link, table, wide
 from stallscope.app.views.verdict import cited
 
 _MOST_MARKS = 24
@@ -37,7 +37,7 @@ def _history(scene: Scene) -> Element | None:
         return None
     note = "Ranks with the same history share a row." + " ⚠ marks the culprit." * bool(scene.culprits)
     more = el("p.note", f"Not shown: {name_ranks(left_out)}.") if left_out else None
-    return card("Who is missing when", el(".scroll", el(".wide-chart", Chart("absences", figure))), more, note=note)
+    return card("Who is missing when", wide(Chart("absences", figure)), more, note=note)
 
 
 def _waits_on(scene: Scene, waiting: Waiting) -> Element:
@@ -47,7 +47,7 @@ def _waits_on(scene: Scene, waiting: Waiting) -> Element:
         f"{counted(waiting.ranks_left_out, 'more rank')} in other states." * bool(waiting.ranks_left_out),
     ]
     note = " ".join(filter(None, notes)) or "An arrow points at the ranks that are waited for."
-    return card("Who waits on whom", Chart("waits-on", charts.waits_on(scene, waiting)), note=note)
+    return card("Who waits on whom", wide(Chart("waits-on", charts.waits_on(scene, waiting)), 440), note=note)
 
 
 def _tensors(scene: Scene, waiting: Waiting) -> Element:

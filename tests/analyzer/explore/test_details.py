@@ -1,7 +1,10 @@
 """The figures behind the charts."""
 
+import pickle
+
 import pytest
 import simulate
+import simulate_torch
 from command import ROOT, SAMPLES
 from simulate import GRADIENTS, Timeline, stall, steps, tagged
 
@@ -47,6 +50,26 @@ def test_pytorch_ranks_are_grouped_by_stack_with_the_odd_one_first():
         ((0, 1, 3), "waited", ("allreduce 17",), "<module> (train_ddp.py:37)", 1),
     ]
     assert [(each.ranks, each.signal) for each in of_case("watchdog-timeout").standings[0].endings] == [((5,), 15)]
+
+
+def test_dumps_alone_show_the_line_of_each_ranks_call(details):
+    def dump(rank):
+        calls = [("0", 1, "all_reduce", "completed"), ("0", 2, "all_reduce", "scheduled")][: 1 if rank == 2 else 2]
+        whole = pickle.loads(simulate_torch.dump(calls, {"0": range(4)}))
+        for line, entry in enumerate(whole["entries"], 36):
+            entry["frames"] = [{"name": "step", "filename": "/srv/train.py", "line": line}]
+        return pickle.dumps(whole)
+
+    found = details({f"trace_rank_{rank}": dump(rank) for rank in range(4)}).standings
+    assert [(each.ranks, each.where, each.activity) for each in found] == [
+        ((2,), "train.py:36", "its last call"),
+        ((0, 1, 3), "train.py:37", None),
+    ]
+
+
+def test_a_bar_begins_when_the_story_says_that_ranks_begin_to_wait():
+    running, waiting = of_case("two-host-oom").history.rows[1].periods
+    assert waiting.begin == running.end
 
 
 def test_ranks_with_other_exits_do_not_share_a_row():

@@ -41,9 +41,9 @@ def test_paging_gives_each_match_once_even_when_it_pauses(logs, backwards, secon
     assert bool(pauses) == (seconds == 0)
 
 
-def test_untagged_lines_belong_to_a_rank_by_host_and_pid(logs):
+def test_untagged_lines_belong_to_a_rank_by_host_and_pid_or_by_the_verdict(logs):
     opened = logs(simulate.two_host_oom())
-    assert found(opened, rank=5) == [("nccl.log", line) for line in range(28, 33)]
+    assert found(opened, rank=5) == [("job.log", 5), *(("nccl.log", line) for line in range(28, 33))]
     assert {line.rank for line in opened.search(LogFilter(rank=5), None, count=9).lines} == {5}
 
 

@@ -7,9 +7,12 @@ from contextlib import contextmanager
 
 import pytest
 from command import COMMAND
+from playwright.sync_api import expect
 from werkzeug.test import Client
 
-from stallscope.app.dashboard import dash_app, state
+from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.runs.ingest import loaded
+from stallscope.app.dashboard import cache, dash_app, state
 
 
 @pytest.fixture
@@ -70,3 +73,31 @@ def serving():
                 server.terminate()
 
     return serve
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    return tmp_path_factory.mktemp("store")
+
+
+@pytest.fixture(scope="session")
+def url(serving, store):
+    """Of one server for all tests in a browser."""
+    with serving("--store", store) as printed:
+        yield printed
+
+
+@pytest.fixture
+def show(page, url, store):
+    """Opens a page of a run that is kept and analysed here, which is quicker than an upload."""
+
+    def open_page(path, tab):
+        kept = []
+        with loaded([path], store=store, on_kept=kept.append) as run:
+            examination = examine(run)
+        cache.save(kept[0], examination)
+        page.goto(url.replace("/?", f"/runs/{kept[0].name}/{tab}{'&' if '?' in tab else '?'}"))
+        expect(page.locator("[aria-current]")).to_be_visible()
+        expect(page.locator(".dash-graph:not(:has(.main-svg))")).to_have_count(0)
+
+    return open_page

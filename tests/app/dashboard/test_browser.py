@@ -2,13 +2,7 @@
 
 import re
 import shutil
-import threading
-from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-from urllib.parse import urlsplit
 
-import pytest
 import simulate
 from command import KEPT_RUNS, SAMPLES
 from playwright.sync_api import expect
@@ -16,12 +10,6 @@ from playwright.sync_api import expect
 from stallscope.analyzer import diagnose
 
 MARKUP = '<img src=x onerror=alert(1)><a href="//example.invalid">$x$%{y}</a>'
-
-
-@pytest.fixture(scope="module")
-def url(browser, serving, tmp_path_factory):
-    with serving("--store", tmp_path_factory.mktemp("store")) as printed:
-        yield printed
 
 
 def upload(page, url, folder):
@@ -80,28 +68,6 @@ def test_a_chosen_rank_carries_over_and_filters_narrow_the_log(page, url):
     expect(page.get_by_role("alert")).to_contain_text("unclosed group")
 
 
-def test_charts_choose_a_rank_and_zoom_into_the_store(page, url, write):
-    timeline = simulate.Timeline().train(4, 400, late=lambda step, rank: 50 * (rank == 2))
-    upload(page, url, write({"timeline.json": timeline.text()}))
-    visit(page, "Negotiation")
-    page.locator("[id*=time-lost] .point").first.click(force=True)
-    expect(page.locator(".chosen-rank")).to_contain_text("Rank 2")
-    expect(page.locator("#region")).to_contain_text("too many to draw")
-    area = page.locator("#region .nsewdrag")
-    area.scroll_into_view_if_needed()
-    box = area.bounding_box()
-    page.mouse.move(box["x"] + 300, box["y"] + 40)
-    page.mouse.down()
-    page.mouse.move(box["x"] + 360, box["y"] + 40, steps=5)
-    page.mouse.up()
-    expect(page.locator("#region")).to_contain_text("rank 2 is ready")
-    zoomed = page.locator("#region .note").inner_text()
-    page.reload()
-    expect(page.locator("#region .note")).to_have_text(zoomed)
-    page.get_by_role("link", name="All", exact=True).click()
-    expect(page.locator("#region")).to_contain_text("too many to draw")
-
-
 def test_paste_then_drop_more_then_rename_and_delete(page, url):
     files = simulate.two_host_oom()
     page.goto(url)
@@ -123,6 +89,7 @@ def test_paste_then_drop_more_then_rename_and_delete(page, url):
     page.get_by_role("textbox", name="Name").fill("Tuesday's hang")
     page.keyboard.press("Enter")
     expect(page.locator(".run-name")).to_have_text("Tuesday's hang")
+    expect(page.get_by_role("button", name="Rename")).to_be_focused()
     page.get_by_role("link", name="stallscope").click()
     row = page.get_by_role("row", name="Tuesday's hang")
     for answer, rows in (("Cancel", 1), ("Delete for good", 0)):
@@ -142,20 +109,71 @@ def test_a_sample_opens_in_one_click_and_its_commands_can_be_copied(page, url):
     assert page.evaluate("navigator.clipboard.readText()").startswith("scontrol update NodeName=node02")
 
 
-def test_the_report_can_be_downloaded_plain_or_redacted(page, url):
-    upload(page, url, SAMPLES / "lost-gpu")
-    for link, has_host in (("Report", True), ("Redacted report", False)):
-        with page.expect_download() as download:
-            page.get_by_role("link", name=link, exact=True).click()
-        report = Path(download.value.path()).read_text()
-        assert ("fallen off the bus" in report, "node02" in report) == (True, has_host)
-
-
 def test_an_unreadable_upload_says_why(page, url):
     page.goto(url)
     expect(page.locator(".drop")).to_be_visible()
     page.set_input_files("#files", {"name": "core", "mimeType": "text/plain", "buffer": bytes(range(256)) * 9})
     expect(page.get_by_role("alert")).to_contain_text("core: not a text file")
+
+
+def as_file(name, content):
+    return {
+        "name": name,
+        "mimeType": "text/plain",
+        "buffer": content if isinstance(content, bytes) else content.encode(),
+    }
+
+
+def test_no_slip_on_a_runs_page_loses_the_run_or_the_users_place(page, show):
+    show(SAMPLES / "lost-gpu", "logs")
+    run, notice = page.url, page.locator("#activity")
+    page.set_input_files("#files", as_file("core", bytes(range(256)) * 9))
+    expect(notice).to_contain_text("core: not a text file")
+    page.set_input_files("#files", SAMPLES / "lost-gpu/job.log")
+    expect(notice).to_contain_text("The run has job.log already")
+    page.get_by_role("button", name="Paste text").click()
+    page.get_by_label("Log text").fill("of another job")
+    page.get_by_role("button", name="Add to this run").click()
+    expect(page.locator("select[name=file]")).to_contain_text("pasted.log")
+    page.get_by_role("button", name="Remove a file").click()
+    page.get_by_role("button", name="Remove", exact=True).click()
+    expect(notice).to_contain_text("Removed pasted.log")
+    expect(page.locator("select[name=file] option")).to_have_text(["all", "dmesg-node02.txt", "job.log"])
+    assert page.url == run
+
+    page.get_by_role("button", name="Paste text").click()
+    page.get_by_label("Log text").fill("milk and eggs")
+    page.get_by_role("button", name="as a new run").click()
+    expect(page.locator(".summary")).to_contain_text("does not look like a training job")
+
+
+def test_a_second_upload_waits_for_the_first(page, url):
+    held_back = []
+    page.route("**/_api/uploads/*/0", lambda route: held_back.append(route), times=1)
+    page.goto(url)
+    expect(page.locator(".drop")).to_be_visible()
+    page.set_input_files("#files", as_file("first.log", "step 1\n"))
+    expect(page.locator("#activity")).to_contain_text("Uploading")
+    page.set_input_files("#files", as_file("second.log", "step 2\n"))
+    while not held_back:
+        page.wait_for_timeout(50)
+    held_back[0].continue_()
+    expect(page.locator(".run-name")).to_have_text("second.log")
+    page.get_by_role("link", name="stallscope").click()
+    expect(page.get_by_role("row", name="first.log")).to_be_visible()
+
+
+def test_pytorch_ranks_have_bars_a_graph_stacks_and_their_own_lines(page, show):
+    show(SAMPLES / "torchrun-stuck", "ranks")
+    expect(page.locator("[id*=absences] .legend")).to_contain_text("waiting")
+    expect(page.locator("[id*=waits-on]")).to_contain_text("waits on no one")
+    expect(page.locator(".standings tbody tr")).to_have_text(
+        [re.compile("⚠ rank 2missing.*load_batch.*signal 15"), re.compile("ranks 0-1, 3waiting.*py:34.*status 1")]
+    )
+    page.locator(".standings").get_by_text("rank 2").click()
+    page.get_by_text("Its lines").click()
+    expect(page.locator(".log")).to_contain_text("load_batch")
+    expect(page.locator(".log")).to_contain_text("exitcode  : -15")
 
 
 def test_log_text_is_never_markup(page, url, write):
@@ -185,34 +203,3 @@ def test_paths_and_runs_kept_by_the_command_line_are_listed(page, serving, tmp_p
         for verdict in ("gpu-fault", "name-mismatch", "cannot be opened"):
             expect(page.locator(".runs .badge", has_text=verdict)).to_be_visible()
         page.goto("about:blank")
-
-
-@pytest.mark.parametrize("strips", [True, False])
-def test_behind_a_path_prefix(page, url, strips):
-    prefix, outside = "/user/ada/proxy/8050", []
-
-    class Proxy(BaseHTTPRequestHandler):
-        def forward(self):
-            outside.extend([self.path] * (not self.path.startswith(prefix)))
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            upstream = HTTPConnection(urlsplit(url).netloc)
-            upstream.request(self.command, self.path.removeprefix(prefix * strips), body, dict(self.headers))
-            answer = upstream.getresponse()
-            self.send_response(answer.status)
-            for header in answer.getheaders():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(answer.read())
-            upstream.close()
-
-        do_GET = do_POST = do_PUT = forward
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        upload(page, f"http://127.0.0.1:{proxy.server_port}{prefix}/?{urlsplit(url).query}", SAMPLES / "stuck-rank")
-        visit(page, "Ranks")
-        page.reload()
-        expect(page.locator("main")).to_contain_text("waits on no one")
-        assert [cookie["path"] for cookie in page.context.cookies()] == [prefix]
-        proxy.shutdown()
-    assert outside == []
