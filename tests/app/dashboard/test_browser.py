@@ -56,7 +56,9 @@ def test_a_chosen_rank_carries_over_and_filters_narrow_the_log(page, url):
     expect(page.locator("main")).to_contain_text("HOROVOD_TIMELINE=")
     visit(page, "Logs")
     page.get_by_label("Severity").select_option("error")
-    expect(page.locator(".line .text")).to_have_text([re.compile("unspecified launch failure")])
+    expect(page.locator(".line .text")).to_have_text(
+        [re.compile(text) for text in ("Xid", "launch failure", "signal 6")]
+    )
     page.get_by_text("All ranks").click()
     expect(page.locator(".chosen-rank")).to_have_count(0)
     expect(page.get_by_label("Rank")).to_have_value("")
@@ -171,7 +173,7 @@ def test_pytorch_ranks_have_bars_a_graph_stacks_and_their_own_lines(page, show):
         [re.compile("⚠ rank 2missing.*load_batch.*signal 15"), re.compile("ranks 0-1, 3waiting.*py:34.*status 1")]
     )
     page.locator(".standings").get_by_text("rank 2").click()
-    page.get_by_text("Its lines").click()
+    page.get_by_role("link", name="Its lines").click()
     expect(page.locator(".log")).to_contain_text("load_batch")
     expect(page.locator(".log")).to_contain_text("exitcode  : -15")
 

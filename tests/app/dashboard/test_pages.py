@@ -11,11 +11,13 @@ from command import ROOT, SAMPLES
 from dash._utils import to_json
 
 from stallscope.analyzer.analysis import examine
-from stallscope.analyzer.runs.ingest import loaded
-from stallscope.app.dashboard import cache, pages
+from stallscope.analyzer.runs import store
+from stallscope.analyzer.runs.ingest import loaded, read_into
+from stallscope.app.dashboard import cache, logs_page, pages
 from stallscope.app.dashboard.address import PAGES, Address
 from stallscope.app.dashboard.components import to_dash
 from stallscope.app.dashboard.samples import all_samples
+from stallscope.parsers.intake.locations import find_files
 
 ODD_PARAMETERS = "rank=99999&first=999&from=nan&to=-5&at=1e400&after=9.9&context=999&host=%00&severity=x&page=1"
 
@@ -156,3 +158,19 @@ def test_gpus_counts_the_rings_that_it_does_not_draw(drawn, write):
 def test_text_that_no_job_wrote_is_said_to_be_that(drawn, write):
     assert "does not look like a training job" in words(drawn(write("milk\neggs\n"))["verdict"])
     assert "does not look like" not in words(drawn(write(simulate.steps(range(2))))["verdict"])
+
+
+def test_a_long_count_goes_on_in_the_pages_region(held, write, monkeypatch):
+    monkeypatch.setattr(logs_page, "_COUNT_SECONDS", 0)
+    run = None
+    for number in range(20):  # each addition is a piece of its own
+        with store.RunWriter(held.library.store, extending=run) as writer:
+            read_into(writer, find_files([str(write(f"needle {number}\n" * 10))], lambda _: False), True, None)
+            run = writer.keep()
+    cache.save(run, examine(store.open_run(run)))
+    address = f"runs/{run.name}/logs?find=needle&before=end"
+    drawing = to_json(to_dash(pages.whole_page(held, Address.parse(address))))
+    assert "at least" in words(drawing)
+    while query := re.search(r'"data-poll":"([^"]+)"', drawing):
+        drawing = to_json(to_dash(pages.page_region(held, Address.parse(f"{address}&{query[1]}"))))
+    assert words(drawing) == "81 to 200 of 200 matching lines"

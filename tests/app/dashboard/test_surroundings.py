@@ -32,6 +32,9 @@ http {{
 OFFLINE = {
     "datareporting.policy.dataSubmissionEnabled": False,
     "datareporting.healthreport.uploadEnabled": False,
+    "app.normandy.enabled": False,
+    "app.shield.optoutstudies.enabled": False,
+    "nimbus.rollouts.enabled": False,
     "toolkit.telemetry.enabled": False,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
@@ -117,6 +120,7 @@ def test_in_firefox(firefox, url, tmp_path):
 
     firefox.navigate(url)
     find(".drop")
+    firefox.execute_script("document.getElementById('files').hidden = false")  # the driver has no file dialog
     find("#files").send_keys("\n".join(map(str, sorted((SAMPLES / "lost-gpu").iterdir()))))
     assert find(".headline h1").text == "gpu-fault"
     firefox.find_element(By.LINK_TEXT, "Ranks").click()
