@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from stallscope.analyzer.facts.last_words import says_it_goes_on
 from stallscope.analyzer.facts.model import Basis, Exit
@@ -12,7 +13,7 @@ from stallscope.analyzer.printed.places import NO_FILE, Place
 from stallscope.analyzer.printed.progress import Mark, Progress
 from stallscope.analyzer.who.roster import Roster
 
-_NAMES_THE_RUN = re.compile(r"(?i)train|experiment|run_stop|final step|/sec|bandwidth")
+_NAMES_THE_RUN = re.compile(r"(?i)train|tuning|experiment|run_stop|final step|/sec|bandwidth")
 _OF_A_PART = re.compile(r"(?i)\b(?:epoch|round|fold|trial|stage)\W{0,3}[0-9]+\W{1,3}(?:of )?train")
 _BEGINS_WORK = re.compile(r"(?i)\b(?:start|load|build|initiali[sz]|prepar|creat|compil|launch)ing\b")
 _HEADS_AN_EPOCH = re.compile(r"(?i)epoch\W*[0-9]+ ?(?:/|of) ?[0-9]+\W*$")
@@ -21,12 +22,13 @@ _KINDS_IN_A_SUMMARY, _KINDS_UNDER_A_HEADING = 3, 16
 _SUMMARY = re.compile(
     r"(?i)\b(?:average|avg|mean|total|overall|final|best)\b.{0,30}"
     r"\b(?:time|throughput|bandwidth|latency|speed|acc(?:uracy)?|loss|score|metrics?|results?)\b.*[0-9]|"
-    r"\bjob (?:stats|statistics|results)\b|\b(?:end|finish)[ _]?time\b|\bending timing\b"
+    r"\bjob (?:stats|statistics|results)\b|\b(?:end|finish)[ _]?time\b|\bending timing\b|"
+    r"\bfinal_(?:loss|acc)|\bsummary: .*(?:loss|acc)"
 )
 _HEADS_A_SUMMARY = re.compile(r"(?i)\b(?:run|final|training|benchmark) (?:stats|statistics|summary|results)\b")
 _CLOSES = re.compile(
     r"(?i)^(?!.*(?:interrupt|signal|early|epoch|eval|valid))(?:.*\b(?:exiting|end (?:of )?train|goodbye|"
-    r"final (?:model|checkpoint|weights)|test (?:acc|loss))|"
+    r"final (?:model|checkpoint|weights)|test (?:acc|loss))|.*throughput.*[0-9]|"
     r"\{.*\b(?:loss|accuracy)['\"]: [0-9])"
 )
 _OF_THE_START_UP = re.compile(r"(?i)load|init|compil|build|prepar|token|warm|config|Namespace|estimat|expect|remain")
@@ -172,7 +174,16 @@ def _said_by_all_who_failed(output: Output, said: list[Event], exits: list[Exit]
 def _counter_at_its_total(progress: Progress) -> Place | None:
     """On every rank that prints one. A bar that is full at the end of an epoch says nothing of the epochs to come."""
     full = _full_counter(progress)
-    return full.place if full and not _EPOCH_WITHOUT_TOTAL.search(full.text) else None
+    is_of_the_run = full and (not _EPOCH_WITHOUT_TOTAL.search(full.text) or _counts_across_epochs(full, progress))
+    return full.place if full and is_of_the_run else None
+
+
+def _counts_across_epochs(last: Mark, progress: Progress) -> bool:
+    """It goes on rising where an epoch ends."""
+    marks = [mark for mark in progress.steps_by(last.rank) if mark.fractions]
+    steps = [(_EPOCH_WITHOUT_TOTAL.findall(mark.text), mark.fractions[0][0]) for mark in marks]
+    rises = all(one[1] < other[1] for one, other in pairwise(steps))
+    return rises and any(one[0] != other[0] for one, other in pairwise(steps))
 
 
 def _end_of_the_only_epoch(progress: Progress) -> Place | None:
@@ -206,7 +217,8 @@ def _last_line_of_an_end(progress: Progress, epoch_done: Place | None) -> Place 
     last = [mark for mark in progress.last_words if (mark.place.file, mark.rank) in trainers]
     if epoch_done and all(mark.place in steps for mark in last):
         return epoch_done
-    ends = [mark for own in last for mark in progress.kinds_by(own.rank, own.place.file)[-1:]]
+    said = (progress.kinds_by(own.rank, own.place.file) for own in last)
+    ends = [mark for own in said for mark in [each for each in own if vocabulary.is_statement(each.text)][-1:]]
     are_closing = all(_CLOSES.search(mark.text[:200]) and mark.since == mark.place.line for mark in ends)
     return ends[0].place if ends and are_closing else None
 

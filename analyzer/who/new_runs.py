@@ -26,7 +26,8 @@ def by_banners(banners: Sequence[Place], ends: Sequence[Place], rows: pl.DataFra
     for banner in banners:
         line = banner.line or 0
         # A launcher that prints to buffered stdout shows its banner only as it exits.
-        begins_something = banner.stamp or any((end.line or 0) > line for end in ends)
+        is_logged = banner.stamp and not banner.quote.startswith("Setting")  # a bare one has a wrapper's time
+        begins_something = is_logged or any((end.line or 0) > line for end in ends)
         if begins_something and any(began < (end.line or 0) < line for end in ends):
             if not _is_another_nodes(rows.filter(pl.col("line") >= began), line):
                 yield Start("new-run", line, banner)

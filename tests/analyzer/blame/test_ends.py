@@ -11,7 +11,11 @@ STEPS = "".join(f"step {step} loss 0.{90 - step}\n" for step in range(1, 9))
         (':::MLLOG {"key": "run_stop", "value": null, "metadata": {"status": "aborted"}}', "medium"),
         ("Benchmark results\n" + "".join(f"{name}: 3\n" for name in ("apples", "pears", "plums", "figs")), "medium"),
         ("ENDING TIMING RUN AT 2026-03-02 10:00:00", "medium"),
-        ("Exiting the main loop.", "low"),
+        ("finished pretraining", "medium"),
+        ("| End of training | test ppl 24.2\n=======", "medium"),
+        ("Summary: train.loss : 0.8", "medium"),
+        ("train_throughput : 416.1 images/s", "low"),
+        ("Exiting the main loop.\n-------", "low"),
         ("{'loss': 0.82, 'rate': 14.0}", "low"),
     ],
 )
@@ -150,3 +154,16 @@ def test_a_schedulers_summary_after_each_run_begins_no_new_one(report):
     summary = "Exited with exit code 1.\nResource usage summary:\nThe output is above.\nSee the other file.\n"
     diagnosis = report(f"Hello\n{summary}" * 2)
     assert (diagnosis.job.outcome, diagnosis.verdict.kind) == ("failed", "no-message")
+
+
+@pytest.mark.parametrize(("stride", "cause"), [(10, "healthy"), (0, "inconclusive")])
+def test_a_counter_that_runs_across_epochs_is_the_whole_jobs(report, stride, cause):
+    total = 30 if stride else 10
+    lines = (f"epoch: {e + 1}, iter: {e * stride + i}/{total}, loss: 0.3\n" for e in range(3) for i in (5, 10))
+    assert report("".join(lines)).verdict.cause == cause
+
+
+def test_a_buffered_banner_at_the_exit_begins_no_run(report):
+    banner = "Setting OMP_NUM_THREADS environment variable for each process to be 1 in default, to avoid your system\n"
+    log = "".join(f"Mon Mar  2 10:00:00 2026[1,0]<stdout>:{line}" for line in (STEPS + banner).splitlines(True))
+    assert len(report(log).attempts) == 1
