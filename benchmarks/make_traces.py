@@ -22,7 +22,7 @@ _KERNEL = (
     "void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<float>, {lambda(float)#1}, "
     "at::detail::Array<char*, 3> >(int, at::native::CUDAFunctor_add<float>, at::detail::Array<char*, 3>)"
 )
-_NCCL = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevComm*, unsigned long, ncclWork*)"
+_NCCL = "ncclKernel_AllReduce_RING_LL_Sum_float(ncclDevComm*, unsigned long, ncclWork*)"
 _LAUNCH = '"queued": 0, "context": 1, "registers per thread": 22, "grid": [2048, 1, 1], "block": [128, 1, 1]'
 _START_US, _CALL_US = 4e12, 20
 FIRST_STEP = 10

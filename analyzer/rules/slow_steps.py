@@ -170,7 +170,8 @@ def _balance(case: Case) -> Claim | None:
     elif is_alone:
         kind, summary = "one-trace", f"The input holds {steps}, all of one rank."
     else:
-        kind, summary = "balanced", f"No {'traced ' * bool(untraced)}rank stands out as slow in {steps}."
+        is_clear = "costs the job much time" if paced.slow else "stands out as slow"
+        kind, summary = "balanced", f"No {'traced ' * bool(untraced)}rank {is_clear} in {steps}."
     if shares[bound] >= _BOUNDING_SHARE or usual["waiting_ms"] is not None:
         is_everywhere = 2 * (least[f"{bound}_ms"] or 0) >= usual[f"{bound}_ms"] and not is_alone
         who = "It" if is_alone else "Every rank" if is_everywhere else "The typical rank"

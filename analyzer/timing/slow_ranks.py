@@ -1,5 +1,6 @@
 """Ranks whose own time exceeds their peers'. Waiting is not own time, so one that waits second-hand is never named."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ _FEWEST_AFTER_AN_ONSET = 4
 _SHORTEST_DELAY_MS = 2
 _PLAIN_SHARE = 0.3  # of a step: what one or two steps must show
 _LONG_PAUSE_MS = 1000
+_FAR_SLOWER = {"slow": 0.17, "onset": 0.2}  # of the others' own time
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,7 @@ class SlowWorker:
     share: float  # of the job's time; after an onset, of the time since
     phases: dict[str, float]  # the extra milliseconds in each, the most first
     worst_step: int
-
-    @property
-    def is_costly(self) -> bool:
-        return self.share >= WORTH_A_VERDICT
+    is_costly: bool  # enough for a verdict
 
 
 def find(times: StepTimes) -> list[SlowWorker]:
@@ -86,22 +85,29 @@ class _Grid:
         found = []
         for row in np.flatnonzero(np.nan_to_num(excess).clip(0).max(axis=1) >= WORTH_A_FINDING * self._lengths.min()):
             seen = ~np.isnan(excess[row])
-            late = _pattern(excess[row, seen], self._steps[seen], noise, usual, pause, paused)
-            if late and (slow := self._described(int(row), np.flatnonzero(seen), *late, excess[row])):
-                found.append(slow)
+            best = None
+            for pattern, is_late in _patterns(excess[row, seen], self._steps[seen], noise, usual, pause, paused):
+                slow = self._described(int(row), np.flatnonzero(seen), pattern, is_late, excess[row], work[row])
+                # A rank that pauses may also be a little slow throughout.
+                best = slow if slow and (best is None or slow.lost_ms > 2 * best.lost_ms) else best
+            found += [best] if best else []
         return found
 
     def _described(
-        self, row: int, seen: NDArray[np.intp], pattern: str, is_late: _Steps, excess: _Values
+        self, row: int, seen: NDArray[np.intp], pattern: str, is_late: _Steps, excess: _Values, work: _Values
     ) -> SlowWorker | None:
         late = seen[is_late]
         extra = float(np.median(excess[late]))
         lost = extra * len(late) if pattern in ("slow", "onset") else float(excess[late].sum())
-        share = lost / self._lengths[late if pattern == "onset" else seen].sum()
+        of_the_run, since = (float(lost / self._lengths[steps].sum()) for steps in (seen, late))
+        share = since if pattern == "onset" else of_the_run
+        # Long transfers shrink a rank's share. An onset is picked from many steps, so it must be plainer.
+        is_far_slower = extra >= _FAR_SLOWER.get(pattern, np.inf) * float(np.median(work[late] - excess[late]))
+        is_far_slower = is_far_slower and share >= WORTH_A_FINDING and not np.isnan(self._excess("own_ms")[row]).all()
         # It costs nothing unless the others wait that much longer than it does, in that step or the next.
         waited = -np.nansum(self._excess("waiting_ms")[row])
         is_waited_for = np.isnan(self._excess("waiting_ms")[row]).any() or 4 * waited >= lost
-        if share < WORTH_A_FINDING or extra < _SHORTEST_DELAY_MS or not is_waited_for:
+        if not (of_the_run >= WORTH_A_FINDING or is_far_slower) or extra < _SHORTEST_DELAY_MS or not is_waited_for:
             return None
         phases = {p: float(np.median(np.nan_to_num(self._excess(f"{p}_ms")[row, late]))) for p in OWN_PHASES}
         return SlowWorker(
@@ -111,9 +117,10 @@ class _Grid:
             period=period_of(self._steps[late].tolist()) if pattern == "periodic" else None,
             extra_ms=extra,
             lost_ms=lost,
-            share=min(1.0, float(share)),
+            share=min(1.0, share),
             phases=dict(sorted(phases.items(), key=lambda item: -item[1])),
             worst_step=int(self._steps[late[excess[late].argmax()]]),
+            is_costly=bool(of_the_run >= WORTH_A_VERDICT or is_far_slower),
         )
 
 
@@ -126,17 +133,19 @@ def _over_the_others(values: _Values) -> _Values:
     return excess
 
 
-def _pattern(
+def _patterns(
     excess: _Values, steps: NDArray[np.int64], noise: Noise, usual: float, pause: float, paused: _Values
-) -> tuple[str, _Steps] | None:
-    """With the steps in which it is late. `paused` is the sum of each worker's pauses."""
+) -> Iterator[tuple[str, _Steps]]:
+    """Those that fit, each with its late steps. `paused` is the sum of each worker's pauses."""
     count, is_paused = len(excess), excess > max(pause, np.quantile(excess, 0.9) / 3)
     if count < _FEWEST_STEPS:
-        return ("slow", np.ones(count, bool)) if excess.min() >= max(LONGEST_JITTER_MS, _PLAIN_SHARE * usual) else None
+        if excess.min() >= max(LONGEST_JITTER_MS, _PLAIN_SHARE * usual):
+            yield "slow", np.ones(count, bool)
+        return
     if (onset := _onset(excess, noise)) is not None:
-        return "onset", np.arange(count) >= onset
+        yield "onset", np.arange(count) >= onset
     if _is_steady(excess, noise, tries=1):
-        return "slow", np.ones(count, bool)
+        yield "slow", np.ones(count, bool)
     pauses, own = np.sort(excess[is_paused]), excess[excess > pause].sum()
     if len(pauses) >= _FEWEST_STEPS:
         is_long = excess >= 0.6 * pauses[-_FEWEST_STEPS:].min()  # jitter adds short ones between them
@@ -144,9 +153,10 @@ def _pattern(
             period = period_of(steps[chosen].tolist())
             is_throughout = period and period * (chosen.sum() + 1) > 0.75 * count
             if is_throughout and (_stands_apart(paused, own, 0.5, lead=2) or chosen.sum() > _FEWEST_STEPS):
-                return "periodic", chosen
+                yield "periodic", chosen
     is_plain = len(pauses) >= _FEWEST_STEPS or pauses.sum() >= max(_LONG_PAUSE_MS / max(1, len(pauses)), 3 * usual)
-    return ("occasional", is_paused) if is_plain and _stands_apart(paused, own, 0.25, lead=6) else None
+    if is_plain and _stands_apart(paused, own, 0.25, lead=6):
+        yield "occasional", is_paused
 
 
 def _stands_apart(paused: _Values, own: float, largest_group: float, lead: float) -> bool:

@@ -60,7 +60,7 @@ def split(spans: pl.DataFrame, steps: pl.DataFrame) -> Split:
 
     step = np.searchsorted(begins, moments, "right") - 1
     counts = (step >= 0) & (moments < ends[step])
-    cells = np.bincount((step * len(PHASES) + phase)[counts], ms[counts], len(begins) * len(PHASES))
+    cells = np.bincount((step * len(PHASES) + phase)[counts], ms[counts], len(begins) * len(PHASES)).astype(float)
     lengths = pl.DataFrame(cells.reshape(-1, len(PHASES)), [f"{each}_ms" for each in PHASES], orient="row")
     if not on_gpu.is_empty():
         idle = counts & ~_within(on_gpu, moments)

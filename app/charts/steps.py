@@ -44,7 +44,8 @@ def over_the_run(scene: Scene, steps: StepDetails) -> go.Figure:
     figure = _over_steps().update_layout(showlegend=False)
     links = [scene.links.here(step=step) for step in steps.steps] if steps.steps == steps.columns else None
     _add_line(figure, steps, "step", line={"color": style.BLUE}, customdata=links)
-    if scene.diagnosis.pace and (slowdown := scene.diagnosis.pace.slowdown):
+    slowdown = scene.diagnosis.pace.slowdown if scene.diagnosis.pace else None
+    if slowdown and steps.steps[0] <= slowdown.step <= steps.steps[-1]:  # a log may show one outside the traces
         figure.add_vline(slowdown.step, line={"color": style.RED, "dash": "dash"}, annotation_text=" slower from here")
     return figure
 

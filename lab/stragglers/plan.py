@@ -29,7 +29,7 @@ class Plan:
         choose = random.Random(seed)
         layout = choose.choice(LAYOUTS)
         size = choose.choice([4, 6] if layout == "sub-groups" else [2, 3, 4, 4, 6])
-        steps, whole = choose.choice([9, 12, 16, 24]), choose.uniform(0.12, 0.25)
+        steps, whole = choose.choice([9, 12, 16, 24]), choose.uniform(0.3, 0.6)
         weights = [choose.choice([0.1, 1, 6]), 2, 3, 0.5, choose.choice([0, 1]), 0.2]
         slow = choose.sample(range(size), 0 if seed % 3 == 0 else choose.choice([1, 1, 2]) if size > 3 else 1)
         others = [rank for rank in range(size) if rank not in slow]

@@ -68,6 +68,15 @@ def test_noise_accuses_nobody(report, seed):
     assert (diagnosis.verdict.kind, diagnosis.pace.slow_ranks) == ("balanced", ())
 
 
+def test_pauses_outweigh_a_small_steady_delay(report):
+    job = Job(steps=12, extra=lambda rank, step, phase: (rank == 1 and phase == "data") * (300 if step % 3 == 0 else 3))
+    assert report(traces(job)).verdict.kind == "periodic"
+
+
+def test_long_transfers_do_not_hide_a_far_slower_rank(report):
+    assert report(traces(slow(ms=30, transfer=300))).verdict.culprit_ranks == (2,)
+
+
 def test_a_small_delay_is_only_a_finding(report):
     diagnosis = report(traces(slow(ms=8)))
     assert diagnosis.verdict.culprit_ranks == ()
