@@ -1,7 +1,7 @@
-"""Time `stallscope diagnose` beside other tools, as whole processes, and check its verdict.
+"""Race `stallscope diagnose` against other tools, as whole processes, and check its verdicts.
 
-FOLDER gets the simulated inputs (20 GB for all rows), which are made once. It needs GNU time; lnav, rg, duckdb and
-pandas are left out if they are missing.
+FOLDER gets the simulated inputs (3 GB, and 25 GB more with --tenfold), which are made once. It needs GNU time; lnav and
+duckdb are left out if they are missing.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import random
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -23,24 +24,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import make_big_input
+from workloads import flight_dumps, noisy_logs, timeout_storm
 
 import stallscope
 
 STALLSCOPE = str(Path(sys.executable).with_name("stallscope"))
-RUNS = 3
 CULPRIT = 5
+LNAV = ["lnav", "-n", "-c", ":filter-in out of memory"]
 DUCKDB = (
     "import duckdb, sys; duckdb.sql(f\"SELECT ph, count(*) FROM read_json('{sys.argv[1]}') GROUP BY ph\").fetchall()"
 )
-
-PANDAS = "import orjson, pandas, sys; pandas.DataFrame(orjson.loads(open(sys.argv[1], 'rb').read()))"
+Command = list[str | Path]
+Write = Callable[[Path, int], int | None]  # to a path, at a multiple of the usual size; returns the culprit
 
 
 @dataclass(frozen=True)
-class Row:
+class Work:
     name: str
-    command: Callable[[], list[str | Path]]
-    cause: str | None = None  # the planted one
+    write: Write
+    cause: str | None  # the planted one
+    rival: str = "release"
+    options: tuple[str, ...] = ()
 
 
 def log(megabytes: float, ranks: int = 1024) -> Iterator[str]:
@@ -51,107 +55,116 @@ def timeline(megabytes: int) -> Iterator[str]:
     return make_big_input.timeline(megabytes * 10**6, 16, CULPRIT, random.Random(0))
 
 
-def repeated(path: Path, megabytes: int) -> Iterator[str]:
-    text = path.read_bytes().decode("utf-8", "ignore").removesuffix("\n") + "\n"
-    return itertools.repeat(text, max(1, megabytes * 10**6 // len(text)))
+def of_text(parts: Callable[[int], Iterable[str]]) -> Write:
+    def write(path: Path, times: int) -> int:
+        with path.open("w") as out:
+            out.writelines(parts(times))
+        return CULPRIT
+
+    return write
 
 
-def rows(folder: Path, own_files: list[Path]) -> Iterator[Row]:
-    def made(name: str, parts: Callable[[], Iterable[str]]) -> Path:
-        if not (folder / name).exists():
-            with (folder / "unfinished").open("w") as out:
-                out.writelines(parts())
-            (folder / "unfinished").rename(folder / name)
-        return folder / name
-
-    def diagnosing(name: str, parts: Callable[[], Iterable[str]], *options: str) -> Callable[[], list[str | Path]]:
-        return lambda: [STALLSCOPE, "diagnose", made(name, parts), "--format", "json", *options]
-
-    def many_files() -> list[str | Path]:
-        """One for each rank."""
-        by_rank: dict[str, list[str]] = defaultdict(list)
-        for line in "".join(log(90, 10_000)).splitlines(keepends=True):
-            by_rank[line[3 : line.index("]")]].append(line)
-        (folder / "files").mkdir(exist_ok=True)
-        for rank, lines in by_rank.items():
-            (folder / f"files/{rank}.log").write_text("".join(lines))
-        return [STALLSCOPE, "diagnose", folder / "files", "--format", "json"]
-
-    def repaired() -> Iterator[str]:
-        *whole, last, _cut_off = timeline(500)
-        yield from (*whole, last.removesuffix(",") + "]")
-
-    def for_a_day() -> Iterator[str]:
-        *before, header, missing = log(100)
-        yield from (*before, *[header, missing] * 1440)
-
-    def warnings() -> Iterator[str]:
-        yield (
-            "[1,3]<stdout>:node000:4003:4093 [3] misc/ibvwrap.cc:11 NCCL WARN Failed to open libibverbs.so[.1]\n"
-            * 10**6
-        )
-        yield from log(1)
-
-    yield Row("1 GB log", diagnosing("1000.log", lambda: log(1000)), "gpu-oom")
-    yield Row("1 GB log, --store", diagnosing("1000.log", lambda: log(1000), "--store", "store"), "gpu-oom")
-    for tool, *arguments in (["lnav", "-n", "-c", ":filter-in out of memory"], ["rg", "-c", "out of memory"]):
-        if shutil.which(tool):
-            yield Row(
-                f"1 GB log, {tool}", lambda start=(tool, *arguments): [*start, made("1000.log", lambda: log(1000))]
-            )
-    yield Row("500 MB timeline", diagnosing("500.json", lambda: timeline(500)), "straggler")
-    if importlib.util.find_spec("duckdb"):
-        yield Row("500 MB timeline, DuckDB", lambda: [sys.executable, "-c", DUCKDB, made("repaired.json", repaired)])
-    if importlib.util.find_spec("pandas"):
-        yield Row("500 MB timeline, pandas", lambda: [sys.executable, "-c", PANDAS, made("repaired.json", repaired)])
-    yield Row("10 GB log", diagnosing("10000.log", lambda: log(10_000)), "gpu-oom")
-    yield Row("5 GB timeline", diagnosing("5000.json", lambda: timeline(5000)), "straggler")
-    for path in own_files:
-        name = f"{zlib.crc32(path.read_bytes()):x}.log"
-        yield Row(f"100 MB of {path}", diagnosing(name, lambda path=path: repeated(path, 100)))
-    yield Row("100 MB log", diagnosing("100.log", lambda: log(100)), "gpu-oom")
-    yield Row("100 MB log, 16,384 ranks", diagnosing("wide.log", lambda: log(90, 16384)), "gpu-oom")
-    yield Row("100 MB log, 10,000 files", many_files, "gpu-oom")
-    yield Row("100 MB log, a day of stall warnings", diagnosing("day.log", for_a_day), "gpu-oom")
-    yield Row("100 MB log, a million WARN lines", diagnosing("warnings.log", warnings), "gpu-oom")
-    yield Row("small log", diagnosing("small.log", lambda: log(0.002, 8)), "gpu-oom")
-    yield Row("small: --help", lambda: [STALLSCOPE, "--help"])
-    yield Row("small: import polars", lambda: [sys.executable, "-c", "import polars"])
+def repaired_timeline(times: int) -> Iterator[str]:
+    """DuckDB refuses one that is cut off."""
+    *whole, last, _cut_off = timeline(500 * times)
+    yield from (*whole, last.removesuffix(",") + "]")
 
 
-def timed(command: list[str | Path], cause: str | None) -> tuple[float, float]:
-    """Seconds and peak megabytes."""
+def a_file_for_each_rank(folder: Path, times: int) -> int:
+    by_rank: dict[str, list[str]] = defaultdict(list)
+    for line in "".join(log(90 * times, 10_000)).splitlines(keepends=True):
+        by_rank[line[3 : line.index("]")]].append(line)
+    folder.mkdir()
+    for rank, lines in by_rank.items():
+        (folder / f"{rank}.log").write_text("".join(lines))
+    return CULPRIT
+
+
+def repeated(source: Path) -> Write:
+    files = [source] if source.is_file() else sorted(path for path in source.rglob("*") if path.is_file())
+    text = "".join(path.read_bytes().decode("utf-8", "ignore").removesuffix("\n") + "\n" for path in files)
+    return of_text(lambda times: itertools.repeat(text, max(1, times * 10**8 // len(text.encode()))))
+
+
+def works(own: list[Path]) -> Iterator[Work]:
+    plain = of_text(lambda times: log(1000 * times))
+    yield Work("1 GB log", plain, "gpu-oom", "lnav")
+    yield Work("1 GB log, --store", plain, "gpu-oom", "lnav", ("--store", "store"))
+    yield Work("200 MB mixed log", lambda path, times: noisy_logs.mixed(path, 200 * times), "gpu-oom")
+    yield Work("100 MB bar", lambda path, times: noisy_logs.one_bar(path, 100 * times), "gpu-oom")
+    yield Work("5,120 timeouts", lambda path, times: timeout_storm.write(path, 5120 * times), "straggler")
+    yield Work("512 dumps", lambda path, times: flight_dumps.write(path, 512 * times), "straggler")
+    yield Work("500 MB timeline", of_text(lambda times: timeline(500 * times)), "straggler", "duckdb")
+    yield Work("100 MB line", of_text(lambda times: (part.replace("\n", " ") for part in log(100 * times))), "gpu-oom")
+    yield Work("10,000 files", a_file_for_each_rank, "gpu-oom")
+    yield Work("14 kB log", of_text(lambda times: log(0.002 * times, 8)), "gpu-oom")
+    for path in own:
+        yield Work(f"100 MB of {path}", repeated(path), None, "lnav")
+
+
+def made(folder: Path, name: str, write: Write, times: int) -> tuple[Path, int | None]:
+    path = folder / f"{zlib.crc32(name.partition(', --')[0].encode()):08x}-{times}"
+    if not (truth := path.with_suffix(".culprit")).exists():
+        shutil.rmtree(path, ignore_errors=True)
+        truth.write_text(json.dumps(write(path, times)))
+    return path, json.loads(truth.read_text())
+
+
+def rival_of(work: Work, path: Path, release: str | None) -> Command | None:
+    if work.rival == "lnav":
+        return [*LNAV, path] if shutil.which("lnav") else None
+    if work.rival == "duckdb" and importlib.util.find_spec("duckdb"):
+        return [sys.executable, "-c", DUCKDB, made(path.parent, "repaired", of_text(repaired_timeline), 1)[0]]
+    is_possible = work.rival == "release" and release
+    return [*shlex.split(release or ""), "diagnose", path, "--format", "json"] if is_possible else None
+
+
+def timed(command: Command) -> tuple[float, float, float, bytes]:
+    """Seconds, CPU seconds, peak megabytes, and the output."""
     with tempfile.TemporaryDirectory() as scratch:
-        timing = ["/usr/bin/time", "-f", "%e %M", "-o", "time"]
+        timing = ["/usr/bin/time", "-f", "%e %U %S %M", "-o", "time"]
         done = subprocess.run(
             [*timing, *command], cwd=scratch, stdin=subprocess.DEVNULL, capture_output=True, check=True
         )
-        seconds, kilobytes = map(float, Path(scratch, "time").read_text().split())
-    if cause:
-        verdict = json.loads(done.stdout)["verdict"]
-        if (verdict["cause"], verdict["culprit_ranks"]) != (cause, [CULPRIT]):
-            sys.exit(f"wrong verdict: {verdict['summary']}")
-    return seconds, kilobytes / 1024
+        seconds, user, system, kilobytes = map(float, Path(scratch, "time").read_text().split())
+    return seconds, user + system, kilobytes / 1024, done.stdout
+
+
+def race(work: Work, folder: Path, times: int, runs: int, release: str | None) -> str:
+    path, culprit = made(folder, work.name, work.write, times)
+    commands = {"stallscope": [STALLSCOPE, "diagnose", path, "--format", "json", *work.options]}
+    if times == 1 and (rival := rival_of(work, path, release)):
+        commands[work.rival] = rival
+    # In turns, so that a change in the machine's load falls on both alike.
+    rounds = [[timed(command) for command in commands.values()] for _ in range(runs)]
+    verdict = json.loads(rounds[0][0][-1])["verdict"]
+    if work.cause and (verdict["cause"], verdict["culprit_ranks"]) != (work.cause, [culprit]):
+        sys.exit(f"{work.name}: wrong verdict: {verdict['summary']}")
+    figures = []
+    for name, own in zip(commands, zip(*rounds, strict=True), strict=True):
+        seconds, cpu, megabytes, _ = zip(*own, strict=True)
+        median = statistics.median
+        figures.append(f"{name:>10} {median(seconds):6.2f} s {median(cpu):6.2f} CPU s {max(megabytes):5.0f} MB")
+    return f"{'  '.join(figures):88} {work.name}{f' x {times}' * (times > 1)}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", metavar="FOLDER", type=Path)
     parser.add_argument("words", metavar="WORD", nargs="*", help="run only the rows that have one in their name")
+    parser.add_argument("--release", metavar="COMMAND", help="the `stallscope` of another release, to race")
     parser.add_argument("--repeat", metavar="LOG", nargs="+", type=Path, default=[], help="your own, repeated to size")
+    parser.add_argument("--tenfold", action="store_true", help="ten times the size, and no rival")
+    parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
     folder, words = arguments.folder.absolute(), arguments.words
     folder.mkdir(parents=True, exist_ok=True)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for root in filter(os.path.isdir, stallscope.__path__):
         compileall.compile_dir(root, quiet=1)
-    chosen = [row for row in rows(folder, arguments.repeat) if not words or any(word in row.name for word in words)]
-    commands = [(row.command(), row.cause) for row in chosen]
-    # In turns, so that a change in the machine's load falls on all rows alike.
-    rounds = [[timed(*each) for each in commands] for _ in range(RUNS)]
-    for row, runs in zip(chosen, zip(*rounds, strict=True), strict=True):
-        seconds, megabytes = zip(*runs, strict=True)
-        print(f"{statistics.median(seconds):7.2f} s {max(megabytes):6.0f} MB  {row.name}")
+    for work in works(arguments.repeat):
+        if not words or any(word in work.name for word in words):
+            print(race(work, folder, 10 if arguments.tenfold else 1, arguments.runs, arguments.release), flush=True)
 
 
 if __name__ == "__main__":

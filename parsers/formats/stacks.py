@@ -10,7 +10,8 @@ _PY_SPY = r" {4}(?P<function>[^ ].*) \((?P<source>[^()]+\.py):(?P<source_line>[0
 _FAULTHANDLER = r'  File "(?P<source>[^"]+)", line (?P<source_line>[0-9]{1,8}) in (?P<function>.+)$'
 _TRACEBACK = r'^ +File "(?P<source>[^"]+)", line (?P<source_line>[0-9]{1,8}), in (?P<function>\S+)'
 SHAPES = (r"Process [0-9]+: ", _THREAD, r" {4}[^ ].*\.py:[0-9]+\)$", r'  File "[^"]+", line [0-9]+ in ')
-OPENERS = ("hread 0x", "Stack (most recent call first)", "Python v3.", " (idle)", " (active")
+LITERALS = ("hread 0x", "Stack (most recent call first)")  # faulthandler's frames are found as those of tracebacks are
+OPENERS = ("Python v3.", " (idle)", " (active")
 
 
 def parse_frames(records: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Find, for a record that was put together from several parts, a verbatim part of one line to cite."""
 
 import re
+from functools import cache
 
 import polars as pl
 
@@ -11,6 +12,7 @@ _BETWEEN_MPICH_WRITES = re.compile(patterns.MPICH_TAG)
 _LONGEST_SEARCH_LINES = 100
 _ANCHOR_LENGTH = 16
 _GOOD_LENGTH = 30
+_GIANT_BYTES = 1 << 16
 
 
 def with_quotes(records: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
@@ -19,7 +21,7 @@ def with_quotes(records: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
         return records.with_columns(quote="text")
     texts, rows = lines["text"], lines["line"].search_sorted(records["line"])
     records = records.with_columns(quote="text")
-    in_own_line = pl.lit(texts.gather(rows)).str.contains(pl.col("text"), literal=True)
+    in_own_line = _are_within(records["text"], texts, rows)
     pending = (
         records.with_row_index()
         .with_columns(row=rows)
@@ -36,6 +38,19 @@ def with_quotes(records: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
         records["line"].clone().scatter(pending["index"], [line for line, _ in found]),
         records["quote"].clone().scatter(pending["index"], [quote for _, quote in found]),
     )
+
+
+def _are_within(texts: pl.Series, lines: pl.Series, rows: pl.Series) -> pl.Series:
+    """A giant line has thousands of records, so each search of it goes on from the last find."""
+    is_giant = (lines.str.len_bytes() > _GIANT_BYTES).gather(rows)
+    found = pl.select(pl.when(~is_giant).then(lines.gather(rows)).str.contains(texts, literal=True)).to_series()
+    places, line_at, at = is_giant.arg_true(), cache(lambda row: lines[row]), 0
+    are_in_giants = []
+    for text, row in zip(texts.gather(places), rows.gather(places), strict=True):
+        at = line_at(row).find(text, max(at, 0))
+        at = at if at >= 0 else line_at(row).find(text)
+        are_in_giants.append(at >= 0)
+    return found.scatter(places, are_in_giants) if are_in_giants else found
 
 
 def _best_part(text: str, first_line: int, lines: list[str]) -> tuple[int, str]:

@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from stallscope.parsers.formats import nccl
+from stallscope.parsers.formats import nccl, stacks
 from stallscope.parsers.intake import pieces
 from stallscope.parsers.intake.pieces import OnDisk, Piece, Streamed
 from stallscope.parsers.lines import damage
@@ -45,7 +45,7 @@ class _Batch:
 class LargeLogs:
     def __init__(self, parser: Parser, piece_bytes: int) -> None:
         self._parser, self._piece_bytes = parser, piece_bytes
-        self._search = Search(parser.sieve.literals, log.BLOCK_OPENERS)
+        self._search = Search((*parser.sieve.literals, *stacks.LITERALS), log.BLOCK_OPENERS)
 
     def work(
         self,
