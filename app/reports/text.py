@@ -73,6 +73,7 @@ def _whole(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
     yield from text_details.story(diagnosis.story)
     yield from _other_findings(diagnosis)
     yield from text_details.timing(diagnosis.timelines, phrases.cache_hides_who_is_late(diagnosis))
+    yield from text_details.steps(diagnosis.pace)
     yield from text_details.hosts(diagnosis.topology)
     yield Text()
     kinds = {kind for each in diagnosis.inputs for kind in each.kinds}

@@ -7,8 +7,8 @@ from rich.console import RenderableType
 from rich.filesize import decimal
 from rich.text import Text
 
-from stallscope.analyzer.result import Story, Timeline, Timing, Topology
-from stallscope.analyzer.wording import counted, duration, name_ranks, name_tensors, some_of
+from stallscope.analyzer.result import Pace, Story, Timeline, Timing, Topology
+from stallscope.analyzer.wording import counted, duration, milliseconds, name_ranks, name_tensors, some_of
 from stallscope.app.terminal import hanging, plain
 
 _MOST_TIMELINES = 2
@@ -83,6 +83,25 @@ def _figures(measured: Timing, is_hidden: bool) -> Iterator[tuple[str, str]]:
     elif costly:
         shares = ", ".join(f"{rank.share_of_run:.0%} to rank {rank.rank}" for rank in costly[:_MOST_RANKS])
         yield "Time lost", shares + ("" if measured.late_ranks else " (jitter: no rank stands out)")
+
+
+def steps(pace: Pace | None) -> Iterator[RenderableType]:
+    """The slow ranks beside another. A timeline has its own section."""
+    if pace is None or pace.source == "timeline":
+        return
+    yield from heading(
+        f"Timing of {counted(pace.steps, 'step')} in the {pace.source}: median {milliseconds(pace.step_ms)}"
+    )
+    slow = [each.rank for each in pace.slow_ranks[:_MOST_RANKS]]
+    others = [each for each in pace.ranks if each.rank not in {slow.rank for slow in pace.slow_ranks}]
+    rows = []
+    for each in (*(each for each in pace.ranks if each.rank in slow), *others[:1]):
+        shown = {phase: ms for phase, ms in each.phases_ms.items() if ms >= _SMALLEST_SHARE_SHOWN * each.step_ms}
+        if shown.keys() - {"other"}:
+            label = "  A process" if each.rank is None else f"  Rank {each.rank}"
+            parts = ", ".join(f"{ms:,.1f} {phase}" for phase, ms in shown.items())
+            rows.append((plain(label, "dim"), plain(f"on average, in ms: {parts}")))
+    yield from [hanging(rows)] if rows else ()
 
 
 def hosts(topology: Topology) -> Iterator[RenderableType]:

@@ -120,3 +120,4 @@ def test_horovods_waiting_is_explained(compared):
 def test_a_baselines_regression_stands_under_the_headline(write):
     lines = run("diagnose", write(slow()), "--baseline", write(traces(Job()))).stdout.splitlines()
     assert lines[2].startswith("Worse")
+    assert any(line.startswith("  Rank 2 on average, in ms: 57.0 data") for line in lines)
