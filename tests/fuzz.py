@@ -13,6 +13,7 @@ import sys
 import tarfile
 import traceback
 import zipfile
+from functools import cache, partial
 from pathlib import Path
 
 import atheris
@@ -21,12 +22,14 @@ from polars.exceptions import PanicException
 
 with atheris.instrument_imports(include=["stallscope"]):
     from stallscope.analyzer import InputError, analysis, catalogue
-    from stallscope.analyzer.runs.ingest import loaded
+    from stallscope.analyzer.runs import ingest
     from stallscope.analyzer.timing import ticks  # noqa: F401
     from stallscope.app.reports import text
     from stallscope.app.reports.contents import Contents, JobReport
     from stallscope.parsers.formats.timeline import events, spans  # noqa: F401  (loaded late otherwise)
+    from stallscope.parsers.reading import large_logs
 
+from parsers import test_exact_lines as lines
 from parsers import test_nvidia_smi, test_sources, test_structured
 
 SAMPLES = Path(__file__).parents[1] / "sample_logs"
@@ -74,8 +77,14 @@ def logs():
     return [*samples("*/*.log", "*/*.out", "*/dmesg*", "*/*/*.txt"), *map(str.encode, mixed)]
 
 
+def containers():
+    parts = [("stderr", lines.OOM[:30], False), ("stdout", "step 4", True), ("stderr", lines.OOM[30:], True)] * 30
+    return ["".join(runtime(*part) for part in parts).encode() for runtime in (lines.cri, lines.docker)]
+
+
 SEEDS = {
     "log": logs,
+    "sieve": lambda: [*logs(), *containers(), b"[1,2]<stderr>:" + b"\r 5%|#| 5/99 [00:01<00:09] \xe2\x96\x88" * 700],
     "smi": lambda: [
         *samples("*/nvidia-smi*"),
         *(text.encode() for name, text in vars(test_nvidia_smi).items() if name.isupper() and isinstance(text, str)),
@@ -106,7 +115,7 @@ def check(data):
     (scratch := FOLDER / "trace_rank_1").write_bytes(data)
     beside = [SAMPLES / "torchrun-mismatch/trace_rank_2"] if PARSER == "dump" else []
     try:
-        with loaded([scratch, *beside], keep_raw=True) as run:
+        with ingest.loaded([scratch, *beside], keep_raw=True) as run:
             diagnosis = analysis.examine(run).diagnosis
         text.render(Contents((JobReport("job", diagnosis, ()),)), for_stdout=False)
     except InputError:
@@ -118,6 +127,9 @@ def check(data):
 
 if __name__ == "__main__":
     PARSER, FOLDER, seconds = sys.argv[1], Path(sys.argv[2]), (sys.argv[3:] or ["600"])[0]
+    if PARSER == "sieve":  # so that small inputs are cut into pieces, and most of their lines are left out
+        ingest.ReadOptions = partial(ingest.ReadOptions, piece_bytes=9000, window_bytes=200)
+        large_logs.Search = cache(large_logs.Search)
     (corpus := FOLDER / "corpus").mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(SEEDS[PARSER]()):
         (corpus / str(number)).write_bytes(seed)
