@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from stallscope.parsers.formats import irrelevant, kineto, project_files, structured, timeline
+from stallscope.parsers.formats import irrelevant, kineto, project_files, sacct, structured, timeline
 from stallscope.parsers.formats.pytorch import flight_recorder
 from stallscope.parsers.formats.retelling import RetoldLine
 from stallscope.parsers.intake.zipped_documents import OFFICE
@@ -67,6 +67,7 @@ FORMATS = (
     Format("a Chrome trace", _by_head(timeline.is_foreign_trace), Skipped("{}, but not a Horovod timeline")),
     Format("a tool's JSON", _by_head(structured.kind_of_json), Retold(structured.retell_json)),
     Format("kubectl's YAML", _by_head(structured.is_yaml), Retold(structured.retell_yaml)),
+    Format("sacct's table", _by_head(sacct.is_table), Retold(sacct.retell)),
     Format("an empty file", _by_head(lambda head: not head.strip()), Skipped(None)),
     Format("binary data", _by_head(irrelevant.is_binary), Skipped("not a text file")),
     Format(

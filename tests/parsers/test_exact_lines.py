@@ -99,3 +99,18 @@ def test_srun_s_labels_are_ranks(read, text):
 )
 def test_a_program_s_name_is_no_host(read, label, message):
     assert [text for _, _, text in last_words(read(f"{label}{message}\n"))] == [message]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "State|JobID\nTIMEOUT|88\nCANCELLED|88.batch\n",
+        "JobID,JobName,State,ExitCode\r\n88,fit,TIMEOUT,0:0\r\n88.batch,batch,CANCELLED,0:15\r\n",
+        '"ExitCode";"JobIDRaw";"State"\n"0:0";"88";"TIMEOUT"\n',
+        "$ sacct -o state,jobid\n     State JobID        \n---------- ------------ \n   TIMEOUT 88           \n",
+        "JobID JobName State ExitCode\n------------ ---------- ---------- --------\n88 fit TIMEOUT 0:0\n",
+    ],
+)
+def test_sacct_s_columns_are_read_by_their_names(report, table):
+    verdict = report({"sacct.txt": table}).verdict
+    assert (verdict.cause, verdict.kind) == ("killed", "time-limit")
