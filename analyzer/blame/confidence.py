@@ -127,6 +127,8 @@ def _of_error(error: Error, blame: Blame, facts: Facts) -> Support:
     if first.is_known:
         is_late = message.kind == "unreachable" and facts.progress.began_before(first.place)
         is_weak = is_late or message.role == "context"
+        # Its printer went on to other things, and nothing says that the job ended.
+        is_doubted |= not (facts.ending.has_failed or hang or any(each.is_final for each in error.failures))
         return Support(Basis.SUGGESTED if is_weak else Basis.STATED, message.sure and error.nature == "own", is_doubted)
     is_last = (first.is_final and first.stack is not None) or facts.progress.lines_after(first.place, first.rank) <= 0
     is_followed = facts.ending.has_failed or hang is not None or is_last

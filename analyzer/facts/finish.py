@@ -25,7 +25,10 @@ _SUMMARY = re.compile(
     r"\bjob (?:stats|statistics|results)\b|\b(?:end|finish)[ _]?time\b|\bending timing\b|"
     r"\bfinal_(?:loss|acc)|\bsummary: .*(?:loss|acc)"
 )
-_HEADS_A_SUMMARY = re.compile(r"(?i)\b(?:run|final|training|benchmark) (?:stats|statistics|summary|results)\b")
+_HEADS_A_SUMMARY = re.compile(
+    r"(?i)\b(?:run|final|training|benchmark) (?:stats|statistics|summary|results)\b(?!.{0,12}(?:epoch|step|iter))"
+)
+_BRIEF_BAR = re.compile(r"^\s*100%\|.*\[00:00<[^,]*,[^,]*\]\s*$")  # with no name or loss, it is a chore's
 _CLOSES = re.compile(
     r"(?i)^(?!.*(?:interrupt|signal|early|epoch|eval|valid))(?:.*\b(?:exiting|end (?:of )?train|goodbye|"
     r"final (?:model|checkpoint|weights)|test (?:acc|loss))|.*throughput.*[0-9]|"
@@ -201,6 +204,8 @@ def _full_counter(progress: Progress) -> Mark | None:
 
 
 def _is_the_last_step(mark: Mark, progress: Progress) -> bool:
+    if _BRIEF_BAR.search(mark.text[-400:]):
+        return False
     if _HEADS_AN_EPOCH.search(mark.text) and progress.lines_after(mark.place, mark.rank) <= 0:
         return False
     first = next((own.fractions for own in progress.first if own.rank == mark.rank), [])

@@ -103,6 +103,8 @@ ENDS = {
         "ran to its end",
     ),
     "the end of an epoch": ("Epoch 1 training finished.\n", "inconclusive", "log stops"),
+    "an epoch's summary": ("*** Training summary for epoch 0\nsaved\n", "inconclusive", "log stops"),
+    "a chore's full bar": ("100%|#####| 227/227 [00:00<00:00, 6768.32it/s]\n", "inconclusive", "log stops"),
     "done, and on to more": ("Done.\nBuilding the index\n", "inconclusive", "log stops"),
     "the heading of the last epoch": ("Epoch 5/5\n", "inconclusive", "log stops"),
     "a full counter after a colon": ("step:20/20 loss:0.5\n", "healthy", "full counter"),
@@ -167,3 +169,10 @@ def test_a_buffered_banner_at_the_exit_begins_no_run(report):
     banner = "Setting OMP_NUM_THREADS environment variable for each process to be 1 in default, to avoid your system\n"
     log = "".join(f"Mon Mar  2 10:00:00 2026[1,0]<stdout>:{line}" for line in (STEPS + banner).splitlines(True))
     assert len(report(log).attempts) == 1
+
+
+@pytest.mark.parametrize(("lines", "confidence"), [(0, "high"), (4, "medium")])
+def test_a_known_error_that_its_printer_spoke_after_is_less_sure(report, lines, confidence):
+    later = "".join(f"INFO: set up the {part}\n" for part in ("model", "data", "optimizer", "hooks")[:lines])
+    error = "python: can't open file 'helper.py': [Errno 2] No such file or directory\n"
+    assert report(error + later).verdict.confidence == confidence
