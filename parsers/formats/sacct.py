@@ -7,6 +7,7 @@ from collections.abc import Callable
 from stallscope.parsers.formats.retelling import RetoldLine
 
 _LINES_ABOVE_THE_HEADER = 5
+_LONGEST_ROW = 1 << 16  # the csv module refuses a cell of twice that
 _HEADER = re.compile(r"(?=.*\bJobID(?:Raw)?\b)(?=.*\bState\b)[\w|,;\t\" ]+")
 _JOB = re.compile(r"[0-9]+(?:[_+.]\S*)?")
 _Cells = Callable[[str], list[str]]
@@ -44,9 +45,11 @@ def _retold(lines: list[str]) -> list[str]:
 
 
 def _delimited(delimiter: str) -> _Cells:
-    return lambda line: [
-        cell.strip() for row in csv.reader([line[:4096].replace("\r", "")], delimiter=delimiter) for cell in row
-    ]
+    def cells(line: str) -> list[str]:
+        rows = csv.reader([line[:_LONGEST_ROW].replace("\r", "")], delimiter=delimiter)
+        return [cell.strip() for row in rows for cell in row]
+
+    return cells
 
 
 def _fixed(rule: str) -> _Cells:

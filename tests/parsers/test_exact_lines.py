@@ -8,7 +8,7 @@ OOM = "[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.
 STAMP = "2026-03-04T05:11:00.123456789Z"
 TABLES = {
     "right-aligned": [
-        "JobID           JobName  Partition    Account  AllocCPUS      State ExitCode ",
+        "Task            JobName  Partition    Account  AllocCPUS      State ExitCode ",
         "------------ ---------- ---------- ---------- ---------- ---------- -------- ",
         "88                  fit        big      vision        16    TIMEOUT     0:0 ",
         "88.batch          batch                vision         16  CANCELLED     0:15 ",
