@@ -16,7 +16,8 @@ from stallscope.analyzer.runs.store import RunWriter
 from stallscope.app import phrases
 from stallscope.parsers.intake.locations import find_files
 from stallscope.parsers.intake.sources import open_sources
-from stallscope.parsers.reading.reader import ReadOptions, read_tables
+from stallscope.parsers.reading.plan import ReadOptions
+from stallscope.parsers.reading.reader import read_tables
 from stallscope.parsers.reading.workers import threads
 
 

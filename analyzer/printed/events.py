@@ -47,7 +47,9 @@ class Event:
         """With that printer. It is quicker than `replace`."""
         if (rank, host) == (self.rank, self.host):
             return self
-        return Event(**vars(self) | {"rank": rank, "host": host})
+        other = Event(**vars(self))
+        other.rank, other.host = rank, host
+        return other
 
     def is_about(self, *names: str) -> bool:
         """By its topic, or by its id."""

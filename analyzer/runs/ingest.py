@@ -20,7 +20,8 @@ from stallscope.parsers.intake.locations import Location, find_files
 from stallscope.parsers.intake.sources import Source, open_sources
 from stallscope.parsers.reading.bookmarks import Bookmarks
 from stallscope.parsers.reading.parts import Part
-from stallscope.parsers.reading.reader import ReadOptions, read_tables
+from stallscope.parsers.reading.plan import ReadOptions
+from stallscope.parsers.reading.reader import read_tables
 from stallscope.parsers.reading.workers import Workers, threads
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]

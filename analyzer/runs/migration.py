@@ -10,7 +10,8 @@ from stallscope.analyzer.runs.store import Run, RunWriter
 from stallscope.parsers.intake import streams
 from stallscope.parsers.intake.sources import Source
 from stallscope.parsers.reading.parts import Part
-from stallscope.parsers.reading.reader import ReadOptions, read_tables
+from stallscope.parsers.reading.plan import ReadOptions
+from stallscope.parsers.reading.reader import read_tables
 from stallscope.parsers.reading.workers import threads
 from stallscope.parsers.schema import OF_PROFILES, SCHEMAS
 

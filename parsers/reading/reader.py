@@ -1,57 +1,26 @@
 """Read files into tables: cut them into pieces, have workers parse the pieces, and merge the results in order."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from stallscope.parsers import schema
-from stallscope.parsers.formats import retelling, table
-from stallscope.parsers.formats.messages import MessagePattern
-from stallscope.parsers.formats.retelling import RetoldLog
-from stallscope.parsers.formats.table import InPieces, InTasks, Retold, Skipped, Whole
+from stallscope.parsers.formats import retelling
 from stallscope.parsers.formats.timeline import PairedPiece, is_timeline
-from stallscope.parsers.intake import decoding, pieces
-from stallscope.parsers.intake.pieces import Piece
 from stallscope.parsers.intake.sources import Source
-from stallscope.parsers.lines.batches import SmallLog
-from stallscope.parsers.lines.style import detect_styles
 from stallscope.parsers.reading import log, rank_limit
-from stallscope.parsers.reading.bookmarks import Bookmark, Bookmarks
-from stallscope.parsers.reading.log import Wanted
 from stallscope.parsers.reading.notable import Notable
 from stallscope.parsers.reading.parts import Part
-from stallscope.parsers.reading.positions import Position
-from stallscope.parsers.reading.tasks import Parsed, Parser
+from stallscope.parsers.reading.plan import Plan, ReadOptions
 from stallscope.parsers.reading.workers import Workers
 from stallscope.parsers.schema import Tables
-
-if TYPE_CHECKING:
-    from stallscope.parsers.reading.large_logs import LargeLogs
-
-_Work = Callable[[], Parsed] | Parsed
-_WHOLE_LOG = 1 << 60
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    messages: Sequence[MessagePattern]
-    keep_raw: bool = False  # also give every line and every timeline event
-    every_call: bool = False  # give all COLL lines, and not only those that the sieve lets through
-    on_sieved: Callable[[], None] = lambda: None  # some lines of a log are not read
-    bookmarks: Bookmarks | None = None  # to go on where an earlier reading ended, unless every line is needed
-    piece_bytes: int = pieces.PIECE_BYTES
-    window_bytes: int = 1 << 20  # read at each end of a log, so that one of twice this size is read whole
 
 
 def read_tables(
     sources: Iterable[Source], options: ReadOptions, workers: Workers, first_file: int = 0
 ) -> Iterator[Tables | Part]:
     """Rows for any of the tables, a batch at a time."""
-    plan, notable = _Plan(options, workers), Notable()
+    plan, notable = Plan(options, workers), Notable()
     timelines: dict[int, list[PairedPiece]] = defaultdict(list)
     for parsed in workers.in_order(plan.work(sources, first_file)):
         yield from parsed.parts
@@ -84,157 +53,3 @@ def _pasted_timelines(notable: pl.DataFrame) -> Iterator[tuple[int, bytes]]:
         data = pasted["text"].str.join("\n").item().encode()
         if is_timeline(data[data.find(b"{") :]):
             yield pasted["file"][0], data
-
-
-class _Plan:
-    """Tells each file's kind, and turns it into tasks."""
-
-    def __init__(self, options: ReadOptions, workers: Workers) -> None:
-        of_every_line = Wanted.COLLECTIVES if options.keep_raw or options.every_call else Wanted(0)
-        of_every_line |= Wanted.LINES if options.keep_raw else Wanted(0)
-        self._parser = Parser(log.Sieve.of(options.messages), of_every_line, workers.shared_folder)
-        self._options, self._size, self._workers = options, options.piece_bytes, workers
-        self.bookmarks: dict[int, Bookmark] = {}
-        self.names: dict[int, str] = {}
-        self.places: dict[int, pl.DataFrame] = {}  # of the retold files
-        self._readable: set[int] = set()
-        self._problems: list[tuple[int, str, bool]] = []
-        self._set_aside: list[SmallLog] = []
-
-    def files(self) -> Tables:
-        files = ({"file": file, "name": name, "readable": file in self._readable} for file, name in self.names.items())
-        problems = ({"file": file, "problem": problem, "lost": is_lost} for file, problem, is_lost in self._problems)
-        return {"files": schema.from_rows("files", files), "problems": schema.from_rows("problems", problems)}
-
-    def work(self, sources: Iterable[Source], first_file: int) -> Iterator[_Work]:
-        """Tables stay in file order: a batch of small logs ends before anything that follows its files."""
-        batch: list[SmallLog] = []
-        size = 0
-        for file, source in enumerate(sources, first_file):
-            for each in self._of_file(file, source):
-                if batch and (not isinstance(each, SmallLog) or size >= self._size):
-                    yield partial(self._parser.small_logs, batch)
-                    batch, size = [], 0
-                if isinstance(each, SmallLog):
-                    batch.append(each)
-                    size += len(each.data)
-                else:
-                    yield each
-        # Someone who gives only a page of notes means the log that is pasted into it.
-        if not self._readable and not first_file and len(self._set_aside) == 1:
-            batch = self._set_aside
-            self._readable.add(batch[0].file)
-            self._problems = [problem for problem in self._problems if problem[0] != batch[0].file or problem[2]]
-        if batch:
-            yield partial(self._parser.small_logs, batch)
-
-    def _of_file(self, file: int, source: Source) -> Iterator[_Work | SmallLog]:
-        self.names[file] = source.name
-        if source.error:
-            self._problems.append((file, source.error, source.is_lost))
-        if source.stream and (yield from self._of_content(file, source)):
-            self._readable.add(file)
-
-    def _of_content(self, file: int, source: Source) -> Generator[_Work | SmallLog, None, bool]:
-        """Returns whether any of it can be used."""
-
-        def complain(problem: str, is_lost: bool = True) -> None:
-            self._problems.append((file, problem, is_lost))
-
-        assert source.stream is not None
-        text = decoding.decode(source.stream, complain)
-        kind, reading = table.recognise(source.name, text.head)
-        try:
-            match reading:
-                case Skipped(reason, unless_alone):
-                    if reason:
-                        complain(reason.format(kind), is_lost=False)
-                    if unless_alone and text.is_all_head and len(self._set_aside) < 2:
-                        self._set_aside.append(SmallLog(file, source.name, text.head))
-                    return False
-                case Whole(parse):
-                    yield Parsed(rank_limit.applied(parse(file, source.name, table.whole(text.blocks))))
-                    return True
-                case InTasks(cut):
-                    yield from (partial(self._parser.task, task) for task in cut(file, source.name, text.blocks))
-                    return True
-                case Retold(retell):
-                    original = table.whole(text.blocks)
-                    retold = RetoldLog.of(file, source.name, original, retell(original))
-                    self.places[file] = retold.places
-                    yield retold
-                    return True
-        except ValueError as error:
-            complain(f"{kind} that was not used: {error}")
-            return False
-        largest_whole = min(2 * self._options.window_bytes, self._size)
-        read: pieces.OnDisk | pieces.Streamed = pieces.Streamed(text.blocks)
-        if (
-            source.path
-            and text.is_verbatim
-            and (size := source.path.stat().st_size) > max(largest_whole, len(text.head))
-        ):
-            read = pieces.OnDisk(source.path.absolute(), size)
-        on_reached = _Progress(source, len(text.head)) if isinstance(read, pieces.OnDisk) else lambda offset: None
-        if reading is InPieces.TIMELINE:
-            yield from (partial(self._parser.timeline, piece) for piece in self._of_timeline(file, read, on_reached))
-        elif not read(largest_whole, 1):
-            yield SmallLog(file, source.name, read(0, largest_whole))
-        else:
-            yield from self._of_large_log(file, source.name, text.head, read, on_reached)
-        return True
-
-    def _of_large_log(
-        self,
-        file: int,
-        name: str,
-        head: bytes,
-        read: pieces.OnDisk | pieces.Streamed,
-        on_reached: Callable[[int], None],
-    ) -> Iterator[_Work]:
-        self._options.on_sieved()
-        (style,) = detect_styles([(name, head)])
-        window = _WHOLE_LOG if log.is_mostly_blocks(head, style) else self._options.window_bytes
-        start, bookmarks = Position(), self._options.bookmarks
-        can_resume = not (self._parser.of_every_line or self._workers.shared_folder)
-        if bookmarks and can_resume and isinstance(read, pieces.OnDisk):
-            bookmark = self.bookmarks[file] = bookmarks.of(file, read)
-            start = bookmark.position
-            yield Parsed(dict(bookmark.tables), sieved=bookmark.found)
-        yield from self._large_logs.work(file, read, style, window, start, on_reached)
-
-    @cached_property
-    def _large_logs(self) -> "LargeLogs":
-        from stallscope.parsers.reading.large_logs import LargeLogs
-
-        return LargeLogs(self._parser, self._size)
-
-    def _of_timeline(
-        self, file: int, read: pieces.OnDisk | pieces.Streamed, on_reached: Callable[[int], None]
-    ) -> Iterator[Piece | Callable[[], Piece]]:
-        line, extents = 1, pieces.extents(read, self._size, pieces.OBJECT_END)
-        if isinstance(read, pieces.Streamed):
-            for extent in extents:
-                yield pieces.load(read, extent, file, line, has_margins=False)
-                line += pieces.line_breaks(read, extent)
-                read.release(extent)
-            return
-        listed = list(extents)
-        counts: Iterator[int] = self._workers.in_order(partial(pieces.line_breaks, read, each) for each in listed)
-        for extent, count in zip(listed, counts, strict=True):
-            on_reached(min(extent.stop, read.size))
-            yield partial(pieces.load, read, extent, file, line, has_margins=False)
-            line += count
-
-
-@dataclass
-class _Progress:
-    """Of a file that is read by its path, and so not through its source's stream."""
-
-    source: Source
-    offset: int
-
-    def __call__(self, offset: int) -> None:
-        if offset > self.offset:
-            self.source.on_skipped(offset - self.offset)
-            self.offset = offset
