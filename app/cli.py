@@ -8,9 +8,18 @@ import traceback
 
 import click
 
-from stallscope.app.commands import collect, compare, console, diagnose, explain, query, serve
+from stallscope.app.commands import collect, compare, console, diagnose, explain, live, query, serve
 
-COMMANDS = (diagnose.diagnose, compare.compare, serve.serve, collect.collect, query.query, explain.explain)
+COMMANDS = (
+    diagnose.diagnose,
+    live.run,
+    live.watch,
+    compare.compare,
+    serve.serve,
+    collect.collect,
+    query.query,
+    explain.explain,
+)
 
 
 @click.group(commands=COMMANDS, context_settings={"max_content_width": 120})

@@ -4,6 +4,7 @@ One file for Python 3.6+ on Linux, with only the standard library. It changes no
 """
 
 import argparse
+import json
 import os
 import re
 import resource
@@ -11,6 +12,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import tempfile
 import threading
@@ -27,6 +29,7 @@ RANK_VARIABLES = [
     ("PMIX_RANK", "SLURM_NTASKS"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 ]
+SOURCES = [rank for rank, _ in RANK_VARIABLES] + ["LOCAL_RANK", "spawn"]
 COMMANDS = {
     "nvidia-smi.txt": ["nvidia-smi"],
     "nvidia-smi.xml": ["nvidia-smi", "-q", "-x"],
@@ -50,8 +53,8 @@ class Process(NamedTuple):
     parent: int
     name: str
     threads: int
-    source: int  # a position in RANK_VARIABLES
-    rank: int
+    source: int  # a position in SOURCES
+    rank: Optional[int]
     world_size: str
 
 
@@ -74,23 +77,104 @@ def stat_fields(pid: int) -> List[str]:
     return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
-def as_rank(pid: int, match: str) -> Optional[Process]:
-    """Nothing of the environment is kept but the rank and the size."""
+def py_spy() -> Optional[str]:
+    """It is installed beside stallscope, which need not be on the PATH."""
+    beside = shutil.which("py-spy", path=sysconfig.get_path("scripts")) if __name__ != "__main__" else None
+    return shutil.which("py-spy") or beside
+
+
+def output_of(command: Sequence[str], limit: float) -> str:
+    """Empty if it fails. After a timeout there is no waiting: it may be stuck in a driver."""
+    try:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    except OSError:
+        return ""
+    try:
+        return process.communicate(timeout=limit)[0].decode("utf-8", "replace")
+    except subprocess.TimeoutExpired:
+        process.kill()
+        return ""
+
+
+def numbers_of(pid: int) -> Dict[str, str]:
+    """Nothing of the environment is kept but numbers, such as the rank and the size."""
     pairs = (entry.partition("=") for entry in read(f"/proc/{pid}/environ").split("\0"))
-    variables, fields = {name: value for name, _, value in pairs}, stat_fields(pid)
-    if not fields or (match and match not in read(f"/proc/{pid}/cmdline").replace("\0", " ")):
+    return {name: value for name, _, value in pairs if re.fullmatch("[0-9]{1,12}", value)}
+
+
+def is_meant(pid: int, match: str) -> bool:
+    job = os.environ.get("SLURM_JOB_ID")
+    is_of_this_job = not job or numbers_of(pid).get("SLURM_JOB_ID", job) == job
+    return is_of_this_job and match in read(f"/proc/{pid}/cmdline").replace("\0", " ")
+
+
+def process_of(pid: int, source: str, rank: Optional[int], world_size: str) -> Optional[Process]:
+    fields, name = stat_fields(pid), read(f"/proc/{pid}/comm").strip()
+    if not fields:
         return None
-    job, step = (os.environ.get(name) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
-    if job and variables.get("SLURM_JOB_ID", job) != job:
-        return None
+    return Process(pid, int(fields[1]), name, int(fields[17]), SOURCES.index(source), rank, world_size)
+
+
+def as_rank(pid: int, own_step: Optional[str]) -> Optional[Process]:
+    variables = numbers_of(pid)
     is_batch_script = "SLURM_JOB_ID" in variables and "SLURM_STEP_ID" not in variables
-    for source, (rank, size) in enumerate(RANK_VARIABLES):
-        is_no_rank = rank == "SLURM_PROCID" and (is_batch_script or (step and variables.get("SLURM_STEP_ID") == step))
-        if re.fullmatch("[0-9]{1,7}", variables.get(rank, "")) and not is_no_rank:
-            world_size = variables[size] if re.fullmatch("[0-9]{1,7}", variables.get(size, "")) else "?"
-            name = read(f"/proc/{pid}/comm").strip()
-            return Process(pid, int(fields[1]), name, int(fields[17]), source, int(variables[rank]), world_size)
+    is_no_task = is_batch_script or (own_step and variables.get("SLURM_STEP_ID") == own_step)
+    for rank, size in RANK_VARIABLES:
+        if 0 < len(variables.get(rank, "")) <= 7 and not (rank == "SLURM_PROCID" and is_no_task):
+            return process_of(pid, rank, int(variables[rank]), variables.get(size, "?"))
     return None
+
+
+def started_by_the_first(parent: int, children: Sequence[int]) -> List[Optional[Process]]:
+    """Lightning's first process on a host starts the others, and gives them only a local rank."""
+    above, local, size, node = numbers_of(parent), {parent: 0}, "?", 0
+    for pid in children:
+        own = numbers_of(pid)
+        has_no_rank_of_its_own = all(own.get(rank) == above.get(rank) for rank, _ in RANK_VARIABLES)
+        if has_no_rank_of_its_own and own.get("LOCAL_RANK") not in (None, above.get("LOCAL_RANK")):
+            local[pid], size, node = int(own["LOCAL_RANK"]), own.get("WORLD_SIZE", "?"), int(own.get("NODE_RANK", 0))
+    if len(local) == 1 or len(set(local.values())) < len(local):
+        return []
+    first = node * (max(local.values()) + 1)
+    return [process_of(pid, "LOCAL_RANK", first + number, size) for pid, number in local.items()]
+
+
+def spawned(parent: int, children: Sequence[int], is_only_host: bool) -> List[Optional[Process]]:
+    """The workers of torch.multiprocessing.spawn. Their number is a rank only on a job's one host."""
+    workers = [pid for pid in children if "--multiprocessing-fork" in read(f"/proc/{pid}/cmdline")]
+    numbers = {pid: number for pid, number in zip(workers, map(spawn_number, workers)) if number is not None}
+    above = numbers_of(parent)
+    hosts = [above.get(name, "1") for name in ("SLURM_NNODES", "NNODES", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")]
+    is_whole = above.get("WORLD_SIZE", str(len(numbers))) == str(len(numbers)) and set(hosts) == {"1"}
+    are_ranks = is_only_host and is_whole and not {"RANK", "NODE_RANK"} & set(above)
+    return [process_of(pid, "spawn", number if are_ranks else None, "?") for pid, number in numbers.items()]
+
+
+def spawn_number(pid: int) -> Optional[int]:
+    """It is only in the worker's memory. No other variable is kept."""
+    dump = output_of([py_spy() or "py-spy", "dump", "--nonblocking", "--locals", "--json", "--pid", str(pid)], 10)
+    frames = [frame for thread in json.loads(dump or "[]") for frame in thread["frames"]]
+    for frame in frames:
+        if frame["name"] == "_wrap" and frame["filename"].endswith("multiprocessing/spawn.py"):
+            return next((int(each["repr"]) for each in frame["locals"] or [] if each["name"] == "i"), None)
+    return None
+
+
+def ranks_among(pids: Sequence[int], own_step: Optional[str] = None, is_only_host: bool = True) -> List[Process]:
+    children: Dict[int, List[int]] = {}
+    for pid in pids:
+        children.setdefault(int((stat_fields(pid) or "00")[1]), []).append(pid)
+    ranks: List[Process] = []
+    starters: Set[int] = set()
+    for parent in set(children) & set(pids):
+        own = started_by_the_first(parent, children[parent]) or spawned(parent, children[parent], is_only_host)
+        if own:
+            ranks += filter(None, own)
+            starters |= {parent, *ancestors(parent)}
+    families = {each.pid for each in ranks} | {each.parent for each in ranks if SOURCES[each.source] == "spawn"}
+    rest = [pid for pid in pids if pid not in starters and not (families and families & {pid, *ancestors(pid)})]
+    ranks += training_processes([each for each in (as_rank(pid, own_step) for pid in rest) if each])
+    return sorted(ranks, key=lambda each: (each.rank or 0, each.pid))
 
 
 def ancestors(pid: int) -> List[int]:
@@ -118,8 +202,7 @@ def training_processes(candidates: Sequence[Process]) -> List[Process]:
         if each.pid not in launchers and not HELPERS.fullmatch(each.name):
             kin = [parent for parent in above[each.pid] if parent.pid not in launchers]
             families.setdefault(kin[-1].pid if kin else each.pid, []).append(each)
-    chosen = [min(family, key=lambda each: (each.threads == 1, len(above[each.pid]))) for family in families.values()]
-    return sorted(chosen, key=lambda each: (each.rank, each.pid))
+    return [min(family, key=lambda each: (each.threads == 1, len(above[each.pid]))) for family in families.values()]
 
 
 def sample(pid: int) -> Sample:
@@ -211,48 +294,48 @@ class Collection:
         limit = theirs.group(1) if theirs else "unlimited" if own == resource.RLIM_INFINITY else own
         self.note("memlock", f"bytes={limit} infiniband={'yes' if Path('/dev/infiniband').exists() else 'no'}")
 
-    def find_ranks(self, match: str) -> List[Process]:
-        found: List[Optional[Process]] = []
+    def find_pids(self, match: str) -> List[int]:
+        found: List[int] = []
         ours: Set[int] = {os.getpid(), *ancestors(os.getpid())}
+        command = read("/proc/self/cmdline")  # under mpirun, the other collectors on this host have ranks too
 
-        def looking_at(entry: Path) -> Callable[[], None]:
-            return lambda: found.append(as_rank(int(entry.name), match))
+        def looking_at(pid: int) -> Callable[[], None]:
+            return lambda: found.extend([pid] * (is_meant(pid, match) and read(f"/proc/{pid}/cmdline") != command))
 
-        entries = [each for each in Path("/proc").glob("[0-9]*") if os.access(str(each / "environ"), os.R_OK)]
-        self.side_by_side({f"pid {each.name}": looking_at(each) for each in entries if int(each.name) not in ours})
-        # Under mpirun, the other collectors on this host have ranks too.
-        command = read("/proc/self/cmdline")
-        ranks = training_processes([each for each in found if each and read(f"/proc/{each.pid}/cmdline") != command])
-        if not ranks:
-            self.note("not-checked", "ranks: no process of yours has a rank variable")
-        return ranks
+        pids = [int(each.name) for each in Path("/proc").glob("[0-9]*") if os.access(str(each / "environ"), os.R_OK)]
+        self.side_by_side({f"pid {pid}": looking_at(pid) for pid in pids if pid not in ours})
+        return list(found)
 
-    def stacks(self, ranks: Sequence[Process], snapshot: int) -> Dict[str, Callable[[], None]]:
-        if not shutil.which("py-spy"):
+    def stacks(self, pids: Sequence[int], snapshot: int) -> Dict[str, Callable[[], None]]:
+        program = py_spy()
+        if not program:
             return self.saving("stacks", ["py-spy"]) if snapshot == 1 else {}
         probes: Dict[str, Callable[[], None]] = {}
-        for each in ranks:
-            command = ["py-spy", "dump", "--nonblocking", "--pid", str(each.pid)]
-            probes.update(self.saving(f"stack-{each.pid}-{snapshot}.txt", command))
+        for pid in pids:
+            command = [program, "dump", "--nonblocking", "--pid", str(pid)]
+            probes.update(self.saving(f"stack-{pid}-{snapshot}.txt", command))
         return probes
 
-    def run(self, match: str, interval: float) -> List[Process]:
+    def run(self, ranks: Sequence[Process], interval: float, others: Sequence[int] = ()) -> None:
+        """Of the `others`, only the stacks are saved."""
         clock = time.strftime("%Y-%m-%dT%H:%M:%S%z")
-        self.lines.append(f"stallscope-collect format=1 host={self.host} clock={clock}")
-        ranks = self.find_ranks(match)
+        self.lines.insert(0, f"stallscope-collect format=1 host={self.host} clock={clock}")
+        if not ranks:
+            self.note("not-checked", "ranks: no process of yours has a rank variable")
+        pids = [*(each.pid for each in ranks), *others]
         began, before = time.monotonic(), [sample(each.pid) for each in ranks]
-        probes = {"/dev/shm": self.shared_memory, "network": self.network, **self.stacks(ranks, 1)}
+        probes = {"/dev/shm": self.shared_memory, "network": self.network, **self.stacks(pids, 1)}
         for name, command in COMMANDS.items():
             probes.update(self.saving(name, command))
         self.side_by_side(probes)
         self.locked_memory(ranks)
         time.sleep(max(0, began + interval - time.monotonic()))
         for each, first in zip(ranks, before):
-            self.note("process", described(each, first, sample(each.pid), time.monotonic() - began))
+            if each.rank is not None:
+                self.note("process", described(each, first, sample(each.pid), time.monotonic() - began))
         again = self.saving("nvidia-smi-2.txt", ["nvidia-smi"]) if (self.folder / "nvidia-smi.txt").exists() else {}
-        self.side_by_side({**again, **self.stacks(ranks, 2)})
+        self.side_by_side({**again, **self.stacks(pids, 2)})
         (self.folder / "summary.txt").write_text("\n".join(self.lines) + "\n", encoding="utf-8")
-        return ranks
 
 
 def described(process: Process, first: Sample, second: Sample, seconds: float) -> str:
@@ -261,7 +344,7 @@ def described(process: Process, first: Sample, second: Sample, seconds: float) -
     return (
         f"pid={process.pid} rank={process.rank} world_size={process.world_size} state={first.state},{second.state} "
         f"wchan={first.wchan},{second.wchan} cpu_percent={cpu_percent:.0f} io_bytes={moved} "
-        f"rank_from={RANK_VARIABLES[process.source][0]}"
+        f"rank_from={SOURCES[process.source]}"
     )
 
 
@@ -282,14 +365,19 @@ def new_folder(parent: Path, host: str) -> Optional[Path]:
             return folder
 
 
+def this_host() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
 def collect(parent: Path, options: argparse.Namespace) -> None:
-    host = socket.gethostname().partition(".")[0]
+    host = this_host()
     folder = new_folder(parent, host)
     if folder is None:
         print(f"stallscope: another collector is at work on {host}", file=sys.stderr)
         return
     collection = Collection(folder, host, options.timeout)
-    ranks = collection.run(options.match, options.interval)
+    ranks = ranks_among(collection.find_pids(options.match), os.environ.get("SLURM_STEP_ID"))
+    collection.run(ranks, options.interval)
     for line in collection.lines:
         if line.startswith("stallscope-not-checked"):
             print(f"stallscope: {host}: not checked: {ascii(line.split(' ', 2)[2])[1:-1]}", file=sys.stderr)

@@ -15,16 +15,12 @@ from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import NO_FILE, Place, short_host
 from stallscope.analyzer.who.machines import host_in_name
 from stallscope.analyzer.who.roster import Roster
-from stallscope.parsers.lines.patterns import PASS_THROUGH
+from stallscope.parsers.lines.patterns import IN_COLLECTIVE, IN_COMPUTATION, PASS_THROUGH
 
 _Frames = Sequence[dict[str, Any]]  # rows of the stacks table, innermost first
 
 # A frame reads `function source`.
-_COLLECTIVE = re.compile(
-    r"distributed_c10d\.py|horovod/|mpi_ops\.py|deepspeed/comm/|distributed/fsdp/|"
-    r"^\S*(?:barrier|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|wait_for_everyone)\S* |^_?gather"
-)
-_COMPUTATION = re.compile(r"nn/parallel/distributed\.py|^(?:_engine_run_)?backward |(?:^|\.)synchronize ")
+_COLLECTIVE, _COMPUTATION = re.compile(IN_COLLECTIVE), re.compile(IN_COMPUTATION)
 _ACTIVITIES = {
     "data-loading": r"utils/data/|(?i:data_?loader|(?:next|load|get|fetch)_batch)|data/ops/",
     "checkpoint": (

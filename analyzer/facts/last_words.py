@@ -10,7 +10,7 @@ from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import Place
 from stallscope.analyzer.printed.progress import Mark
-from stallscope.parsers.lines.activity import PROGRESS
+from stallscope.parsers.lines.patterns import PROGRESS
 
 _COUNTS = re.compile(PROGRESS)
 _GOES_ON = re.compile(r"(?i)\b(?:continuing|falling back|ignoring|skipping|retrying|will retry|trying again)\b")

@@ -10,7 +10,7 @@ from stallscope.parsers.errors import InputError, describe_error
 
 _DEEPEST_FOLDER = 100
 _CLUTTER = re.compile(
-    r"(?:^|[/\\])(?:\.git|__MACOSX|\.DS_Store|\._[^/\\]*|Thumbs\.db|desktop\.ini)(?:$|[/\\])|:Zone\.Identifier$"
+    r"(?:^|[/\\])(?:\.git|\.stallscope[^/\\]*|__MACOSX|\.DS_Store|\._[^/\\]*|Thumbs\.db|desktop\.ini)(?:$|[/\\])|:Zone\.Identifier$"
 )
 
 
@@ -50,7 +50,7 @@ def find_files(paths: Sequence[str], skip_folder: Callable[[Path], bool]) -> lis
 
 
 def is_clutter(path: str) -> bool:
-    """What git, macOS and Windows put among other people's files."""
+    """What git, stallscope, macOS and Windows put among other people's files."""
     return bool(_CLUTTER.search(path))
 
 

@@ -2,11 +2,8 @@
 
 import polars as pl
 
-# Counters that training loops print: `step 12`, `Epoch: 1 [10/20]`, `Iter #3`, tqdm and Keras bars.
-PROGRESS = (
-    r"(?:[Ss]teps?|STEP|[Ee]poch|EPOCH|[Ii]ter(?:ation)?|[Bb]atch)(?:[\t:=#\[(]| {1,8}|(?:_num)?[\"']: ){0,4}[0-9]"
-    r"|[0-9]/[0-9]+ \[[0-9=>.]|[0-9]%\|[^|]*\| *[0-9]+/[0-9]|(?:Epoch|Iter)\(train\) +\["
-)
+from stallscope.parsers.lines.patterns import PROGRESS
+
 _NOT_TRAINING = (
     r"(?i:eval|valid|test|checkpoint|saving|saved|restor|resum|download|loading|finish|starting at|warn|error|fail)"
     r"|(?i:prepar|pre-?process|tokeniz)ing|^(?:Map|Filter)\b"

@@ -50,9 +50,21 @@ TRACEBACK = r"Traceback \(most recent call last\)"
 FRAME = r' +File "[^"]+", line [0-9]+'
 # Decorators stand between the user's line and the function that it calls.
 PASS_THROUGH = r"_?(?:wrapper|wrapped|wrapped_fn|inner|decorate_context|decorate_autocast|log_wrapper|fn)"
+# Frames in which a rank can wait for others, as `function source`.
+IN_COLLECTIVE = (
+    r"distributed_c10d\.py|horovod/|mpi_ops\.py|deepspeed/comm/|distributed/fsdp/|"
+    r"^\S*(?:barrier|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|wait_for_everyone)\S* |^_?gather"
+)
+IN_COMPUTATION = r"nn/parallel/distributed\.py|^(?:_engine_run_)?backward |(?:^|\.)synchronize "
 EXCEPTION = r" ?(?:[A-Za-z_][A-Za-z0-9_]*\.)*(?:[A-Z][A-Za-z0-9]*)?(?:Error|Exception|Interrupt)(?::|\s*$| \(see above)"
 ESCAPES = r"\x1b(?:\[[0-9;?]*[A-Za-z]|[\]_][^\x07\x1b]*\x07)|\x00+|\x{feff}"
 HARD_SPACE = "\u00a0"  # web pages keep indentation with it
+
+# Counters that training loops print: `step 12`, `Epoch: 1 [10/20]`, `Iter #3`, tqdm and Keras bars.
+PROGRESS = (
+    r"(?:[Ss]teps?|STEP|[Ee]poch|EPOCH|[Ii]ter(?:ation)?|[Bb]atch)(?:[\t:=#\[(]| {1,8}|(?:_num)?[\"']: ){0,4}[0-9]"
+    r"|[0-9]/[0-9]+ \[[0-9=>.]|[0-9]%\|[^|]*\| *[0-9]+/[0-9]|(?:Epoch|Iter)\(train\) +\["
+)
 
 # Rows of nvidia-smi's forms, which are all of one length and never run on.
 TABLE_ROW = (

@@ -10,7 +10,7 @@ import hyperscan
 import numpy as np
 from numpy.typing import NDArray
 
-from stallscope.parsers.lines import activity
+from stallscope.parsers.lines.patterns import PROGRESS
 
 Numbers = NDArray[np.int64]
 
@@ -50,7 +50,7 @@ class Search:
             flags=[hyperscan.HS_FLAG_CASELESS * (sign is Sign.TROUBLE) for sign in wanted.values()],
             literal=True,
         )
-        self._progress.compile(expressions=[activity.PROGRESS.encode()])
+        self._progress.compile(expressions=[PROGRESS.encode()])
         # Two threads that both call back into Python are slower than one after the other.
         self._literals_in_use, self._progress_in_use = threading.Lock(), threading.Lock()
 

@@ -1,0 +1,71 @@
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from stallscope.app.commands import console
+
+
+def _options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--notify", metavar="COMMAND", help="Run this in a shell on a hang or a failure."),
+        click.option(
+            "--silence",
+            metavar="SECONDS",
+            type=click.FloatRange(min=1),
+            help="Suspect a hang after this long without progress. Default: by the job's rhythm.",
+        ),
+        click.option("--output", "-o", metavar="DIR", type=Path, help="Default: a new folder in stallscope-runs."),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@_options
+@click.option(
+    "--kill-after",
+    metavar="SECONDS",
+    type=click.FloatRange(min=0),
+    help="End the job this long after a hang is reported, and exit 124. Default: never.",
+)
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
+def run(
+    command: tuple[str, ...], output: Path | None, silence: float | None, kill_after: float | None, notify: str | None
+) -> None:
+    """Run a job, and diagnose a hang while it lasts.
+
+    Its input, output, signals and exit status pass through.
+    """
+    _require_linux()
+    from stallscope.app.live import running
+
+    running.run(command, output or running.default_folder(), silence, kill_after, notify)
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@_options
+def watch(paths: tuple[str, ...], output: Path | None, silence: float | None, notify: str | None) -> None:
+    """Follow the logs of a running job, and report a hang or a failure.
+
+    PATH is a file or a folder. It goes on until it is stopped.
+    """
+    _require_linux()
+    from stallscope.app.live import following, running
+
+    for path in paths:
+        if path == "-" or (Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir())):
+            console.fail(f"{path}: only files and folders can be followed; send the stream to a file")
+    folder = output or running.default_folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        console.fail(f"cannot write to {folder}: {error.strerror}")
+    following.watch(paths, folder, silence, notify)
+
+
+def _require_linux() -> None:
+    if not sys.platform.startswith("linux"):
+        console.fail("this command needs Linux")

@@ -1,0 +1,124 @@
+"""`stallscope watch`: the logs of a job that something else started."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from stallscope.app.live.messages import duration, say, surviving
+from stallscope.app.live.reporting import Report, Reporter
+from stallscope.app.live.rhythm import TAIL_BYTES, Rhythm, Signs
+from stallscope.app.live.suspicion import UNCLEAR_SECONDS
+from stallscope.app.live.team import REPORTS
+
+_SETTLING_SECONDS = 10  # after a warning or an error, for the other ranks' lines
+_SEARCH_SECONDS = 5
+_PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+
+
+class Logs:
+    """Files are known by their inodes, so one that is renamed is not read again."""
+
+    def __init__(self, paths: Sequence[str], own_folder: Path) -> None:
+        self._paths, self._own_folder = paths, own_folder.resolve()
+        self._offsets: dict[tuple[int, int], int] = {}
+        self._searched = -float(_SEARCH_SECONDS)
+        self.files: list[str] = []
+
+    def news(self) -> Iterator[bytes]:
+        """The end of what each file has gained."""
+        if time.monotonic() - self._searched >= _SEARCH_SECONDS or not self.files:
+            self.search()
+        for name in self.files:
+            with suppress(OSError):
+                facts = Path(name).stat()
+                offset = self._offsets.get(key := (facts.st_dev, facts.st_ino), 0)
+                self._offsets[key] = facts.st_size
+                if facts.st_size != offset and not name.endswith(_PACKED):
+                    start = max(offset if offset < facts.st_size else 0, facts.st_size - TAIL_BYTES)
+                    with Path(name).open("rb") as file:
+                        yield os.pread(file.fileno(), facts.st_size - start, start)
+
+    def search(self) -> None:
+        found = (file for path in map(Path, self._paths) for file in (path.rglob("*") if path.is_dir() else [path]))
+        self.files = sorted(str(file) for file in found if file.is_file() and not self._is_ours(file))
+        self._searched = time.monotonic()
+
+    def _is_ours(self, file: Path) -> bool:
+        is_a_report = file.name in REPORTS and file.parent.resolve() == self._own_folder
+        return is_a_report or any(part.startswith((".stallscope", ".git")) for part in file.parts)
+
+
+class Follower:
+    def __init__(self, logs: Logs, silence: float | None, reporter: Reporter) -> None:
+        self._logs, self._rhythm, self._reporter = logs, Rhythm(silence), reporter
+        self._signs = Signs()
+        self._last_output: float | None = None
+        self._trouble: float | None = None
+        self._has_reported = False
+
+    def step(self) -> None:
+        rhythm, signs = self._rhythm, self._signs
+        progress, troubles = signs.progress, signs.stalls + signs.errors
+        for text in self._logs.news():
+            self._last_output = rhythm.now
+            signs.add(text)
+            signs.read()
+        rhythm.tick(signs.progress != progress, False)
+        if signs.progress != progress:
+            if self._has_reported:
+                say("the job has resumed")
+            self._trouble, self._has_reported = None, False
+        if signs.stalls + signs.errors != troubles and self._trouble is None:
+            self._trouble = rhythm.now
+        if self._has_reported or self._last_output is None:
+            return
+        # Without progress lines, any output is a sign of life.
+        silence = rhythm.silence if rhythm.is_known else rhythm.now - self._last_output
+        if silence >= (rhythm.given or max(UNCLEAR_SECONDS, rhythm.threshold)):
+            self._tell(self._report(), silence)
+        elif self._trouble is not None and rhythm.now - self._trouble >= _SETTLING_SECONDS:
+            self._trouble = None
+            if (report := self._report()).outcome in ("hung", "failed"):
+                self._tell(report, silence)
+
+    def conclude(self) -> None:
+        report = self._report()
+        if report.outcome in ("hung", "failed") and not self._has_reported:
+            self._tell(report, self._rhythm.silence)
+        else:
+            self._reporter.show(report, is_trouble=False)
+
+    def _report(self) -> Report:
+        self._logs.search()
+        return self._reporter.write(self._logs.files)
+
+    def _tell(self, report: Report, silence: float) -> None:
+        self._has_reported = True
+        quiet = f"no progress for {duration(silence)}"
+        endings = {"completed": "the job has finished", "failed": "the job has failed"}
+        say(endings.get(report.outcome, f"the job seems to hang: {quiet}"))
+        self._reporter.show(report, is_trouble=report.outcome != "completed")
+        if report.outcome != "completed":
+            self._reporter.notify("failure" if report.outcome == "failed" else "hang", report, f"There is {quiet}.")
+
+
+def watch(paths: Sequence[str], folder: Path, silence: float | None, notify: str | None) -> None:
+    """Until a signal stops it."""
+    reporter = Reporter(folder.absolute(), notify, os.environ)
+    follower = Follower(Logs(paths, folder), silence, reporter)
+    try:
+        with suppress(KeyboardInterrupt, SystemExit):
+            say(f"watching, with DIR={folder}; Ctrl-C writes a last report")
+            for path in (path for path in paths if not Path(path).exists()):
+                say(f"waiting for {path}, which does not exist yet")
+            while True:
+                with surviving("follow the logs"):
+                    follower.step()
+                time.sleep(1)
+        reporter.abandon()
+        with surviving("write the report"):
+            follower.conclude()
+    finally:
+        reporter.abandon()

@@ -1,0 +1,92 @@
+"""The diagnosis, made in a child process, and the user's command that passes it on."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stallscope.app import collector
+from stallscope.app.inert import inert
+from stallscope.app.live.messages import say
+
+_DIAGNOSE = (sys.executable, "-P", "-c", "from stallscope.app.cli import main; main()", "diagnose")
+# A child inherits the signals that the wrapper blocks.
+_UNBLOCKED = "import os, signal as s, sys; s.pthread_sigmask(s.SIG_SETMASK, []); s.signal(s.SIGPIPE, s.SIG_DFL); "
+_SHELL = (sys.executable, "-ISc", _UNBLOCKED + "os.execv('/bin/sh', ['sh', '-c', sys.argv[1]])")
+_DIAGNOSIS_SECONDS, _NOTIFY_SECONDS = 600, 60
+
+
+class Report(NamedTuple):
+    text: bytes = b"{}"
+    outcome: str = "unknown"
+    verdict: Mapping[str, Any] = {}
+
+
+class Reporter:
+    def __init__(self, folder: Path, command: str | None, environment: Mapping[str, str]) -> None:
+        self._folder, self._command, self._environment = folder, command, environment
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def write(self, paths: Sequence[str], relative_to: Path | None = None, exit_code: int | None = None) -> Report:
+        """Empty if there is no diagnosis. If only the files cannot be written, there still is one."""
+        if not paths:
+            say("there is no report, since no output was kept")
+            return Report()
+        options = ["--format=json", "-o-", *(f"-o{self._folder / name}" for name in ("report.json", "report.html"))]
+        options += [] if exit_code is None else [f"--exit-code={exit_code}"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": relative_to}
+        status, text, errors = self._run([*_DIAGNOSE, *options, "--", *paths], b"", _DIAGNOSIS_SECONDS, **pipes)
+        if status:
+            reason = errors.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("stallscope: ")
+            say(f"the report is not written: {reason or f'status {status}'}")
+        with suppress(ValueError):
+            report = json.loads(text)
+            return Report(text, report["job"]["outcome"], report["verdict"])
+        return Report()
+
+    def show(self, report: Report, is_trouble: bool = True) -> None:
+        if verdict := report.verdict:
+            if is_trouble or verdict["cause"] not in ("healthy", "inconclusive"):
+                say(f"{verdict['cause']}, {verdict['confidence']} confidence: {verdict['summary']}")
+                for step in verdict["next_steps"][:1]:
+                    say(f"next: {step}")
+            say(f"the report is {self._folder / 'report.html'}")
+
+    def notify(self, event: str, report: Report, otherwise: str) -> None:
+        """Log text reaches the command only as data."""
+        if not self._command:
+            return
+        verdict = report.verdict
+        fields = {
+            "EVENT": event,
+            "CAUSE": verdict.get("cause", "inconclusive"),
+            "CONFIDENCE": verdict.get("confidence", "low"),
+            "ACTION": verdict.get("action", "collect"),
+            "RANKS": ",".join(map(str, verdict.get("culprit_ranks", ()))),
+            "HOSTS": ",".join(verdict.get("culprit_hosts", ())),
+            "SUMMARY": verdict.get("summary", otherwise),
+            "REPORT": str(self._folder / "report.html"),
+            "HOST": collector.this_host(),
+        }
+        variables = {**self._environment, **{f"STALLSCOPE_{name}": inert(value) for name, value in fields.items()}}
+        if status := self._run([*_SHELL, self._command], report.text, _NOTIFY_SECONDS, env=variables, stdout=2)[0]:
+            say(f"the --notify command ended with status {status}")
+
+    def abandon(self) -> None:
+        if (child := self._child) and child.returncode is None:
+            with suppress(OSError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+    def _run(self, command: Sequence[str], text: bytes, seconds: float, **options: Any) -> tuple[int, bytes, bytes]:
+        self._child = child = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **options)
+        try:
+            output, errors = child.communicate(text, seconds)
+        except subprocess.TimeoutExpired:
+            self.abandon()
+            return -signal.SIGKILL, b"", f"it took more than {seconds:.0f} s".encode()
+        return child.returncode, output, errors

@@ -1,0 +1,225 @@
+"""`run`, on real processes. Tests wait for what a process says, and never measure how long that takes."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import termios
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+from command import COMMAND, as_json
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+HOST = socket.gethostname().partition(".")[0]
+NOWHERE = "/dev/null/out"  # no report can be written there, which spares the analysis
+NOTIFY = 'cat > notice.json; echo "$STALLSCOPE_EVENT $STALLSCOPE_CAUSE $STALLSCOPE_RANKS" >> notices'
+# Ranks that meet through pipes. Rank 1 stands on line 9 until a byte comes through another.
+TRAIN = """\
+import os
+rank, pipes = int(os.environ["RANK"]), {each: os.open(f"to{each}", os.O_RDWR) for each in (0, 2)}
+def all_reduce():
+    [os.write(pipe, b".") for pipe in pipes.values()] if rank == 1 else os.read(pipes[rank], 1)
+open(f"pid{rank}", "w").write(str(os.getpid()))
+for step in range(6):
+    rank or print(f"step {step} loss 0.5")
+    if (rank, step) == (1, 3):
+        open("data").read(1)
+    all_reduce()
+print(f"step {step + 1} loss 0.4")
+"""
+
+
+def launcher(*ranks):
+    each = (f"RANK={rank} WORLD_SIZE=3 {sys.executable} train.py &" for rank in ranks)
+    return ["sh", "-c", " ".join([*each, "wait"])]
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts the wrapper as the leader of a process group, which is ended after the test."""
+    (tmp_path / "train.py").write_text(TRAIN)
+    for name in ("to0", "to2", "data"):
+        os.mkfifo(tmp_path / name)
+    with ExitStack() as stack:
+
+        def start_wrapper(*command, options=("-o", NOWHERE), **changes):
+            streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | changes
+            words = [COMMAND, "run", *options, "--", *command]
+            wrapper = stack.enter_context(subprocess.Popen(words, cwd=tmp_path, process_group=0, **streams))
+            stack.callback(end_group, wrapper.pid)
+            return wrapper
+
+        yield start_wrapper
+
+
+def end_group(pid):
+    with suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def read_until(stream, words):
+    lines = []
+    for line in stream:
+        lines.append(line.decode())
+        if words in lines[-1]:
+            return "".join(lines)
+    pytest.fail(f"{words!r} never came in {lines}")
+
+
+def is_running(pid):
+    with suppress(FileNotFoundError):
+        return ") Z " not in Path(f"/proc/{int(pid)}/stat").read_text()
+    return False
+
+
+def test_all_three_streams_pass_byte_for_byte(start, tmp_path):
+    data = random.Random(0).randbytes(3_000_000)
+    wrapper = start("sh", "-c", r"cat; printf 'bar\r\377' >&2", options=("-o", "out"))
+    output, errors = wrapper.communicate(data)
+    assert (output, wrapper.returncode) == (data, 0)
+    assert all(line.startswith(b"stallscope: ") for line in errors.replace(b"bar\r\xff", b"", 1).splitlines())
+    assert b"bar\r\xff" in errors
+    assert (tmp_path / "out" / HOST / "output.log").read_bytes().replace(b"bar\r\xff", b"") == data
+
+
+def test_streams_that_go_to_one_place_keep_their_order(start):
+    wrapper = start("sh", "-c", "for i in $(seq 200); do echo $i; echo $i. >&2; done", stderr=subprocess.STDOUT)
+    lines = [line for line in wrapper.communicate()[0].decode().splitlines() if not line.startswith("stallscope")]
+    assert lines == [f"{number}{end}" for number in range(1, 201) for end in ("", ".")]
+
+
+def test_a_terminal_stays_a_terminal_of_the_same_size(start):
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(ours, (30, 111))
+    wrapper = start(sys.executable, "-c", "import os; print(os.isatty(2), *os.get_terminal_size(1))", stdout=theirs)
+    wrapper.communicate()
+    os.close(theirs)
+    with os.fdopen(ours, "rb") as terminal:
+        assert terminal.readline() == b"False 111 30\r\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        (["sh", "-c", "exit 0"], 0),
+        (["sh", "-c", "exit 37"], 37),
+        (["sh", "-c", "kill -KILL $$"], -signal.SIGKILL),
+        (["sh", "-c", "kill -TERM $$"], -signal.SIGTERM),
+        (["./train.py"], 126),
+        (["./absent"], 127),
+    ],
+)
+def test_the_exit_status_is_the_jobs_even_if_nothing_can_be_written(start, command, status):
+    wrapper = start(*command)
+    assert f"cannot write to {NOWHERE}: Not a directory" in wrapper.communicate()[1].decode()
+    assert wrapper.returncode == status
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_reaches_the_job_once(start, number, send):
+    job = f"""
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, awaited := [{int(number)}, signal.SIGRTMIN])
+print("ready")
+while (got := signal.sigwait(awaited)) != signal.SIGRTMIN:
+    print(int(got))
+"""
+    wrapper = start(sys.executable, "-c", job)
+    read_until(wrapper.stdout, "ready")
+    send(wrapper.pid, number)
+    assert int(wrapper.stdout.readline()) == number
+    wrapper.send_signal(signal.SIGRTMIN)
+    assert (wrapper.stdout.read(), wrapper.wait()) == (b"", 0)
+
+
+def test_a_reader_that_leaves_ends_the_job_as_it_would_have(start):
+    wrapper = start("yes")
+    wrapper.stdout.close()
+    assert wrapper.wait() == -signal.SIGPIPE
+
+
+def test_a_full_disk_behind_stdout_does_not_stop_the_job(start):
+    with Path("/dev/full").open("wb") as full:
+        wrapper = start("seq", "200000", stdout=full)
+    assert "No space left on device" in wrapper.communicate()[1].decode()
+    assert wrapper.returncode == 0
+
+
+def test_what_the_job_leaves_running_can_still_write(start, tmp_path):
+    wrapper = start("sh", "-c", "cat data &")
+    assert wrapper.wait() == 0
+    (tmp_path / "data").write_text("late")
+    assert wrapper.stdout.read() == b"late"
+
+
+def test_the_environment_gains_only_what_is_announced_and_the_users_settings_stand(start):
+    given = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ} | {"NCCL_DEBUG": "WARN"}
+    output, errors = start("env", options=("-o", "out"), env=given).communicate()
+    seen = dict(line.split("=", 1) for line in output.decode().splitlines())
+    announced = {word.partition("=")[0] for word in errors.decode().splitlines()[0].partition("; set ")[2].split()}
+    assert {name: seen[name] for name in seen.keys() - announced} == given
+    assert {"PYTHONFAULTHANDLER", "TORCH_FR_DUMP_TEMP_FILE"} <= announced
+    assert "NCCL_DEBUG_FILE" not in seen
+
+
+def test_a_failure_is_notified_once_and_its_text_is_never_run(start, tmp_path):
+    notify = f'{NOTIFY}; echo "$STALLSCOPE_SUMMARY" > summary; exit 9'
+    job = (sys.executable, "-c", "raise KeyError('$(touch run); `touch run`')")
+    wrapper = start(*job, options=("-o", "out", "--notify", notify))
+    assert "the --notify command ended with status 9" in wrapper.communicate()[1].decode()
+    assert wrapper.returncode == 1
+    assert (tmp_path / "notices").read_text() == "failure rank-crash \n"
+    assert "$(touch run)" in (tmp_path / "summary").read_text()
+    assert not (tmp_path / "run").exists()
+    assert (tmp_path / "notice.json").read_text() == (tmp_path / "out" / "report.json").read_text()
+
+
+def test_a_folder_that_is_used_again_holds_only_the_new_run(start, tmp_path):
+    for job in ("raise KeyError('old')", "print('new')"):
+        start(sys.executable, "-c", job, options=("-o", "out")).communicate()
+    assert json.loads((tmp_path / "out" / "report.json").read_text())["verdict"]["cause"] == "healthy"
+    assert "old" in (tmp_path / "out" / ".stallscope" / "previous" / HOST / "output.log").read_text()
+    assert [each["file"] for each in as_json(tmp_path / "out")["inputs"] if each["kinds"]] == [f"{HOST}/output.log"]
+
+
+def test_a_hang_is_named_and_ended_with_no_orphan_and_no_stranger(start, tmp_path):
+    stranger = start("env", "RANK=7", "cat")
+    orphan = "(setsid sh -c 'trap \"\" TERM; echo $$ > pid-orphan; exec sleep 600' &); "
+    options = ("-o", "out", "--silence", "5", "--kill-after", "0", "--notify", NOTIFY)
+    wrapper = start("sh", "-c", orphan + launcher(0, 1, 2)[2], options=options)
+    errors = wrapper.communicate()[1].decode()
+    assert wrapper.returncode == 124
+    assert "train.py:9" in errors
+    assert (tmp_path / "notices").read_text() == "hang straggler 1\n"
+    assert "train.py:9" in (tmp_path / "out" / "report.html").read_text()
+    assert (tmp_path / "out" / HOST / "hang" / "summary.txt").read_text().count("stallscope-process") == 3
+    assert [is_running(pid.read_text()) for pid in tmp_path.glob("pid*")] == [False] * 4
+    assert stranger.communicate(b"alive")[0] == b"alive"
+
+
+def test_a_hang_that_clears_is_called_off_and_the_job_is_left_alone(start, tmp_path):
+    job = f"{launcher(0, 1, 2)[2]}; read line"
+    wrapper = start("sh", "-c", job, options=("-o", "out", "--silence", "5", "--notify", NOTIFY))
+    read_until(wrapper.stderr, "the report is")
+    assert as_json(tmp_path / "out")["verdict"]["culprit_ranks"] == [1]
+    (tmp_path / "data").write_text(".")
+    read_until(wrapper.stderr, "the job has resumed")
+    wrapper.communicate(b"\n")
+    assert wrapper.returncode == 0
+    assert json.loads((tmp_path / "out" / "report.json").read_text())["verdict"]["cause"] == "healthy"
+    assert (tmp_path / "notices").read_text() == "hang straggler 1\n"
+
+
+def test_copies_that_share_a_folder_make_one_report(start, tmp_path):
+    options = ("-o", "out", "--silence", "8", "--kill-after", "0", "--notify", NOTIFY)
+    copies = [start(*launcher(*ranks), options=options) for ranks in ([0, 2], [1])]
+    errors = "".join(copy.communicate()[1].decode() for copy in copies)
+    assert [copy.returncode for copy in copies] == [124, 124]
+    assert errors.count("train.py:9") >= errors.count("seems to hang") == 1
+    assert (tmp_path / "notices").read_text() == "hang straggler 1\n"
