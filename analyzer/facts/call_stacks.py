@@ -95,7 +95,7 @@ def _of_code(frames: tuple[tuple[str, str, int], ...]) -> tuple[int, CallStack]:
         pid=None,
         where=f"{function} ({PurePosixPath(source).name}:{source_line})",
         place=Place(NO_FILE, None, ""),
-        call=next((name for name in called if not re.fullmatch(PASS_THROUGH, name)), None),
+        call=next((name for name in called if not re.fullmatch(PASS_THROUGH, name.rpartition(".")[2])), None),
         innermost=names[0],
         waits_in="collective" if in_collective else "computation" if in_computation else None,
         is_users=not _LIBRARY.search(source),

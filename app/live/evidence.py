@@ -1,6 +1,8 @@
 """The evidence that costs a job nothing, and that the user has not set up in another way."""
 
 import os
+import re
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,17 +11,25 @@ DUMPS = "trace_rank_"
 _PIPES = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE"
 # PyTorch ends a job that cannot make its pipe. NCCL needs this folder on every host, and no disk is behind it.
 _PIPE_FOLDER = Path("/dev/shm")
+# Up to PyTorch 2.8. Later releases warn of them, on every rank.
+_OLD_NAMES = {
+    "TORCH_FR_BUFFER_SIZE": "TORCH_NCCL_TRACE_BUFFER_SIZE",
+    "TORCH_FR_DUMP_TEMP_FILE": "TORCH_NCCL_DEBUG_INFO_TEMP_FILE",
+}
 
 
-def settings(environment: Mapping[str, str], folder: Path | None) -> dict[str, str]:
+def settings(program: str, environment: Mapping[str, str], folder: Path | None) -> dict[str, str]:
     """Variables of one group go together: if the user has set one, all are left alone."""
     groups = [{"PYTHONFAULTHANDLER": "1"}, {"PYTHONUNBUFFERED": "1"}]
     if folder:
         nccl_file = str(folder).replace("%", "%%") + "/nccl.%h.%p.log"
+        recorder = {"TORCH_FR_BUFFER_SIZE": "2000", "TORCH_FR_DUMP_TEMP_FILE": str(folder / DUMPS)}
+        is_old = _has_old_pytorch(program)
+        for name, value in recorder.items():
+            if environment.keys().isdisjoint((name, _OLD_NAMES[name])):
+                groups.append(dict.fromkeys([name, _OLD_NAMES[name]] if is_old else [name], value))
         groups += [
             {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT", "NCCL_DEBUG_FILE": nccl_file},
-            dict.fromkeys(("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"), "2000"),
-            dict.fromkeys(("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE"), str(folder / DUMPS)),
             {"TORCH_NCCL_DUMP_ON_TIMEOUT": "1"},
         ]
         with suppress(OSError):
@@ -41,6 +51,14 @@ def remove_pipes(ours: Mapping[str, str]) -> None:
     for pipe in _pipes(ours):
         with suppress(OSError):
             pipe.unlink()
+
+
+def _has_old_pytorch(program: str) -> bool:
+    """Beside the program, or else beside the Python on the PATH."""
+    for path in filter(None, map(shutil.which, (program, "python3"))):
+        for found in Path(path).absolute().parent.parent.glob("lib/python3*/*-packages/torch-*-info"):
+            return bool(re.match(r"torch-2\.[0-8]\.", found.name))
+    return False
 
 
 def _pipes(ours: Mapping[str, str]) -> list[Path]:

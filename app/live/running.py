@@ -34,7 +34,9 @@ def run(
     environment, team = original_environment(), Team(folder.absolute())
     with surviving(f"write to {team.root}"):
         team.join()
-    settings = evidence.settings(environment, team.folder if team.is_in_touch else None)
+    settings: dict[str, str] = {}
+    with surviving("turn on evidence"):
+        settings = evidence.settings(command[0], environment, team.folder if team.is_in_touch else None)
     names = " ".join(f"{name}={value}".replace(str(team.root), "DIR") for name, value in settings.items())
     say(f"watching, with DIR={folder}" + f"; set {names}" * bool(names))
     transcript, signs = Transcript(team.folder), Signs()
