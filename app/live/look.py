@@ -93,13 +93,17 @@ def look_at(pids: Sequence[int], ranks: Sequence[collector.Process]) -> Look:
 
 
 def _stack(pid: int) -> tuple[str, ...]:
-    """The main thread's frames, the innermost first."""
+    """The main thread's frames, the innermost first. A whole path could hold a library's name by chance."""
     command = [collector.py_spy() or "py-spy", "dump", "--nonblocking", "--json", "--pid", str(pid)]
     for _ in range(2):  # it reads without stopping the process, which now and then fails
         if threads := json.loads(collector.output_of(command, _PROBE_SECONDS) or "[]"):
             own = (each for each in threads if each["frames"] and "threading.py" not in each["frames"][-1]["filename"])
             main = max(own, key=lambda each: (each["thread_name"] == "MainThread", len(each["frames"])), default=None)
-            return tuple(f"{f['name']} {f['filename']}:{f['line']}" for f in main["frames"]) if main else ()
+            return (
+                tuple(f"{f['name']} {f['short_filename'] or f['filename']}:{f['line']}" for f in main["frames"])
+                if main
+                else ()
+            )
     return ()
 
 

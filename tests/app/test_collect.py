@@ -13,6 +13,7 @@ import simulate
 from command import run
 
 from stallscope.analyzer import diagnose
+from stallscope.app import collector
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the collector reads /proc")
 HOST = socket.gethostname().partition(".")[0]
@@ -125,3 +126,52 @@ def test_a_missing_rank_is_said_to_be_busy_or_idle(report):
 def test_an_inconclusive_verdict_points_to_the_collector_until_it_has_run(report):
     for log, is_advised in ((simulate.steps(range(2)), True), (summary(BUSY), False)):
         assert any("stallscope collect" in step for step in report(log).verdict.next_steps) == is_advised
+
+
+def family(tmp_path, script, variables):
+    """The ranks that are found in a script that starts its own workers, each of which prints its number and pid."""
+    (tmp_path / "train.py").write_text(script)
+    command = [sys.executable, tmp_path / "train.py"]
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, process_group=0) as first:
+        try:
+            numbers = dict(map(int, reversed(first.stdout.readline().split())) for _ in range(2))
+            return sorted((numbers[each.pid], each.rank) for each in collector.ranks_among([*{first.pid, *numbers}]))
+        finally:
+            end_group(first.pid)
+
+
+def test_ranks_that_the_first_one_starts_as_lightning_does(tmp_path):
+    script = """
+import os, subprocess, sys, signal
+if "LOCAL_RANK" not in os.environ:
+    subprocess.Popen([sys.executable, __file__], env=os.environ | {"LOCAL_RANK": "1", "WORLD_SIZE": "4"})
+os.write(1, f"{os.environ.get('LOCAL_RANK', 0)} {os.getpid()}\\n".encode())
+signal.pause()
+"""
+    assert family(tmp_path, script, {"NODE_RANK": "1", "RANK": "1"}) == [(0, 2), (1, 3)]
+
+
+@pytest.mark.parametrize(("hosts", "ranks"), [("1", [(0, 0), (1, 1)]), ("2", [(0, None), (1, None)])])
+def test_spawned_workers_have_ranks_only_on_one_host(tmp_path, hosts, ranks):
+    (library := tmp_path / "torch" / "multiprocessing").mkdir(parents=True)
+    (library / "spawn.py").write_text(
+        "import os, signal\ndef _wrap(fn, i):\n    os.write(1, b'%d %d\\n' % (i, os.getpid()))\n    signal.pause()\n"
+    )
+    script = """
+import multiprocessing
+from torch.multiprocessing.spawn import _wrap
+if __name__ == "__main__":
+    for number in range(2):
+        multiprocessing.get_context("spawn").Process(target=_wrap, args=(None, number)).start()
+"""
+    assert family(tmp_path, script, {"SLURM_NNODES": hosts, "SLURM_PROCID": "0"}) == ranks
+
+
+def test_a_rank_that_blocks_in_the_standard_library_is_shown_at_its_own_line(report):
+    frames = {
+        1: "    Popen._wait (subprocess.py:2046)\n    run (subprocess.py:550)\n    sync (train.py:56)\n",
+        2: "    barrier (torch/distributed/distributed_c10d.py:90)\n    main (train.py:27)\n",
+    }
+    dump = 'Process {0}: python train.py\nPython v3.11.7 (/bin/python)\n\nThread {0} (idle): "MainThread"\n{1}'
+    files = {f"stack-{pid}.txt": dump.format(pid, own) for pid, own in frames.items()}
+    assert "sync (train.py:56)" in report(files).verdict.summary

@@ -25,10 +25,13 @@ exec "$@" --interval 0"""
 STAND_INS = {
     "srun": LAUNCHER,
     "mpirun": LAUNCHER,
+    "jq": "grep -m1 -o gpu-fault",
+    "curl": "cat",
+    "mail": "cat > /dev/null; echo $2",
     "kubectl": f'case $1 in exec) shift 4; exec "$@" --interval 0;; logs) {FAULT};; esac',
 }
 # Those that pass the job's failure on.
-STATUSES = {"--fail-on failure": 1, "exit 75": 75, "#SBATCH": 1}
+STATUSES = {"--fail-on failure": 1, "exit 75": 75, "#SBATCH": 1, "stallscope run": 1}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -51,7 +54,9 @@ def test_an_example_runs(name, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, check=False)
     assert done.returncode == next((status for mark, status in STATUSES.items() if mark in script), 0), done.stderr
     assert "Traceback" not in done.stderr
-    assert "gpu-fault (xid)" in done.stdout or "train" not in script.replace("train-0", "")
+    assert "--notify" not in script or "gpu-fault\nfailure: gpu-fault\n" in done.stderr
+    has_verdict = "gpu-fault (xid)" in done.stdout or "stallscope: gpu-fault" in done.stderr
+    assert has_verdict or "train" not in script.replace("train-0", "")
 
 
 def test_the_action_writes_its_summary_annotations_and_outputs(tmp_path, write):
