@@ -69,7 +69,7 @@ PROGRESS = (
 # Rows of nvidia-smi's forms, which are all of one length and never run on.
 TABLE_ROW = (
     r"^ *[0-9][0-9.%/:-]*(?:[ ,]+[0-9.%/:-]+){2,} *$|^[^, ][^,]{0,24}(?:, [0-9\[][^,]{0,24}){2,}$|^ {4}.*  : |"
-    r"^\s*<[a-z/]|^\s*GPU[0-9]+\s|^[|+#]|\[(?:MiB|%|W)\]\"?$|^\"[^\"]*\"[,;]\""
+    r"^\s*<[a-z/]|^\s*GPU[0-9]+\s|^[|+#]|\[(?:MiB|%|W)\]\"?(?:$|[,;\t])|^\"[^\"]*\"[,;]\""
 )
 
 RECORD_START = "^(?:{})".format(

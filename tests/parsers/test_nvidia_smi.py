@@ -105,6 +105,11 @@ def test_csv_columns_come_in_the_order_asked_for(report):
     assert [gpu.index for gpu in report("persistence_mode, memory.used [MiB], index\nEnabled, 5 MiB, 3\n").gpus] == [3]
 
 
+def test_a_long_header_does_not_run_on_into_its_rows(report):
+    text = "clocks_event_reasons.hw_thermal_slowdown,memory.used [MiB],driver_version,index\n"
+    assert [gpu.index for gpu in report(text + "0,5,550.54,3\n0,7,550.54,4\n").gpus] == [3, 4]
+
+
 def test_csv_without_a_header_gets_a_message(report):
     diagnosis = report("2025/03/04 10:00:00.100, 0 %, 512 MiB\n")
     assert not diagnosis.gpus
