@@ -120,6 +120,8 @@ def _winds_up(said: Event, exception: Event, progress: Progress) -> bool:
 
 def _is_in_mid_run(event: Event, announcements: int, progress: Progress) -> bool:
     is_the_end = announcements == 1 and "train" in event.text.lower() and progress.got_no_further(event.place)
+    # A library's record can be followed by the last steps' figures.
+    is_the_end |= event.message.sure and progress.lines_after(event.place, event.rank) <= _KINDS_UNDER_A_HEADING
     return not is_the_end and progress.went_on_after(event.place, event.rank)
 
 

@@ -11,6 +11,7 @@ STEPS = "".join(f"step {step} loss 0.{90 - step}\n" for step in range(1, 9))
         (':::MLLOG {"key": "run_stop", "value": null, "metadata": {"status": "aborted"}}', "medium"),
         ("Benchmark results\n" + "".join(f"{name}: 3\n" for name in ("apples", "pears", "plums", "figs")), "medium"),
         ("ENDING TIMING RUN AT 2026-03-02 10:00:00", "medium"),
+        (':::MLLOG {"key": "run_stop", "status": "success"}\n{"step": 9}\n{"step": 10}', "high"),
         ("finished pretraining", "medium"),
         ("| End of training | test ppl 24.2\n=======", "medium"),
         ("Summary: train.loss : 0.8", "medium"),
