@@ -42,11 +42,11 @@ def _worker(text: pl.Expr) -> pl.Expr:
     return pl.when(local.is_not_null()).then(_writer(_number(text, r"^ *([0-9]{1,6}): "), local))
 
 
-def rank_of_line(owners: Owners) -> pl.Expr:
+def rank_of_line(owners: Owners, worth_reading: pl.Expr | bool = True) -> pl.Expr:
     """On the lines table. A launcher's line on a rank's exit counts as that rank's."""
     is_label = _file.is_in(owners.files_of_nodes) | _text.str.contains(r"^\[[0-9]+\]:\s*$")  # in torchrun's table
     tag = pl.when(~is_label).then(_tag)
-    head = pl.when(tag.is_null()).then(_text).str.head(_HEAD)  # so that tagged lines are not searched
+    head = pl.when(tag.is_null() & worth_reading).then(_text).str.head(_HEAD)  # so that tagged lines are not searched
     process = head.str.extract(rf"({patterns.HOST}:[0-9]+)(?::[0-9]+ \[|[\]:])").str.replace(r"\.[A-Za-z][^:]*", "")
     stacks = {key: rank for first, last, rank in owners.stacks for key in range(first, last + 1)}
     return pl.coalesce(
@@ -65,9 +65,20 @@ def _looked_up(key: pl.Expr, ranks: Mapping[int, int] | Mapping[str, int]) -> li
     return [key.replace_strict(ranks, default=None, return_dtype=pl.Int32)] if ranks else []
 
 
+def _could_be_of(owners: Owners, ranks: Sequence[int]) -> pl.Expr:
+    """Quicker than reading every line's beginning."""
+    own = frozenset(ranks)
+    pids = {f":{at.rpartition(':')[2]}" for at, rank in owners.by_process.items() if rank in own}
+    files = {file for file, rank in owners.by_file.items() if rank in own}
+    files |= {first >> 32 for first, _, rank in owners.stacks if rank in own}
+    tags = [f"{lead}{rank}]" for rank in own for lead in "[,kK :="]
+    return _file.is_in(list(files)) | _text.str.head(_HEAD).str.contains_any([*pids, *tags, "[default"])
+
+
 def is_of_rank(owners: Owners, rank: int) -> pl.Expr:
     shared = [key for key, ranks in owners.shared_lines.items() if rank in ranks]
-    return rank_of_line(owners).eq_missing(rank) | LINE_KEY.is_in(pl.Series(shared, dtype=pl.UInt64).implode())
+    is_its = rank_of_line(owners, _could_be_of(owners, [rank])).eq_missing(rank)
+    return is_its | LINE_KEY.is_in(pl.Series(shared, dtype=pl.UInt64).implode())
 
 
 def is_of_host(owners: Owners, host: str, ranks: Sequence[int]) -> pl.Expr:
@@ -77,8 +88,8 @@ def is_of_host(owners: Owners, host: str, ranks: Sequence[int]) -> pl.Expr:
     is_its = _file.is_in(files) | _text.str.contains(rf"(?:^|[^A-Za-z0-9]){pl.escape_regex(host)}(?:[^A-Za-z0-9]|$)")
     if labels:
         is_its |= _writer(_label(_text.str.head(_HEAD))).is_in(labels)
-    rank = rank_of_line(owners)
-    return rank.is_in(ranks).fill_null(False) | (rank.is_null() & is_its)
+    rank = rank_of_line(owners, is_its | _could_be_of(owners, ranks))
+    return rank.fill_null(pl.when(is_its).then(-1)).is_in([*ranks, -1]).fill_null(False)
 
 
 def learn(attempts: Sequence[Judged]) -> Owners:

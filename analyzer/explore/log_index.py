@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.explore import line_owners
-from stallscope.analyzer.explore.log_search import WITHOUT_ESCAPES
 from stallscope.analyzer.explore.model import LogIndex, LogPiece
 from stallscope.analyzer.printed.severity import LINE_KEY, Severities
 
@@ -12,5 +11,5 @@ from stallscope.analyzer.printed.severity import LINE_KEY, Severities
 def of_lines(attempts: Sequence[Judged]) -> LogIndex:
     run = attempts[-1].output.run
     summary = {"first": LINE_KEY.min(), "last": LINE_KEY.max(), "worst": Severities(run).level.max()}
-    pieces = (piece.with_columns(WITHOUT_ESCAPES).select(**summary).fill_null(0) for piece in run.pieces("lines"))
+    pieces = (piece.select(**summary).fill_null(0) for piece in run.pieces("lines"))
     return LogIndex(line_owners.learn(attempts), tuple(LogPiece(*piece.collect().row(0)) for piece in pieces))

@@ -23,7 +23,7 @@ LONGEST_LINE = 1500
 _MOST_PIECES_AT_ONCE = 8
 _MOST_COUNTS = 32
 _WITH_ESCAPES = pl.when(pl.col("text").str.contains(r"[\x1b\x00\x{feff}]")).then("text")
-WITHOUT_ESCAPES = pl.coalesce(_WITH_ESCAPES.str.replace_all(patterns.ESCAPES, ""), "text").alias("text")
+_AS_SHOWN = pl.coalesce(_WITH_ESCAPES.str.replace_all(patterns.ESCAPES, ""), "text")
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Logs:
     def __init__(self, run: Run, places: Sequence[RankPlace], index: LogIndex) -> None:
         self._places, self._owners, self._severities = places, index.owners, Severities(run)
         pieces = zip(index.pieces, run.pieces("lines"), strict=True)
-        self._pieces = [(known, rows.with_columns(WITHOUT_ESCAPES)) for known, rows in pieces if known.last_key]
+        self._pieces = [(known, rows) for known, rows in pieces if known.last_key]
         self._counts: Callable[[LogFilter], dict[LogPiece, int]] = lru_cache(_MOST_COUNTS)(lambda _: {})
         self.files: dict[int, str] = dict(run.table("files").filter("readable").select("file", "name").iter_rows())
 
@@ -86,9 +86,11 @@ class Logs:
             low, high = (low, min(high, _key(start))) if backwards else (max(low, _key(start)), high)
         pieces, at_once = self._pieces_for(wanted, low, high)[:: -1 if backwards else 1], _at_once()
         keys: list[int] = []
+        found_keys = LINE_KEY.filter(matches)
         while pieces and len(keys) <= count:
             batch, pieces = pieces[:at_once], pieces[at_once:]
-            queries = (piece.filter(LINE_KEY.is_between(low, high), matches).select(key=LINE_KEY) for _, piece in batch)
+            # In a `select`, unlike in a `filter`, the parts that a condition repeats are worked out once.
+            queries = (rows.filter(LINE_KEY.is_between(low, high)).select(key=found_keys) for _, rows in batch)
             for found in pl.collect_all(queries):
                 keys += (found["key"].reverse() if backwards else found["key"]).head(count + 1).to_list()
             if pieces and len(keys) <= count and time.monotonic() > deadline:
@@ -102,7 +104,7 @@ class Logs:
         pieces, matches, key = self._pieces_for(wanted, low, high), self._predicate(wanted), _key(position or (0, 0))
 
         def counting(piece: pl.LazyFrame, last: int) -> pl.LazyFrame:
-            return piece.filter(LINE_KEY.is_between(low, last), matches).select(pl.len())
+            return piece.filter(LINE_KEY.is_between(low, last)).select(matches.sum())
 
         uncounted = [(known, rows) for known, rows in pieces if known not in counts]
         while uncounted:
@@ -134,8 +136,8 @@ class Logs:
             "line",
             rank=line_owners.rank_of_line(self._owners),
             level=self._severities.level,
-            text=pl.col("text").str.head(longest),
-            cut=(pl.col("text").str.len_chars().cast(pl.Int64) - longest).clip(0),
+            text=_AS_SHOWN.str.head(longest),
+            cut=(_AS_SHOWN.str.len_chars().cast(pl.Int64) - longest).clip(0),
         )
         found = set(keys)
         return tuple(
@@ -151,7 +153,7 @@ class Logs:
         ]
 
     def _predicate(self, wanted: LogFilter) -> pl.Expr:
-        conditions = [pl.lit(True)]
+        conditions = [pl.col("line").is_not_null()]
         if wanted.rank is not None:
             conditions.append(line_owners.is_of_rank(self._owners, wanted.rank))
         if wanted.host:
@@ -161,7 +163,7 @@ class Logs:
             conditions.append(self._severities.at_least(wanted.severity))
         if wanted.text:
             pattern = _checked(wanted.text) if wanted.is_regex else _any_case(wanted.text)
-            conditions.append(pl.col("text").str.contains(pattern))
+            conditions.append(_AS_SHOWN.str.contains(pattern))
         return pl.all_horizontal(conditions)
 
 

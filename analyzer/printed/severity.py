@@ -11,9 +11,10 @@ from stallscope.analyzer.runs.store import Run
 Severity = Literal["info", "warning", "error"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "error")
 LINE_KEY = pl.col("file").cast(pl.UInt64) * 2**32 + pl.col("line")
-_GLOG = r"(?:^|[ :\[]){0}[0-9]{{3,4}} [0-9]{{2}}:[0-9]{{2}}:|\[{0} [A-Za-z_]+\.c(?:pp|c):"  # and PyTorch's
-_ERROR = r"Error|ERROR|error:|Exception|FATAL|[Ff]atal|CRITICAL|Traceback \(most|: [EF] [a-z/]|" + _GLOG.format("[EF]")
-_WARNING = r"WARN|Warning|warning:|: W [a-z/]|" + _GLOG.format("W")
+_ERROR = r"Error|ERROR|error:|Exception|FATAL|[Ff]atal|CRITICAL|Traceback \(most|: [EF] [a-z/]"
+_WARNING = r"WARN|Warning|warning:|: W [a-z/]"
+# glog's and PyTorch's `E0304 10:10:20`, after tags or a colour. It is quick only by itself and anchored.
+_LEVEL_LETTER = r"^ *(?:[^ ]+ +){{0,2}}(?:[^ ]*[:\[m])?[{}](?:[0-9]{{3,4}} [0-9]{{2}}:| [A-Za-z_]+\.c(?:pp|c):)"
 
 
 class Severities:
@@ -28,9 +29,11 @@ class Severities:
     def at_least(self, severity: Severity) -> pl.Expr:
         """On the lines table."""
         if severity == "error":
-            return LINE_KEY.is_in(self._errors.implode()) | pl.col("text").str.contains(_ERROR)
-        known = pl.concat([self._errors, self._warnings])
-        return LINE_KEY.is_in(known.implode()) | pl.col("text").str.contains(f"{_ERROR}|{_WARNING}")
+            known, words, letters = self._errors, _ERROR, "EF"
+        else:
+            known, words, letters = pl.concat([self._errors, self._warnings]), f"{_ERROR}|{_WARNING}", "EFW"
+        has = pl.col("text").str.contains
+        return LINE_KEY.is_in(known.implode()) | has(words) | has(_LEVEL_LETTER.format(letters))
 
     @property
     def level(self) -> pl.Expr:

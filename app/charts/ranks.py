@@ -125,11 +125,13 @@ def waits_on(scene: Scene, waiting: Waiting) -> go.Figure:
     figure = style.new_figure(
         max(190, min(440, (85 if is_chain else 110) * levels)),
         showlegend=False,
-        xaxis=style.HIDDEN_AXIS | {"range": [-1.7, 1.7]},
+        xaxis=style.HIDDEN_AXIS | {"range": [-2, 2]},
         yaxis=style.HIDDEN_AXIS | {"range": [-1.9, 1.7]},
     )
     for edge in waiting.edges:
         (from_x, from_y), (to_x, to_y) = spots[edge.waiter], spots[edge.awaited]
+        if is_chain and any(to_y < y < from_y for _, y in spots):  # it would run through the links between
+            continue
         # The two arrows of a pair run side by side.
         angle, apart = math.atan2(to_y - from_y, to_x - from_x), 7 * edge.is_in_cycle
         figure.add_annotation(
@@ -184,7 +186,7 @@ def _spots(waiting: Waiting) -> list[tuple[float, float]]:
         for edge in waiting.edges:
             depths[edge.waiter] = max(depths[edge.waiter], depths[edge.awaited] + 1)
     if len(set(depths)) == count > 2:  # a chain goes downwards, which leaves room for its labels
-        return [(-1.1, 2.8 * depth / max(depths) - 1.5) for depth in depths]
+        return [(-1.6, 2.8 * depth / max(depths) - 1.5) for depth in depths]
     return [
         (1 - 2 * depth / max(depths) if any(depths) else 0, 0.8 - 1.6 * (depths[:n].count(depth) + 0.5) / among)
         for n, depth in enumerate(depths)

@@ -62,7 +62,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Content] | Element], 
     return el(".scroll", el(f"table{look}", el("thead", head) if any(headings) else None, el("tbody", body)))
 
 
-def wide(chart: Chart, pixels: Literal[440, 640, 1100] = 640) -> Element:
+def wide(chart: Chart, pixels: Literal[640, 1100] = 640) -> Element:
     """A chart whose labels would overlap in less room scrolls sideways instead."""
     return el(".scroll", el(f".at-least-{pixels}", chart))
 

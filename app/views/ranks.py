@@ -47,7 +47,7 @@ def _waits_on(scene: Scene, waiting: Waiting) -> Element:
         f"{counted(waiting.ranks_left_out, 'more rank')} in other states." * bool(waiting.ranks_left_out),
     ]
     note = " ".join(filter(None, notes)) or "An arrow points at the ranks that are waited for."
-    return card("Who waits on whom", wide(Chart("waits-on", charts.waits_on(scene, waiting)), 440), note=note)
+    return card("Who waits on whom", Chart("waits-on", charts.waits_on(scene, waiting)), note=note)
 
 
 def _tensors(scene: Scene, waiting: Waiting) -> Element:
