@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from stallscope.analyzer.runs.store import Run
+from stallscope.parsers.schema import OF_PROFILES
 
 _NUMBERED = re.compile(r" \([0-9]+\)(?=(?:\.[^./]*)?$)")
-_CONTENT = ("lines", "timeline_events", "calls")  # of a log, a timeline and a dump
+_CONTENT = ("lines", "timeline_events", "calls", "dumps", *OF_PROFILES)
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,16 @@ def test_a_file_that_the_run_has_is_left_out_and_a_longer_copy_replaces_it(uploa
     assert [each.name for each in held.library.entries()] == ["upload"]
 
 
+def test_another_profile_of_the_same_name_is_no_copy(upload):
+    def trace(rank):
+        step = {"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#1", "pid": 1, "tid": 1, "ts": 5, "dur": 9}
+        return json.dumps({"schemaVersion": 1, "distributedInfo": {"rank": rank}, "traceEvents": [step]})
+
+    run = upload({"trace.json": trace(0)}).run
+    assert upload({"trace.json": trace(1)}, run).notice == "Added trace (2).json."
+    assert upload({"trace.json": trace(1)}, run).notice == "The run has trace (2).json already."
+
+
 def test_a_file_can_be_removed_but_not_the_last(upload, client, held, ended, report):
     files = simulate.lost_gpu()
     run = upload(dict(sorted(files.items()))).run
