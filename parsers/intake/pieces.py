@@ -128,7 +128,8 @@ def of(read: OnDisk | Streamed, file: int, size: int, start: int = 0) -> Iterato
 def _next_boundary(read: Read, start: int, boundary: re.Pattern[bytes]) -> int:
     for at in count(start, MARGIN_BYTES):
         window = read(at, MARGIN_BYTES)
-        found = boundary.search(window) or LINE_END.search(window)
+        found = None if boundary is LINE_END else boundary.search(window)
+        found = found or LINE_END.match(window, max(0, window.find(b"\n")))  # `find` is far quicker than `search`
         if not found and at - start >= LONGEST_LINE_BYTES:
             found = _CHARACTER_START.search(window)
         if found or len(window) < MARGIN_BYTES or at - start > 2 * LONGEST_LINE_BYTES:

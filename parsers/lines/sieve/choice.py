@@ -14,7 +14,7 @@ from stallscope.parsers.lines.sieve.surroundings import Surroundings
 from stallscope.parsers.lines.sieve.writers import Keys
 
 _SAMPLES = 8  # of progress lines, in each piece
-_LINES_IN_A_SAMPLE = 16
+_LINES_IN_A_SAMPLE, _BYTES_IN_A_SAMPLE = 16, 4096
 _FEWEST_LAST_LINES, _MOST_LAST_LINES = 8, 256  # of each writer
 
 
@@ -54,8 +54,8 @@ def excerpt(this: Scan, following: Scan | None, offset: int, follows_progress: b
     """`offset` is the piece's in its file, and `window` the bytes read at each end of the log and of its progress."""
     parts, own = this.parts, this.piece.own
     chosen = this.found.chosen | _last_lines(this, following)
-    for sample in parts.at(this.samples):
-        chosen[sample : sample + _LINES_IN_A_SAMPLE] = True
+    for sample in this.samples.tolist():
+        chosen[parts.covering(sample, sample + _BYTES_IN_A_SAMPLE)][:_LINES_IN_A_SAMPLE] = True
     ends = [own.start - offset + window]
     if len(this.samples) and not follows_progress:
         ends.append(int(this.samples[0]) + window)
