@@ -80,10 +80,11 @@ def test_lost_text_lowers_confidence(report):
     assert (verdict.confidence, verdict.summary.endswith("lost (node2.log.gz).")) == ("medium", True)
 
 
-def test_a_rank_whose_file_is_absent_is_not_silent(answer):
+def test_a_rank_whose_file_is_absent_is_only_a_lead(report):
     files = {f"rank{rank}.log": simulate_torch.timeout(rank) for rank in range(8) if rank != 5}
-    assert answer(files) == ("inconclusive", [])
-    assert answer(files | {"rank5.log": "[rank5]: step 1\n"}) == ("straggler", [5])
+    absent, silent = report(files).verdict, report(files | {"rank5.log": "[rank5]: step 1\n"}).verdict
+    assert (absent.confidence, "a file may only be missing" in absent.summary) == ("low", True)
+    assert (silent.culprit_ranks, silent.confidence) == ((5,), "medium")
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
