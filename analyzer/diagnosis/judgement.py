@@ -65,6 +65,7 @@ def judge(number: int, output: Output, roster: Roster) -> Judged:
         claim = next(costly, None) or rules.without_a_root(case)
     others = [*_of_other_nodes(case), *(each for each in delays if each is not claim), *rules.asides(case)]
     others = [each for each in others if each.oddity is None or each.oddity is not claim.oddity]
+    others = [each for each in others if each.summary != claim.summary]  # a wrapper raised it a second time
     others = [replace(each, role="contributing") if each.role == "root-cause" else each for each in others]
     return Judged(number, output, case, claim, others)
 

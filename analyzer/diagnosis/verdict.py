@@ -12,6 +12,7 @@ from stallscope.analyzer.printed.places import NO_FILE, Cited
 from stallscope.analyzer.result import Evidence, Finding, GpuId, Link, Role, Verdict
 from stallscope.analyzer.rules.claims import Claim
 from stallscope.analyzer.rules.slow_steps import BALANCE_KINDS
+from stallscope.analyzer.who import cluster
 from stallscope.analyzer.who.roster import Roster
 
 ROLE_ORDER: tuple[Role, ...] = ("root-cause", "contributing", "consequence", "harmless")
@@ -112,7 +113,9 @@ def _next_steps(judged: Judged, claim: Claim, action: str) -> tuple[str, ...]:
     subject = Subject(claim.cause, claim.kind, claim.ranks, claim.calls, action, facts.is_over, lacks_output)
     usual = causes.all_causes().get(claim.cause)  # a site can have its own
     general = usual.fix if usual and claim.general_advice is None else claim.general_advice or ()
-    return tuple(dict.fromkeys([*steps, *claim.advice, *stacks.advise(subject, judged.output), *general]))
+    job = cluster.job_id(judged.output.events.all) or "JOB"
+    steps += [*claim.advice, *stacks.advise(subject, judged.output), *general]
+    return tuple(dict.fromkeys(step.replace("sacct -j JOB ", f"sacct -j {job} ") for step in steps))
 
 
 def _with_its_process(claim: Claim, roster: Roster) -> Claim:

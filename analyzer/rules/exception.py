@@ -1,5 +1,7 @@
 """An error that no catalogue entry explains: of one rank, of one host, or of the whole job."""
 
+import re
+
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Error
@@ -8,6 +10,8 @@ from stallscope.analyzer.printed.events import Event, cite
 from stallscope.analyzer.printed.places import Cited
 from stallscope.analyzer.rules import site_rule
 from stallscope.analyzer.rules.claims import Case, Claim
+
+_OF_SEVERAL_PROCESSES = re.compile(r"(?i)distributed|c10d|nccl|gloo|mesh|shard|parallel|\branks?\b|group|world.size")
 
 
 def find(error: Error, case: Case) -> Claim:
@@ -44,7 +48,8 @@ def find(error: Error, case: Case) -> Claim:
             else "Several processes"
         )
         summary = f"{who} died of the same error{what} That points at the job's code, data or settings, not at a rank."
-        step = f"Fix the error{there}. It should also show in a run with one process."
+        needs_peers = _OF_SEVERAL_PROCESSES.search(f"{first.event.text[:400]} {stack.innermost if stack else ''}")
+        step = f"Fix the error{there}." + " It should also show in a run with one process." * (not needs_peers)
         return Claim("rank-crash", "exception", summary, evidence, error.ranks, general_advice=(step,))
     ties = [node for node in case.blame.ties if isinstance(node, Error) and node.ranks and error is case.blame.root]
     if ties and error.ranks:

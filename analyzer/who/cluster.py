@@ -23,6 +23,13 @@ def without_other_jobs(events: list[Event], file_names: Iterable[str]) -> list[E
     return [event for event in events if not event.is_about("accounting") or event.size == own]
 
 
+def job_id(events: list[Event]) -> str | None:
+    """Slurm's, if its notices name one job."""
+    notices = (event.text for event in events if event.role == "stop")
+    ids = {found[1] for text in notices if (found := re.search(r"\*\*\* (?:JOB|STEP) ([0-9]{1,12})\b", text))}
+    return ids.pop() if len(ids) == 1 else None
+
+
 def with_pods(events: list[Event]) -> tuple[list[Event], dict[str, str]]:
     """A job's lines name pods and the kernel's name nodes. Gives all in terms of pods, and each pod's node."""
     if not any(event.is_about("pod") for event in events):
