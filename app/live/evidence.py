@@ -1,13 +1,18 @@
-"""The evidence that costs a job nothing, and that the user has not set up in another way."""
+"""Evidence: turning on what costs a job nothing, and collecting it during a hang."""
 
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from stallscope.app import collector
+from stallscope.app.live import look
+
 DUMPS = "trace_rank_"
+MARK = "STALLSCOPE_RUN"  # tells the job's processes on other nodes
+_SECONDS_APART, _PROBE_SECONDS = 2, 20
 _PIPES = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE"
 # PyTorch ends a job that cannot make its pipe. NCCL needs this folder on every host, and no disk is behind it.
 _PIPE_FOLDER = Path("/dev/shm")
@@ -37,10 +42,18 @@ def settings(program: str, environment: Mapping[str, str], folder: Path | None) 
             os.mkfifo(stem)
             stem.unlink()
             groups.append({_PIPES: str(stem)})
-    return {name: value for group in groups if environment.keys().isdisjoint(group) for name, value in group.items()}
+    new = {name: value for group in groups if environment.keys().isdisjoint(group) for name, value in group.items()}
+    return new | ({MARK: os.urandom(6).hex()} if "SLURM_JOB_ID" in environment else {})
 
 
-def ask_for_dumps(ours: Mapping[str, str]) -> None:
+def collect(folder: Path, pids: Sequence[int], ranks: Sequence[collector.Process], ours: Mapping[str, str]) -> None:
+    _ask_for_dumps(ours)
+    folder.mkdir(parents=True)
+    others = [] if ranks else look.pythons(pids)
+    collector.Collection(folder, collector.this_host(), _PROBE_SECONDS).run(ranks, _SECONDS_APART, others)
+
+
+def _ask_for_dumps(ours: Mapping[str, str]) -> None:
     """A rank that uses NCCL writes its Flight Recorder when anything comes through its pipe."""
     for pipe in _pipes(ours):
         with suppress(OSError), os.fdopen(os.open(pipe, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "wb") as opened:

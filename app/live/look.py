@@ -99,11 +99,8 @@ def _stack(pid: int) -> tuple[str, ...]:
         if threads := json.loads(collector.output_of(command, _PROBE_SECONDS) or "[]"):
             own = (each for each in threads if each["frames"] and "threading.py" not in each["frames"][-1]["filename"])
             main = max(own, key=lambda each: (each["thread_name"] == "MainThread", len(each["frames"])), default=None)
-            return (
-                tuple(f"{f['name']} {f['short_filename'] or f['filename']}:{f['line']}" for f in main["frames"])
-                if main
-                else ()
-            )
+            frames = main["frames"] if main else ()
+            return tuple(f"{each['name']} {each['short_filename']}:{each['line']}" for each in frames)
     return ()
 
 

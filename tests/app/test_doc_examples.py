@@ -16,7 +16,7 @@ EXAMPLES = {
     f"{page.stem}-{number}": block
     for page in sorted((ROOT / "docs").glob("*.md"))
     for number, block in enumerate(re.findall(r"```(sh|python|yaml)\n(.*?)```", page.read_text(), re.DOTALL))
-    if "uses:" not in block[1] and "benchmarks/" not in block[1]
+    if not re.search("uses:|benchmarks/|apiVersion:|-m lab", block[1])
 }
 FAULT = f"cat {SAMPLES}/lost-gpu/job.log {SAMPLES}/lost-gpu/dmesg-node02.txt"
 LAUNCHER = f"""while [[ $1 == -* || $1 == 7 ]]; do shift; done

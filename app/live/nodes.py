@@ -1,0 +1,50 @@
+"""The tasks that `srun` starts are not our descendants. `srun --overlap` runs this module beside them, on each node."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from stallscope.app import collector
+from stallscope.app.live import evidence, look
+from stallscope.app.live.messages import say_once
+
+_ANSWER_SECONDS = 90
+
+
+def are_in_use(pids: Sequence[int]) -> bool:
+    return "SLURM_JOB_ID" in os.environ and any(collector.read(f"/proc/{pid}/comm") == "srun\n" for pid in pids)
+
+
+def ask(task: str, folder: Path, settings: Mapping[str, str]) -> list[list[int]]:
+    """Each node's answer, and an empty one if any is missing."""
+    count = os.environ.get("SLURM_JOB_NUM_NODES", "1")
+    srun = f"srun --overlap --nodes={count} --ntasks={count} --ntasks-per-node=1 --mpi=none --export=ALL --quiet"
+    command = [*srun.split(), sys.executable, "-Pm", __name__, task, str(folder), json.dumps(dict(settings))]
+    lines = collector.output_of(command, _ANSWER_SECONDS).splitlines()
+    answers = [json.loads(line.partition(__name__)[2]) for line in lines if __name__ in line]
+    if len(answers) < int(count):
+        say_once(f"not every node answers `srun --overlap {sys.executable}`, so it sees only part of the job")
+        answers.append([])
+    return [each for each in answers if each is not None] or [[]]
+
+
+def _answer(task: str, folder: Path, settings: Mapping[str, str]) -> list[int] | None:
+    """None on a node that the job does not use."""
+    node = os.environ["SLURMD_NODENAME"]
+    marks = {f"{evidence.MARK}={settings[evidence.MARK]}", f"SLURMD_NODENAME={node}"}
+    every_pid = (int(each.name) for each in Path("/proc").glob("[0-9]*"))
+    marked = (pid for pid in every_pid if marks <= set(collector.read(f"/proc/{pid}/environ").split("\0")))
+    if not (pids := [pid for pid in marked if "SLURM_STEP_ID" in collector.numbers_of(pid)]):
+        return None
+    ranks = collector.ranks_among(pids)
+    if task == "look":
+        return list(look.look_at(pids, ranks))
+    evidence.collect(folder / node, pids, ranks, settings)
+    return []
+
+
+if __name__ == "__main__":
+    answer = _answer(sys.argv[1], Path(sys.argv[2]), json.loads(sys.argv[3]))
+    os.write(1, f"{__spec__.name} {json.dumps(answer)}\n".encode())
