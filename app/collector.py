@@ -18,7 +18,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Set
 
 # The most specific first: under srun, torchrun's workers also inherit SLURM_PROCID, which numbers their node.
 RANK_VARIABLES = [
@@ -29,7 +29,7 @@ RANK_VARIABLES = [
     ("PMIX_RANK", "SLURM_NTASKS"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 ]
-SOURCES = [rank for rank, _ in RANK_VARIABLES] + ["LOCAL_RANK", "spawn"]
+SOURCES = [rank for rank, _ in RANK_VARIABLES] + ["LOCAL_RANK", "NODE_RANK", "spawn"]
 COMMANDS = {
     "nvidia-smi.txt": ["nvidia-smi"],
     "nvidia-smi.xml": ["nvidia-smi", "-q", "-x"],
@@ -125,13 +125,40 @@ def as_rank(pid: int, own_step: Optional[str]) -> Optional[Process]:
     return None
 
 
+def program_of(pid: int) -> Optional[Path]:
+    try:
+        return Path(f"/proc/{pid}/exe").resolve()
+    except OSError:
+        return None
+
+
+def is_fork(pid: int) -> bool:
+    """As a data loader's worker is. It has its parent's command line, and its frames."""
+    return any(read(f"/proc/{parent}/cmdline") == read(f"/proc/{pid}/cmdline") for parent in ancestors(pid)[:1])
+
+
+def frames_of(pid: int, *options: str) -> List[Dict[str, Any]]:
+    dump = output_of([py_spy() or "py-spy", "dump", "--nonblocking", "--json", *options, "--pid", str(pid)], 10)
+    return [frame for thread in json.loads(dump or "[]") for frame in thread["frames"]]
+
+
+def alone_on_its_host(pid: int) -> Optional[Process]:
+    """Lightning's first process, with no others to start."""
+    node = numbers_of(pid).get("NODE_RANK")
+    if node is None or is_fork(pid):
+        return None
+    is_first = any(frame["filename"].endswith("launchers/subprocess_script.py") for frame in frames_of(pid))
+    return process_of(pid, "NODE_RANK", int(node), "?") if is_first else None
+
+
 def started_by_the_first(parent: int, children: Sequence[int]) -> List[Optional[Process]]:
     """Lightning's first process on a host starts the others, and gives them only a local rank."""
     above, local, size, node = numbers_of(parent), {parent: 0}, "?", 0
     for pid in children:
         own = numbers_of(pid)
-        has_no_rank_of_its_own = all(own.get(rank) == above.get(rank) for rank, _ in RANK_VARIABLES)
-        if has_no_rank_of_its_own and own.get("LOCAL_RANK") not in (None, above.get("LOCAL_RANK")):
+        inherits_rank = all(own.get(rank) == above.get(rank) for rank, _ in RANK_VARIABLES)
+        is_same_program = program_of(pid) == program_of(parent)
+        if is_same_program and inherits_rank and own.get("LOCAL_RANK") not in (None, above.get("LOCAL_RANK")):
             local[pid], size, node = int(own["LOCAL_RANK"]), own.get("WORLD_SIZE", "?"), int(own.get("NODE_RANK", 0))
     if len(local) == 1 or len(set(local.values())) < len(local):
         return []
@@ -141,7 +168,7 @@ def started_by_the_first(parent: int, children: Sequence[int]) -> List[Optional[
 
 def spawned(parent: int, children: Sequence[int], is_only_host: bool) -> List[Optional[Process]]:
     """The workers of torch.multiprocessing.spawn. Their number is a rank only on a job's one host."""
-    workers = [pid for pid in children if "--multiprocessing-fork" in read(f"/proc/{pid}/cmdline")]
+    workers = [pid for pid in children if "--multiprocessing-fork" in read(f"/proc/{pid}/cmdline") and not is_fork(pid)]
     numbers = {pid: number for pid, number in zip(workers, map(spawn_number, workers)) if number is not None}
     above = numbers_of(parent)
     hosts = [above.get(name, "1") for name in ("SLURM_NNODES", "NNODES", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")]
@@ -152,9 +179,7 @@ def spawned(parent: int, children: Sequence[int], is_only_host: bool) -> List[Op
 
 def spawn_number(pid: int) -> Optional[int]:
     """It is only in the worker's memory. No other variable is kept."""
-    dump = output_of([py_spy() or "py-spy", "dump", "--nonblocking", "--locals", "--json", "--pid", str(pid)], 10)
-    frames = [frame for thread in json.loads(dump or "[]") for frame in thread["frames"]]
-    for frame in frames:
+    for frame in frames_of(pid, "--locals"):
         if frame["name"] == "_wrap" and frame["filename"].endswith("multiprocessing/spawn.py"):
             return next((int(each["repr"]) for each in frame["locals"] or [] if each["name"] == "i"), None)
     return None
@@ -174,6 +199,7 @@ def ranks_among(pids: Sequence[int], own_step: Optional[str] = None, is_only_hos
     families = {each.pid for each in ranks} | {each.parent for each in ranks if SOURCES[each.source] == "spawn"}
     rest = [pid for pid in pids if pid not in starters and not (families and families & {pid, *ancestors(pid)})]
     ranks += training_processes([each for each in (as_rank(pid, own_step) for pid in rest) if each])
+    ranks = ranks or [each for each in map(alone_on_its_host, pids) if each]
     return sorted(ranks, key=lambda each: (each.rank or 0, each.pid))
 
 

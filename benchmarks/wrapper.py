@@ -1,5 +1,6 @@
 """What `stallscope run` costs a job: python benchmarks/wrapper.py"""
 
+import fcntl
 import os
 import statistics
 import subprocess
@@ -55,6 +56,7 @@ def main() -> None:
         share = (cpu_seconds(wrapper.pid) - before) / (time.monotonic() - began)
         print(f"at ten steps a second: {share:.2%} of a core, {peak_megabytes(wrapper.pid):.0f} MB")
     with wrapped(f'yes "{_LINE}" | head -c {_OUTPUT_BYTES}; cat') as wrapper:
+        fcntl.fcntl(wrapper.stdout, fcntl.F_SETPIPE_SZ, 1 << 20)  # or this reader sets the pace
         left = _OUTPUT_BYTES - len(wrapper.stdout.read(1))
         began, before = time.monotonic(), cpu_seconds(wrapper.pid)
         while left:

@@ -58,6 +58,6 @@ def says_it_goes_on(text: str) -> bool:
 
 @lru_cache(maxsize=4096)  # thousands of ranks end on the same lines
 def _says_something(text: str) -> bool:
-    if not vocabulary.is_statement(text) or vocabulary.is_a_launchers(text):
+    if not vocabulary.is_statement(text) or vocabulary.is_a_launchers(text) or text.startswith("stallscope"):
         return False
     return not _COUNTS.search(text) or vocabulary.sounds_like_trouble(text)

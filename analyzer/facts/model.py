@@ -134,7 +134,7 @@ class Stall:
     source: str
     seconds: float | None = None
     is_lasting: bool = False  # seen again and again, or until something ended it
-    shows: Literal["waiting", "someone-late", "all-arrived"] = "waiting"
+    shows: Literal["waiting", "someone-late", "all-arrived", "no-progress"] = "waiting"
     description: str = ""  # why it names no rank, if it does not
     all_are_alive: bool = False
 

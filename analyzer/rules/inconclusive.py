@@ -10,7 +10,7 @@ from stallscope.analyzer.blame.nodes import Hang
 from stallscope.analyzer.facts import standoff
 from stallscope.analyzer.facts.exits import SIGTERM, how_it_ended
 from stallscope.analyzer.facts.last_words import says_it_goes_on
-from stallscope.analyzer.facts.model import Basis, Trait
+from stallscope.analyzer.facts.model import Basis, Stall, Trait
 from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.events import cite, one_of_each
 from stallscope.analyzer.printed.places import Cited, Place
@@ -35,6 +35,8 @@ def of_a_hang(hang: Hang, case: Case) -> Claim:
         waited = f"{who} waited in {wording.some_of(name_calls((wait.call,)) for wait in waits)}."
         kind, why = _why_nobody_is_named(hang, case, len({wait.call for wait in waits}))
         return _claim(case, kind, f"{waited} {why}", (Cited(waits[0].place, "a rank that waited"),))
+    for stall in (stall for stall in waiting.stalls if stall.shows == "no-progress"):
+        return _stood_still(stall, case)
     if silence := waiting.silence:
         summary = (
             f"The job had hung before it was ended: it printed nothing for {wording.duration(silence.seconds)}, where "
@@ -55,6 +57,20 @@ def of_a_hang(hang: Hang, case: Case) -> Claim:
     stack = (Cited(first.stack.place, "where it waited"),) if first and first.stack and first.stack.is_users else ()
     evidence = cite(events) + stack or tuple(Cited(stall.place) for stall in waiting.stalls[:1])
     return _claim(case, "only-victims", f"Only victims speak. {meaning} {why}".rstrip(), evidence, *advice)
+
+
+def _stood_still(stall: Stall, case: Case) -> Claim:
+    stacks, evidence = case.facts.stacks, [Cited(stall.place, "the alarm")]
+    summary = f"The job made no progress for {wording.duration(stall.seconds or 0)}."
+    step = dump_stacks(case.facts, frozenset())
+    if places := {stack.where: stack.place for stack in stacks}:
+        who = "Its process" if len(stacks) == 1 else f"The {len(stacks)} processes that were seen"
+        summary += f" {who} stood in {wording.some_of(places)}."
+        evidence += [Cited(place, "a stack") for place in list(places.values())[:3]]
+        step = f"Look at what blocks in {wording.some_of(places)}."
+        if all(stack.waits_in for stack in stacks):
+            step = "All of them wait. Look for a rank that was not seen or has left, then at the network and the GPUs."
+    return _claim(case, "silent-hang", summary, tuple(evidence), step)
 
 
 def without_a_failure(case: Case) -> Claim:

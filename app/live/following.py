@@ -47,7 +47,7 @@ class Logs:
 
     def _is_ours(self, file: Path) -> bool:
         is_a_report = file.name in REPORTS and file.parent.resolve() == self._own_folder
-        return is_a_report or any(part.startswith((".stallscope", ".git")) for part in file.parts)
+        return is_a_report or any(part.startswith(".stallscope") or part == ".git" for part in file.parts)
 
 
 class Follower:
@@ -56,7 +56,7 @@ class Follower:
         self._signs = Signs()
         self._last_output: float | None = None
         self._trouble: float | None = None
-        self._has_reported = False
+        self._settling, self._has_reported = _SETTLING_SECONDS, False
 
     def step(self) -> None:
         rhythm, signs = self._rhythm, self._signs
@@ -69,7 +69,7 @@ class Follower:
         if signs.progress != progress:
             if self._has_reported:
                 say("the job has resumed")
-            self._trouble, self._has_reported = None, False
+            self._trouble, self._settling, self._has_reported = None, _SETTLING_SECONDS, False
         if signs.stalls + signs.errors != troubles and self._trouble is None:
             self._trouble = rhythm.now
         if self._has_reported or self._last_output is None:
@@ -78,8 +78,8 @@ class Follower:
         silence = rhythm.silence if rhythm.is_known else rhythm.now - self._last_output
         if silence >= (rhythm.given or max(UNCLEAR_SECONDS, rhythm.threshold)):
             self._tell(self._report(), silence)
-        elif self._trouble is not None and rhythm.now - self._trouble >= _SETTLING_SECONDS:
-            self._trouble = None
+        elif self._trouble is not None and rhythm.now - self._trouble >= self._settling:
+            self._trouble, self._settling = None, min(2 * self._settling, UNCLEAR_SECONDS)  # errors may keep coming
             if (report := self._report()).outcome in ("hung", "failed"):
                 self._tell(report, silence)
 

@@ -22,6 +22,10 @@ class Host:
         {"collect": self._collect, "forget": self._forget, "end": self._end}[task]()
         return []
 
+    def record_silence(self, seconds: float) -> None:
+        self._hang.mkdir(exist_ok=True)
+        (self._hang / "alarm.txt").write_text(f"stallscope-no-progress seconds={seconds:.0f}\n")
+
     def _ranks(self, pids: list[int]) -> list[collector.Process]:
         return collector.ranks_among(pids, is_only_host=not self._team.others)
 

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from stallscope.app.live.messages import say_once, surviving
 
-_CHUNK_BYTES = 1 << 16
-_MOST_LEFT_BYTES = 1 << 20  # a pipe holds no more, so anything beyond was written after the job's end
+_PIPE_BYTES = 1 << 20  # so that the job seldom waits for us on a crowded host
+_CHUNK_BYTES = 1 << 18
 
 
 class Relay:
@@ -21,6 +21,8 @@ class Relay:
     def __init__(self, targets: tuple[int, ...], on_output: Callable[[bytes], None]) -> None:
         self.targets, self._target, self._on_output = targets, targets[0], on_output
         self._source, self.inlet = _terminal() if os.isatty(self._target) else os.pipe()
+        with suppress(OSError):
+            fcntl.fcntl(self._source, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         self._job_ended, self._tell_end = os.pipe()
         self._is_open = True
         self._thread = threading.Thread(target=self._pass_on, daemon=True)
@@ -41,11 +43,12 @@ class Relay:
         self._thread.join()
         if self._is_open:
             moves = [(os.POSIX_SPAWN_DUP2, self._source, 0), (os.POSIX_SPAWN_DUP2, self._target, 1)]
+            quiet = (os.POSIX_SPAWN_CLOSE, 2)
             with suppress(OSError):
-                os.posix_spawnp("cat", ["cat"], os.environ, file_actions=[*moves, (os.POSIX_SPAWN_CLOSE, 2)])
+                os.posix_spawnp("cat", ["cat"], os.environ, file_actions=[*moves, quiet], setsigmask=())
 
     def _pass_on(self) -> None:
-        events, left = select.poll(), _MOST_LEFT_BYTES
+        events, left = select.poll(), _PIPE_BYTES  # anything more was written after the job's end
         for each in (self._source, self._job_ended):
             events.register(each, select.POLLIN)
         while left > 0 and self._source in (ready := dict(events.poll())):

@@ -25,6 +25,7 @@ class Report(NamedTuple):
     text: bytes = b"{}"
     outcome: str = "unknown"
     verdict: Mapping[str, Any] = {}
+    path: str = ""  # of the HTML, if it was written
 
 
 class Reporter:
@@ -46,16 +47,17 @@ class Reporter:
             say(f"the report is not written: {reason or f'status {status}'}")
         with suppress(ValueError):
             report = json.loads(text)
-            return Report(text, report["job"]["outcome"], report["verdict"])
+            path = "" if status else str(self._folder / "report.html")
+            return Report(text, report["job"]["outcome"], report["verdict"], path)
         return Report()
 
     def show(self, report: Report, is_trouble: bool = True) -> None:
-        if verdict := report.verdict:
-            if is_trouble or verdict["cause"] not in ("healthy", "inconclusive"):
-                say(f"{verdict['cause']}, {verdict['confidence']} confidence: {verdict['summary']}")
-                for step in verdict["next_steps"][:1]:
-                    say(f"next: {step}")
-            say(f"the report is {self._folder / 'report.html'}")
+        if (verdict := report.verdict) and (is_trouble or verdict["cause"] not in ("healthy", "inconclusive")):
+            say(f"{verdict['cause']}, {verdict['confidence']} confidence: {verdict['summary']}")
+            for step in verdict["next_steps"][:1]:
+                say(f"next: {step}")
+        if report.path:
+            say(f"the report is {report.path}")
 
     def notify(self, event: str, report: Report, otherwise: str) -> None:
         """Log text reaches the command only as data."""
@@ -70,7 +72,7 @@ class Reporter:
             "RANKS": ",".join(map(str, verdict.get("culprit_ranks", ()))),
             "HOSTS": ",".join(verdict.get("culprit_hosts", ())),
             "SUMMARY": verdict.get("summary", otherwise),
-            "REPORT": str(self._folder / "report.html"),
+            "REPORT": report.path,
             "HOST": collector.this_host(),
         }
         variables = {**self._environment, **{f"STALLSCOPE_{name}": inert(value) for name, value in fields.items()}}

@@ -1,5 +1,6 @@
 """Watching over a running job, together with the other copies in its folder."""
 
+import math
 import os
 import threading
 import time
@@ -91,27 +92,26 @@ class Sentry:
         if self._suspicion.steps != rhythm.steps:
             self._suspicion = Suspicion(rhythm)
             self._call_off()
-        is_due = None not in (self._reported, self._kill_after) and self._has_lasted()
-        if not (is_due or self._suspicion.is_time_to_look):
+        deadline = math.inf if self._reported is None or self._kill_after is None else self._reported + self._kill_after
+        if not (self._suspicion.looked < deadline <= rhythm.now or self._suspicion.is_time_to_look):
             return
         is_a_hang = self._suspicion.is_a_hang(look.joined(self._everywhere("look")))
         if self._suspicion.steps != rhythm.steps or self.job_ended.is_set():
             return
-        if self._suspicion.has_moved:
+        if self._suspicion.has_resumed:
             self._call_off()
-        elif is_due:
+        elif is_a_hang and rhythm.now >= deadline:
             say(f"ending the job, which has made no progress for {duration(rhythm.silence)}")
             self._everywhere("end")
         elif is_a_hang and self._reported is None:
             self._raise_alarm()
 
-    def _has_lasted(self) -> bool:
-        return self._rhythm.now - (self._reported or 0) >= (self._kill_after or 0)
-
     def _raise_alarm(self) -> None:
-        silence = f"no progress for {duration(self._rhythm.silence)}"
+        silence = f"no progress for {duration(seconds := self._rhythm.silence)}"
         say(f"the job seems to hang: {silence}")
         self._everywhere("collect")
+        with surviving(f"write to {self._team.root}"):
+            self._host.record_silence(seconds)
         report = self._report(None)
         self._reporter.show(report)
         self._reported = self._rhythm.now

@@ -14,8 +14,13 @@ class Suspicion:
     def __init__(self, rhythm: Rhythm) -> None:
         self._rhythm, self.steps = rhythm, rhythm.steps
         self._last: Look | None = None
-        self._looked = self._worked = self._nobody_waited = rhythm.last_progress
-        self.has_moved = False
+        self.looked = self._worked = self._nobody_waited = rhythm.last_progress
+        self._moves = self._most_ranks = 0
+
+    @property
+    def has_resumed(self) -> bool:
+        """Stacks also change when a job dies of its hang, but then not again and again, and ranks are lost."""
+        return self._moves >= 2 and self._last is not None and self._last.ranks >= self._most_ranks
 
     @property
     def is_time_to_look(self) -> bool:
@@ -23,21 +28,20 @@ class Suspicion:
         if self._last is None:
             return rhythm.is_warned or rhythm.silence >= rhythm.threshold
         gap = min(max(_FIRST_GAP_SECONDS, (rhythm.silence - rhythm.threshold) / 5), _LONGEST_GAP_SECONDS)
-        return rhythm.now - self._looked >= min(gap, rhythm.threshold)
+        return rhythm.now - self.looked >= min(gap, rhythm.threshold)
 
     def is_a_hang(self, look: Look) -> bool:
         """Never at the first look."""
         rhythm, last = self._rhythm, self._last
-        self._last, self._looked = look, rhythm.now
-        self.has_moved = look.works or (last is not None and last.stacks != look.stacks)
-        if self.has_moved:
-            self._worked = rhythm.now
+        self._last, self.looked, self._most_ranks = look, rhythm.now, max(self._most_ranks, look.ranks)
+        has_moved = look.works or (last is not None and last.stacks != look.stacks)
         # A rank of a job that trains is often in a collective, but then the others are not all there every time.
         if not (look.waiting and last and look.waiting == last.waiting and 2 * look.waiting >= look.ranks):
             self._nobody_waited = rhythm.now
-        if self.has_moved:
-            is_one_sided = rhythm.now - self._nobody_waited >= max(_ONE_SIDED_SECONDS, rhythm.threshold)
-            self.has_moved = not is_one_sided
+        is_one_sided = rhythm.now - self._nobody_waited >= max(_ONE_SIDED_SECONDS, rhythm.threshold)
+        self._moves = self._moves + 1 if has_moved and not is_one_sided else 0
+        if has_moved:
+            self._worked = rhythm.now
             return is_one_sided
         if last is None:
             return False

@@ -72,7 +72,7 @@ def main() -> None:
     page = (Path(__file__).parents[2] / "docs" / "run.md").read_text()
     batch, epilog = re.findall(r"```\w+\n(#!/bin/bash.*?)```", page, re.DOTALL)
     inherited = "".join(f"export {name}={os.environ.get(name, '')}\n" for name in ("SLURM_CONF", "PYTHONPATH"))
-    epilog = epilog.replace("PATH=/opt/stallscope/bin", f"{inherited}PATH={tools}")
+    epilog = epilog.replace("export PATH=/opt/stallscope/bin", f"{inherited}export PATH={tools}")
     files = {
         "slurm.conf": _SLURM.format(folder),
         "slurmdbd.conf": _DATABASE.format(folder),

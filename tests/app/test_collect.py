@@ -14,6 +14,7 @@ from command import run
 
 from stallscope.analyzer import diagnose
 from stallscope.app import collector
+from stallscope.app.live.job import descendants
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the collector reads /proc")
 HOST = socket.gethostname().partition(".")[0]
@@ -128,14 +129,18 @@ def test_an_inconclusive_verdict_points_to_the_collector_until_it_has_run(report
         assert any("stallscope collect" in step for step in report(log).verdict.next_steps) == is_advised
 
 
-def family(tmp_path, script, variables):
+FORKS_AND_WAITS = r"import os, signal; os.fork() and os.write(1, b'%d %d\n' % (i, os.getpid())); signal.pause()"
+
+
+def family(tmp_path, script, variables, count=2):
     """The ranks that are found in a script that starts its own workers, each of which prints its number and pid."""
     (tmp_path / "train.py").write_text(script)
     command = [sys.executable, tmp_path / "train.py"]
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, process_group=0) as first:
         try:
-            numbers = dict(map(int, reversed(first.stdout.readline().split())) for _ in range(2))
-            return sorted((numbers[each.pid], each.rank) for each in collector.ranks_among([*{first.pid, *numbers}]))
+            numbers = dict(map(int, reversed(first.stdout.readline().split())) for _ in range(count))
+            ranks = collector.ranks_among([first.pid, *descendants(root=first.pid)])
+            return sorted((numbers[each.pid], each.rank) for each in ranks)
         finally:
             end_group(first.pid)
 
@@ -151,12 +156,26 @@ signal.pause()
     assert family(tmp_path, script, {"NODE_RANK": "1", "RANK": "1"}) == [(0, 2), (1, 3)]
 
 
+def test_a_local_rank_that_a_shell_exports_does_not_make_the_shell_a_rank():
+    command = ["sh", "-c", 'LOCAL_RANK=1 WORLD_SIZE=8 "$@"; exit', "sh", sys.executable, "-c", RANK]
+    with subprocess.Popen(command, env={"SLURM_PROCID": "5"}, stdout=subprocess.PIPE, process_group=0) as shell:
+        pid = int(shell.stdout.readline())
+        ranks = collector.ranks_among([shell.pid, *descendants(root=shell.pid)])
+        end_group(shell.pid)
+    assert [(each.pid, each.rank) for each in ranks] == [(pid, 5)]
+
+
+def test_a_lightning_process_that_is_alone_on_its_host_has_its_nodes_rank(tmp_path):
+    (tmp_path / "launchers").mkdir()
+    (tmp_path / "launchers" / "subprocess_script.py").write_text(f"i = 0; {FORKS_AND_WAITS}")
+    assert family(tmp_path, "import launchers.subprocess_script", {"NODE_RANK": "3"}, 1) == [(0, 3)]
+    assert family(tmp_path, f"i = 0; {FORKS_AND_WAITS}", {"NODE_RANK": "3"}, 1) == []
+
+
 @pytest.mark.parametrize(("hosts", "ranks"), [("1", [(0, 0), (1, 1)]), ("2", [(0, None), (1, None)])])
 def test_spawned_workers_have_ranks_only_on_one_host(tmp_path, hosts, ranks):
     (library := tmp_path / "torch" / "multiprocessing").mkdir(parents=True)
-    (library / "spawn.py").write_text(
-        "import os, signal\ndef _wrap(fn, i):\n    os.write(1, b'%d %d\\n' % (i, os.getpid()))\n    signal.pause()\n"
-    )
+    (library / "spawn.py").write_text(f"def _wrap(fn, i):\n    {FORKS_AND_WAITS}")
     script = """
 import multiprocessing
 from torch.multiprocessing.spawn import _wrap
@@ -175,3 +194,13 @@ def test_a_rank_that_blocks_in_the_standard_library_is_shown_at_its_own_line(rep
     dump = 'Process {0}: python train.py\nPython v3.11.7 (/bin/python)\n\nThread {0} (idle): "MainThread"\n{1}'
     files = {f"stack-{pid}.txt": dump.format(pid, own) for pid, own in frames.items()}
     assert "sync (train.py:56)" in report(files).verdict.summary
+
+
+def test_an_alarm_of_run_shows_a_hang_unless_the_job_went_on_to_finish(report):
+    stack = 'Process 7: python train.py\nPython v3.11.7\n\nThread 7 (idle): "MainThread"\n    fit (a.py:5)\n'
+    files = {"alarm.txt": "stallscope-no-progress seconds=41\n", "stack-7-1.txt": stack, "output.log": "step 3/9\n"}
+    hung = report(files)
+    assert (hung.job.outcome, hung.verdict.kind, hung.verdict.culprit_ranks) == ("hung", "silent-hang", ())
+    assert "no progress for 41 s" in hung.verdict.summary
+    assert "fit (a.py:5)" in hung.verdict.summary
+    assert report(files | {"output.log": "step 3/9\nstep 9/9\nTraining finished\n"}).job.outcome == "completed"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.facts.common import Facts
-from stallscope.analyzer.facts.model import Basis, Oddity, Reported, Sighting
+from stallscope.analyzer.facts.model import Basis, Oddity, Reported, Sighting, Stall
 from stallscope.analyzer.printed.events import Event, cite, hosts_of, printers
 from stallscope.analyzer.printed.output import Output
 
@@ -18,6 +18,9 @@ _NOTE = "its state in two snapshots"
 def read(output: Output, facts: Facts, reported: Reported) -> None:
     reported.oddities += _tight_limits(output.events.about("host-limit"))
     seen = [] if facts.ending.finish else output.events.about("process")
+    if not (facts.ending.finish or facts.failures or reported.stalls):  # the job's own words say more
+        for event in output.events.about("no-progress")[:1]:
+            reported.stalls.append(Stall(event.place, "run", float(event.size or 0), shows="no-progress"))
     stopped = [event for event in seen if event.code == "T,T"]
     blocked = [event for event in seen if event.code == "D,D" and "io_bytes=0 " in event.text]
     if stopped and len(stopped) < len(seen):

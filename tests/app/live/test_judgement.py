@@ -90,6 +90,21 @@ def test_a_job_that_works_in_silence_is_never_a_hang(look):
     assert alarm_after(look, silence=10, is_warned=True) is None
 
 
+@pytest.mark.parametrize(
+    ("later", "has_resumed"),
+    [
+        ([STILL._replace(works=True)] * 2, True),
+        ([STILL._replace(stacks=1)] * 2, False),
+        ([Look(works=True, ranks=3), Look(works=True, ranks=1)], False),
+    ],
+)
+def test_a_job_that_dies_of_its_hang_has_not_resumed(later, has_resumed):
+    suspicion = Suspicion(Rhythm(None))
+    for look in (STILL, STILL, *later):
+        suspicion.is_a_hang(look)
+    assert suspicion.has_resumed == has_resumed
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize(
     ("code", "is_still"),
