@@ -42,6 +42,7 @@ def find_deaths(failures: list[Failure], hang: Hang | None, facts: Facts, report
     unprompted = [ended for ended in facts.exits if not ended.is_cleanup and not ended.ranks & complainers]
     # A signal to the whole job reaches its ranks in any order.
     is_singled_out = first in unprompted and first and first.signal in STOP_SIGNALS and first.is_singled_out
+    is_singled_out = is_singled_out and not any("*** JOB " in stop.text for stop in facts.stops)
     if killed := [
         e for e in unprompted if (e.signal == SIGKILL and (e.ranks or e is first)) or (e is first and is_singled_out)
     ]:

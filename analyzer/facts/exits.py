@@ -67,7 +67,8 @@ def outside_stops(events: Events, exits: list[Exit], progress: Progress) -> list
     def is_from_outside(stop: Event) -> bool:
         if stop.is_about("prints.signalled"):  # a launcher sends SIGTERM too, once another rank has failed
             return not before and not events.about("stopping-worker") and not progress.went_on_after(stop.place)
-        return stop.message.kind != "cancelled" or not any(each.place.is_before(stop.place) for each in before)
+        reasons = failures[:1] if "*** JOB " in stop.text else before  # srun cancels steps, and never the job
+        return stop.message.kind != "cancelled" or not any(each.place.is_before(stop.place) for each in reasons)
 
     stops = list(filter(is_from_outside, events.in_role("stop")))
     # A scheduler or a launcher knows more of why than the script does.

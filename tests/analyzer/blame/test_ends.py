@@ -177,3 +177,14 @@ def test_a_known_error_that_its_printer_spoke_after_is_less_sure(report, lines, 
     later = "".join(f"INFO: set up the {part}\n" for part in ("model", "data", "optimizer", "hooks")[:lines])
     error = "python: can't open file 'helper.py': [Errno 2] No such file or directory\n"
     assert report(error + later).verdict.confidence == confidence
+
+
+def test_the_task_that_a_cancelled_job_loses_first_is_no_culprit(answer):
+    log = (  # as Slurm 22.05 prints it under --kill-on-bad-exit
+        "0: step 1 loss 0.5\n0: step 2 loss 0.5\nsrun: error: node1: task 2: Terminated\n"
+        "srun: launch/slurm: _step_signal: Terminating StepId=3.0\n"
+        "slurmstepd: error: *** {} ON node0 CANCELLED AT 2025-02-06T21:28:47 ***\n"
+        "srun: error: node0: tasks 0-1: Terminated\n"
+    )
+    assert answer(log.format("JOB 3")) == ("killed", [])
+    assert answer(log.format("STEP 3.0")) == ("killed", [2])

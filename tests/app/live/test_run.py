@@ -223,3 +223,23 @@ def test_copies_that_share_a_folder_make_one_report(start, tmp_path):
     assert [copy.returncode for copy in copies] == [124, 124]
     assert errors.count("train.py:9") >= errors.count("seems to hang") == 1
     assert (tmp_path / "notices").read_text() == "hang straggler 1\n"
+
+
+def test_outside_srun_it_reaches_this_runs_tasks_and_no_others(start, tmp_path):
+    (tmp_path / "srun").write_text(
+        '#!/bin/bash\nif [ "$1" != --overlap ]; then echo "$STALLSCOPE_RUN"; read; exit; fi\n'
+        'while [[ $1 == -* ]]; do shift; done\nSLURMD_NODENAME=n1 exec "$@"\n'
+    )
+    (tmp_path / "srun").chmod(0o755)
+    variables = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    wrapper = start("srun", options=("--silence", "10", "--kill-after", "0", "--notify", NOTIFY), env=variables)
+    task = {"SLURM_STEP_ID": "0", "SLURMD_NODENAME": "n1"}
+    mark = wrapper.stdout.readline().decode().strip()
+    with ExitStack() as stack:
+        for command, own in ((launcher(0, 1, 2), mark), (["env", "RANK=7", "sleep", "600"], "another")):
+            options = {"env": os.environ | task | {"STALLSCOPE_RUN": own}, "cwd": tmp_path, "process_group": 0}
+            stack.callback(end_group, stack.enter_context(subprocess.Popen(command, **options)).pid)
+        assert "train.py:9" in wrapper.stderr.read().decode()
+    assert (tmp_path / "notices").read_text() == "hang straggler 1\n"
+    summary = tmp_path / "stallscope-runs" / "7" / HOST / "hang" / "n1" / "summary.txt"
+    assert summary.read_text().count("stallscope-process") == 3
