@@ -11,7 +11,7 @@ from stallscope.app.live.messages import duration, say, surviving
 from stallscope.app.live.reporting import Report, Reporter
 from stallscope.app.live.rhythm import Rhythm, Signs
 from stallscope.app.live.suspicion import Suspicion
-from stallscope.app.live.team import Team
+from stallscope.app.live.team import LONGEST_BEAT_SECONDS, Team
 
 _ANSWER_SECONDS = 60
 _OTHERS_END_SECONDS = 10
@@ -41,7 +41,7 @@ class Sentry:
             counts = sum(each.progress for each in members), sum(each.stalls for each in members)
             self._rhythm.tick(counts[0] != self._counts[0], counts[1] != self._counts[1])
             self._counts = counts
-            time.sleep(min(1 + len(members) / 32, 4))
+            time.sleep(min(1 + len(members) / 32, LONGEST_BEAT_SECONDS))
 
     def keep_watch(self) -> None:
         team = self._team
@@ -54,7 +54,7 @@ class Sentry:
 
     @property
     def has_ended_the_job(self) -> bool:
-        orders = (each.order for each in (self._team.me, *self._team.others.copy().values()))
+        orders = map(self._team.order_of, (self._team.me, *self._team.others.copy().values()))
         return self._host.has_ended_the_job or any(order.startswith("end ") for order in orders)
 
     def conclude(self, status: int, was_interrupted: bool) -> None:
@@ -80,7 +80,7 @@ class Sentry:
             self._reporter.notify("failure", report, f"The job failed with status {status}.")
 
     def _obey(self) -> None:
-        me, order = self._team.me, self._team.others[self._team.leader].order
+        me, order = self._team.me, self._team.order_of(self._team.others[self._team.leader])
         if order and order != me.obeyed:
             answer: list[int] = []
             with surviving("help the other hosts"):

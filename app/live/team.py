@@ -13,6 +13,7 @@ from pathlib import Path
 from stallscope.app import collector
 
 _STALE_SECONDS, _CLEARING_SECONDS = 60, 10
+LONGEST_BEAT_SECONDS = 4
 REPORTS = ("report.json", "report.html")
 
 
@@ -37,6 +38,7 @@ class Team:
         self.name = self.leader = self.me.host
         self.others: dict[str, Member] = {}
         self.is_in_touch = False
+        self._old_orders: set[str] = set()
         self._lock = threading.RLock()
 
     @property
@@ -52,6 +54,8 @@ class Team:
                 self.folder.mkdir()
                 break
         self.publish()
+        self.read_all()
+        self._old_orders = {each.order for each in self.others.values()}
 
     def publish(self) -> None:
         """In place: NFS shows a reader new content at once, and a new file only later."""
@@ -79,6 +83,10 @@ class Team:
 
     def alive(self) -> dict[str, Member]:
         return {name: each for name, each in self.others.copy().items() if self._is_alive(each)}
+
+    def order_of(self, member: Member) -> str:
+        """Empty if it was given before we came, perhaps to end a run before ours."""
+        return "" if member.order in self._old_orders else member.order
 
     def files(self) -> list[str]:
         """Relative to the root, which may hold other things."""
@@ -135,10 +143,14 @@ class Team:
             with suppress(FileNotFoundError):
                 member = self._read(path.stem) or Member(written=path.stat().st_mtime)
                 self.others = {}
-                if self._is_alive(member) and not self._was_killed(member):
+                if self._is_alive(member) and not self._was_killed(path, member):
                     return []
                 names.append(path.stem)
         return names
 
-    def _was_killed(self, member: Member) -> bool:
-        return member.host == self.me.host and (member.pid == self.me.pid or not collector.stat_fields(member.pid))
+    def _was_killed(self, path: Path, member: Member) -> bool:
+        """Another container on this host has pids of its own, so its file must stand still too."""
+        if member.host != self.me.host or (member.pid != self.me.pid and collector.stat_fields(member.pid)):
+            return False
+        time.sleep(max(0, member.written + LONGEST_BEAT_SECONDS + 1 - self.me.written))
+        return path.stat().st_mtime == member.written
