@@ -12,7 +12,7 @@ from stallscope.analyzer.printed.places import Place
 from stallscope.parsers.lines.activity import KEPT_WITHOUT_RANK
 
 COUNTER = re.compile(
-    r"(?i)(?:steps?|epoch|iter(?:ation)?|batch)\D{0,12}[0-9]+(?:\.[0-9]+)?|"
+    r"(?i)(?:steps?|epoch|iter(?:ation)?|batch)(?!s?[ _-]?(?:time|dur|size|loss))\D{0,12}[0-9]+(?:\.[0-9]+)?|"
     r"(?<![0-9/])[0-9]+ ?/ ?[0-9]+(?![0-9]|/[0-9])"  # not a date
 )
 _OUT_OF = re.compile(r"(?<![0-9./-])(?<![0-9]:)([0-9]{1,12}) ?(?:/ *|of )([0-9]{1,12})(?![0-9./:]*[0-9])")

@@ -188,3 +188,8 @@ def test_the_task_that_a_cancelled_job_loses_first_is_no_culprit(answer):
     )
     assert answer(log.format("JOB 3")) == ("killed", [])
     assert answer(log.format("STEP 3.0")) == ("killed", [2])
+
+
+def test_the_other_ranks_lines_of_the_last_step_do_not_undo_the_end(report):
+    lines = [f"[rank{r}] step {n} loss 0.5 step_time 0.1{r}{n}\n" for n in range(9) for r in range(3)]
+    assert report("".join([*lines[:-2], "Training complete\n", *lines[-2:]])).job.outcome == "completed"
