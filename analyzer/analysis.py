@@ -7,7 +7,7 @@ import polars as pl
 from stallscope.analyzer.comparison import baseline, messages
 from stallscope.analyzer.comparison import profile as profiles
 from stallscope.analyzer.comparison.difference import Compared
-from stallscope.analyzer.diagnosis import clues, inputs, reached, story, verdict
+from stallscope.analyzer.diagnosis import accounting, clues, inputs, reached, story, verdict
 from stallscope.analyzer.diagnosis.judgement import Judged, explaining_the_end, judge
 from stallscope.analyzer.explore import gather
 from stallscope.analyzer.explore.model import Details
@@ -81,6 +81,7 @@ def _diagnosis(run: Run, judged: list[Judged], good: Compared | None) -> Diagnos
         reached=reached.how_far([each.output for each in judged[: chosen.number + 1]]),
         profiles=inputs.traces(run),
         pace=paced.reported if (paced := chosen.case.facts.paced) else None,
+        accounting=accounting.of(judged, chosen),
     )
     return baseline.with_findings(good, _compared(chosen, diagnosis)) if good else diagnosis
 

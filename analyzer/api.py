@@ -1,8 +1,9 @@
 """For scripts and notebooks: a diagnosis, or a run with its tables."""
 
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -11,14 +12,24 @@ from typing import TYPE_CHECKING, Self
 import polars as pl
 
 from stallscope.analyzer.analysis import analyse, step_table
+from stallscope.analyzer.fleet import kept
+from stallscope.analyzer.fleet.cache import Report
+from stallscope.analyzer.fleet.failures import Failure, attempt
+from stallscope.analyzer.fleet.kept import Kept
+from stallscope.analyzer.fleet.records import Record
+from stallscope.analyzer.fleet.tables import verdicts
 from stallscope.analyzer.result import Diagnosis
-from stallscope.analyzer.runs.ingest import OnProgress, Paths, loaded
-from stallscope.analyzer.runs.store import Run
+from stallscope.analyzer.runs.ingest import OnProgress, Paths, kept_run_among, listed, loaded
+from stallscope.analyzer.runs.migration import up_to_date
+from stallscope.analyzer.runs.store import Run, is_store, open_run, runs_in
 from stallscope.parsers.errors import InputError
-from stallscope.parsers.schema import SCHEMAS
+from stallscope.parsers.intake.locations import printable
+from stallscope.parsers.schema import SCHEMAS, empty
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_VERDICTS = "verdicts"
 
 
 def diagnose(
@@ -36,19 +47,37 @@ def diagnose(
     `rules` is a file of the site's own messages. `on_progress` gets the bytes read so far and the total, which is 0 if
     unknown. Raises InputError if nothing can be read.
     """
-    with loaded(paths, store=store, exit_code=exit_code, rules=rules, on_progress=on_progress, on_kept=on_kept) as run:
-        return analyse(run)
+    new: list[Path] = []
+    with loaded(
+        paths, store=store, exit_code=exit_code, rules=rules, on_progress=on_progress, on_kept=new.append
+    ) as run:
+        report = Report(analyse(run), kept.hosts_in(run))
+    diagnosis = kept.concluded(report, next(iter(new), None), listed(paths))
+    if new and on_kept:
+        on_kept(new[0])
+    return diagnosis
 
 
 class LoadedRun:
     """Get one from `load`. Large tables lie in a temporary folder until it is closed or garbage-collected."""
 
-    def __init__(self, run: Run, resources: ExitStack) -> None:
-        self._run, self._close = run, weakref.finalize(self, resources.close)
+    def __init__(self, run: Run | None, resources: ExitStack, folders: Sequence[Path], is_a_store: bool) -> None:
+        """It has no one run if it is a store of several."""
+        self._only, self._folders, self._is_a_store = run, folders, is_a_store
+        self._resources, self._close = resources, weakref.finalize(self, resources.close)
+
+    @property
+    def _run(self) -> Run:
+        if self._only is None:
+            raise InputError(
+                f"this is a store of {len(self._folders):,} runs; see its table `verdicts`, or load one run"
+            )
+        return self._only
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        return analyse(self._run)
+        found = analyse(self._run)
+        return kept.concluded(Report(found, ()), None, list(map(str, self._folders))) if self._folders else found
 
     @cached_property
     def steps(self) -> pl.DataFrame:
@@ -57,13 +86,38 @@ class LoadedRun:
 
     @property
     def tables(self) -> tuple[str, ...]:
-        return tuple(SCHEMAS)
+        return (*SCHEMAS, _VERDICTS)
 
     def scan(self, table: str) -> pl.LazyFrame:
         """For tables that are larger than memory."""
-        if table not in SCHEMAS:
-            raise InputError(f"no table is called {table}; there are {', '.join(SCHEMAS)}")
-        return self._run.scan(table)
+        if table not in self.tables:
+            raise InputError(f"no table is called {table}; there are {', '.join(self.tables)}")
+        if table == _VERDICTS:
+            return self._verdicts.lazy()
+        if not self._is_a_store:
+            return self._run.scan(table)
+        own = (run.scan(table).with_columns(run=pl.lit(name)) for name, run in self._runs.items() if run.has(table))
+        return pl.concat([empty(table).with_columns(run=pl.lit(None, pl.String)).lazy(), *own])
+
+    @cached_property
+    def _runs(self) -> dict[str, Run]:
+        """One that cannot be opened is left out, and has its `error` in the verdicts."""
+        if self._only:
+            return {printable(self._folders[0].name): self._only}
+        runs = {}
+        for folder in self._folders:
+            with suppress(InputError):
+                runs[printable(folder.name)] = self._resources.enter_context(
+                    up_to_date(open_run(folder, is_checked=False))
+                )
+        return runs
+
+    @cached_property
+    def _verdicts(self) -> pl.DataFrame:
+        if self._only is None:
+            return verdicts(map(_with_its_record, self._folders))
+        own = kept.read(self._folders[0]) if self._folders else Kept(Path(self._only.origin.name), "")
+        return verdicts([replace(own, record=Record.of(self.diagnosis), problem=None)])
 
     def polars(self, table: str) -> pl.DataFrame:
         return self.scan(table).collect()
@@ -73,7 +127,9 @@ class LoadedRun:
 
     def sql(self, query: str) -> pl.DataFrame:
         try:
-            return pl.SQLContext({name: self.scan(name) for name in SCHEMAS}).execute(query).collect()
+            return (
+                pl.SQLContext({name: self.scan(name) for name in self.tables if name in query}).execute(query).collect()
+            )
         except pl.exceptions.PolarsError as error:
             raise InputError(f"the query failed: {str(error).splitlines()[0]}") from error
 
@@ -94,11 +150,28 @@ def load(
     exit_code: int | None = None,
     rules: str | PathLike[str] | None = None,
 ) -> LoadedRun:
-    """Read logs with all their lines, or open one kept run. The options are those of `diagnose`."""
+    """Read logs with all their lines, or open a kept run or a whole store. The options are those of `diagnose`."""
+    typed, resources = listed(paths), ExitStack()
     if store is not None:
-        kept: list[PathLike[str]] = []
-        with loaded(paths, store=store, exit_code=exit_code, rules=rules, on_kept=kept.append):
-            pass
-        paths = kept
-    resources = ExitStack()
-    return LoadedRun(resources.enter_context(loaded(paths, exit_code=exit_code, rules=rules, keep_raw=True)), resources)
+        new: list[Path] = []
+        diagnose(typed, store=store, exit_code=exit_code, rules=rules, on_kept=new.append)
+        typed = list(map(str, new))
+    is_a_store = len(typed) == 1 and is_store(Path(typed[0]))
+    if is_a_store and len(folders := runs_in(Path(typed[0]))) > 1:
+        if exit_code is not None or rules is not None:
+            raise InputError(f"{typed[0]}: the runs of a store have their own exit codes and rules")
+        return LoadedRun(None, resources, folders, is_a_store)
+    run = resources.enter_context(loaded(typed, exit_code=exit_code, rules=rules, keep_raw=True))
+    return LoadedRun(run, resources, list(filter(None, [kept_run_among(typed)])), is_a_store)
+
+
+def _with_its_record(folder: Path) -> Kept:
+    run = kept.read(folder)
+    if run.record or run.problem:
+        return run
+    report = attempt(kept.analysed, folder)
+    return (
+        replace(run, problem=report.error)
+        if isinstance(report, Failure)
+        else replace(run, record=Record.of(report.diagnosis))
+    )

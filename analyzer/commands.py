@@ -40,3 +40,16 @@ def _one_word(value: str, before: str) -> str | None:
 def drain(host: str) -> str:
     slurm = "Take {host} out of service: `scontrol update NodeName={host} State=DRAIN Reason=stallscope`"
     return advice(slurm + " or `kubectl cordon {host}`.", host=host)
+
+
+def slurm_drain(host: str, reason: str) -> str:
+    return f"scontrol update NodeName={_node(host)} State=DRAIN Reason={shlex.quote(reason)}"
+
+
+def cordon(host: str) -> str:
+    return f"kubectl cordon {_node(host)}"
+
+
+def _node(host: str) -> str:
+    """To Slurm, ALL means every node."""
+    return host if is_host(host) and host.upper() != "ALL" else "HOST"

@@ -79,6 +79,8 @@ class Verdict:
     runner_up: RunnerUp | None
     chain: tuple[Link, ...] = ()
     suspects: tuple[Suspect, ...] = ()  # where no rank is named; the likeliest first
+    signature: str = ""  # the fault, without what differs from one job to the next
+    fingerprint: str = ""  # of the signature
 
 
 @dataclass(frozen=True)
@@ -334,6 +336,35 @@ class Reached:
 
 
 @dataclass(frozen=True)
+class Accounting:
+    """Whose job it was, and what it cost. What the input does not say is None."""
+
+    scheduler: Literal["slurm", "kubernetes"] | None = None
+    source: Literal["scheduler", "log"] | None = None  # of the elapsed time
+    job_id: str | None = None
+    name: str | None = None
+    user: str | None = None
+    hosts: tuple[str, ...] = ()
+    gpus: int | None = None
+    started: str | None = None
+    ended: str | None = None
+    elapsed_seconds: float | None = None
+    hung_seconds: float | None = None
+    seconds_since_checkpoint: float | None = None
+    gpu_hours: float | None = None
+
+
+@dataclass(frozen=True)
+class SeenBefore:
+    """The earlier runs of its store that have the verdict's fingerprint."""
+
+    count: int
+    first_seen: str
+    last_seen: str
+    runs: tuple[str, ...]  # the folders of the latest few
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     schema_version: int
     verdict: Verdict
@@ -350,6 +381,8 @@ class Diagnosis:
     reached: Reached = field(default_factory=Reached)
     profiles: tuple[Trace, ...] = ()
     pace: Pace | None = None
+    accounting: Accounting = field(default_factory=Accounting)
+    seen_before: SeenBefore | None = None
 
     def _repr_html_(self) -> str:
         """For notebooks, which would take text between dollar signs for a formula."""

@@ -32,6 +32,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 or not value else f"{value:.1f}" if value >= 0.1 else "<0.1"
+
+
 def duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"

@@ -45,7 +45,7 @@ def main() -> None:
         raise
     except BaseException:  # a panic in polars is not an Exception
         traceback.print_exc()
-        console.tell("this is a fault in stallscope, not in your input; please report it with the lines above")
+        console.tell(console.PLEASE_REPORT)
         sys.exit(console.OWN_FAULT)
     finally:
         gc.freeze()  # spares a last collection at exit

@@ -1,23 +1,51 @@
 """Wording that every report shares."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.comparison.changes import REGRESSION
-from stallscope.analyzer.result import Clues, Evidence, Input, Link, Verdict
-from stallscope.analyzer.wording import capitalized, counted, name_ranks, some_of
+from stallscope.analyzer.result import Accounting, Clues, Evidence, GpuId, Input, Link, SeenBefore, Verdict
+from stallscope.analyzer.wording import amount, capitalized, counted, duration, name_ranks, some_of
 
 _MOST_PROBLEMS = 8
+_LEAST_GPU_HOURS = 1  # that are worth a line
 
 
 def culprit(verdict: Verdict, unknown: str = "the input does not single out a rank") -> str:
-    gpus = [
-        " ".join(filter(None, ["GPU", None if gpu.index is None else str(gpu.index), gpu.bus_id and f"({gpu.bus_id})"]))
-        for gpu in verdict.culprit_gpus
-    ]
-    parts = [name_ranks(verdict.culprit_ranks) if verdict.culprit_ranks else "", some_of(verdict.culprit_hosts)]
-    named = ", ".join(filter(None, [*parts, some_of(gpus, 2) if len(verdict.culprit_hosts) < 2 else ""]))
+    named = blamed(verdict.culprit_ranks, verdict.culprit_hosts, verdict.culprit_gpus)
     return named or ("" if verdict.cause == "healthy" else unknown)
+
+
+def blamed(ranks: Sequence[int], hosts: Sequence[str], gpus: Sequence[GpuId]) -> str:
+    parts = [name_ranks(ranks) if ranks else "", some_of(hosts), some_of(map(gpu, gpus), 2) if len(hosts) < 2 else ""]
+    return ", ".join(filter(None, parts))
+
+
+def gpu(each: GpuId) -> str:
+    return " ".join(
+        filter(None, ["GPU", None if each.index is None else str(each.index), each.bus_id and f"({each.bus_id})"])
+    )
+
+
+def days(first: str, last: str) -> str:
+    return first[:10] + f" to {last[5 if first[:4] == last[:4] else 0 : 10]}" * (first[:10] != last[:10])
+
+
+def cost(job: Accounting) -> str:
+    if job.gpu_hours is None or not job.gpus or job.gpu_hours < _LEAST_GPU_HOURS:
+        return ""
+    spent = {"hung": job.hung_seconds, "since the last checkpoint": job.seconds_since_checkpoint}
+    parts = [f"{amount(job.gpu_hours)} GPU-hours ({counted(job.gpus, 'GPU')} for {duration(job.elapsed_seconds or 0)})"]
+    return "; ".join(parts + [f"{duration(seconds)} {how}" for how, seconds in spent.items() if seconds])
+
+
+def seen_before(seen: SeenBefore | None) -> str:
+    return (
+        f"before, in {counted(seen.count, 'run')} of this store ({days(seen.first_seen, seen.last_seen)})"
+        if seen
+        else ""
+    )
 
 
 def job(diagnosis: Diagnosis) -> str:
@@ -84,6 +112,8 @@ def facts(diagnosis: Diagnosis) -> list[tuple[str, str]]:
         "Suspects": suspects(verdict),
         "Job": job(diagnosis),
         "Reached": reached(diagnosis),
+        "Cost": cost(diagnosis.accounting),
+        "Seen": seen_before(diagnosis.seen_before),
     }
     return [(label, text) for label, text in found.items() if text]
 

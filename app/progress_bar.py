@@ -9,16 +9,15 @@ _QUIET_SECONDS = 0.5
 
 
 @contextmanager
-def on_stderr() -> Iterator[Callable[[int, int], None] | None]:
+def on_stderr(of_jobs: bool = False) -> Iterator[Callable[[int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+    from rich.progress import BarColumn, DownloadColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-    bar = Progress(
-        "Reading", BarColumn(), DownloadColumn(), TimeRemainingColumn(), console=Console(stderr=True), transient=True
-    )
+    count = MofNCompleteColumn() if of_jobs else DownloadColumn()
+    bar = Progress("Reading", BarColumn(), count, TimeRemainingColumn(), console=Console(stderr=True), transient=True)
     task, began = bar.add_task(""), time.monotonic()
     with ExitStack() as shown:
 

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.catalogue.causes import all_causes
 from stallscope.analyzer.comparison.difference import Comparison
-from stallscope.analyzer.comparison.survey import Survey
+from stallscope.analyzer.fleet.survey import Survey
 from stallscope.app.dashboard.samples import all_samples
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from stallscope.analyzer import commands, stacks, wording
 from stallscope.analyzer.blame import confidence, elimination
 from stallscope.analyzer.catalogue import causes
-from stallscope.analyzer.diagnosis import chain, runner_up, suspects
+from stallscope.analyzer.diagnosis import chain, fingerprint, runner_up, suspects
 from stallscope.analyzer.diagnosis.judgement import NO_FAULT, Judged
 from stallscope.analyzer.facts.model import Subject
 from stallscope.analyzer.printed.places import NO_FILE, Cited
@@ -32,6 +32,7 @@ def to_verdict(judged: Judged, earlier: list[Judged]) -> Verdict:
     action = "collect" if action == "drain" and sureness == "low" else action
     pods = [host for host in _own_hosts(claim, roster) if host in roster.nodes]
     lost = wording.some_of(output.files.names[file] for file in damage.lost_files)
+    signature = fingerprint.signature(judged)
     return Verdict(
         cause=claim.cause,
         kind=claim.kind,
@@ -63,6 +64,8 @@ def to_verdict(judged: Judged, earlier: list[Judged]) -> Verdict:
             for step in steps
         ),
         suspects=suspects.ranked(judged.case) if claim.cause == "inconclusive" else (),
+        signature=signature,
+        fingerprint=fingerprint.of(signature),
     )
 
 

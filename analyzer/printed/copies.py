@@ -19,7 +19,7 @@ def without_copies(tables: Mapping[str, pl.DataFrame], hosts_differ: pl.Series) 
     if tables["activity"]["file"].n_unique() < 2:
         return dict(tables)
     copies = set(_copied_files(tables)).difference(hosts_differ)
-    kept = {name: rows.filter(~pl.col("file").is_in(list(copies))) for name, rows in tables.items()}
+    kept = {name: rows.filter(~pl.col("file").is_in(list(copies))) if copies else rows for name, rows in tables.items()}
     return kept | {
         "events": _without_repeats(kept["events"], "message", "text"),
         "waits": _without_repeats(kept["waits"], "time", "listed", "ranks", "tensors"),
@@ -58,12 +58,12 @@ def _copied_files(tables: Mapping[str, pl.DataFrame]) -> Iterator[int]:
 
 def _without_repeats(rows: pl.DataFrame, *same: str) -> pl.DataFrame:
     """Per-rank folders repeat the console. Of rows that two files have, keep those of the file with the most."""
-    if rows["file"].n_unique() < 2:
-        return rows
     key = ["rank", "host", *same]
     is_attributed = pl.col("rank").is_not_null() | pl.col("host").is_not_null()
     if "warning" in rows.columns:  # one process prints all of a job's stall warnings
         is_attributed = pl.lit(True)
+    if rows["file"].n_unique() < 2 or rows.filter(is_attributed)["file"].n_unique() < 2:
+        return rows
     ranked = rows.with_columns(repeat=pl.col("line").cum_count().over("file", *key), breadth=pl.len().over("file"))
     kept = ranked.sort("breadth", "file", descending=[True, False], maintain_order=True).filter(
         ~is_attributed | pl.struct(*key, "repeat").is_first_distinct()

@@ -10,6 +10,8 @@ from stallscope.analyzer.printed.rotation import Rotation
 from stallscope.analyzer.runs.store import Run
 
 _SMALL = ("events", "waits", "stacks", "communicators", "interfaces", "links", "rings")
+_APART = ("series", "opening")
+JOB_RECORDS = ("cluster.slurm-record", "cluster.slurm-variable", "cluster.pod-record")  # no evidence of any fault
 
 
 def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
@@ -17,11 +19,12 @@ def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
     tables = {
         "callers": callers.collect(engine="streaming").sort("file", "line"),
         "calls": run.scan("calls").filter(pl.col("line").is_not_null()).collect(),
-        "activity": run.table("activity").filter(pl.col("mark") != "series"),
+        "activity": run.table("activity").filter(~pl.col("mark").is_in(_APART)),
         **{name: run.table(name) for name in _SMALL},
     }
     rotation = Rotation(dict(run.table("files").select("file", "name").iter_rows()), tables["activity"])
-    tables["series"] = run.table("activity").filter(mark="series").drop("mark")
+    tables |= {mark: run.table("activity").filter(mark=mark).drop("mark") for mark in _APART}
+    tables["events"] = tables["events"].filter(~pl.col("message").is_in(checked(*JOB_RECORDS)))
     tables = {name: rotation.joined(rows) for name, rows in tables.items()}
     tables = host_names.without_glued_text(tables)
     tables["events"] = host_names.with_one_host_each(tables["events"])

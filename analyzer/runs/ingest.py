@@ -1,68 +1,105 @@
 """From paths to tables: read logs into a run, or open one that was kept."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from itertools import count
 from os import PathLike, fspath
-from os.path import splitext
+from os.path import commonpath, realpath, splitext
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 import polars as pl
 
 from stallscope.analyzer import catalogue, wording
 from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.runs.migration import up_to_date
-from stallscope.analyzer.runs.store import Run, RunWriter, find_kept_run, is_run_folder, open_run
+from stallscope.analyzer.runs.store import Origin, Run, RunWriter, find_kept_run, is_run_folder, open_run
 from stallscope.parsers.errors import InputError
-from stallscope.parsers.intake.locations import Location, find_files
+from stallscope.parsers.intake.locations import Location, find_files, printable
 from stallscope.parsers.intake.sources import Source, open_sources
 from stallscope.parsers.reading.bookmarks import Bookmarks
 from stallscope.parsers.reading.parts import Part
 from stallscope.parsers.reading.plan import ReadOptions
 from stallscope.parsers.reading.reader import read_tables
 from stallscope.parsers.reading.workers import Workers, threads
+from stallscope.parsers.schema import Tables
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 OnProgress = Callable[[int, int], None]
 
 
-@contextmanager
+class _Options(TypedDict, total=False):
+    keep_raw: bool
+    scheduler: str | None
+    on_progress: OnProgress | None
+    on_kept: Callable[[Path], None] | None
+    bookmarks: Bookmarks | None
+
+
 def loaded(
     paths: Paths,
     *,
     store: str | PathLike[str] | None = None,
     exit_code: int | None = None,
     rules: str | PathLike[str] | None = None,
+    **options: Unpack[_Options],
+) -> AbstractContextManager[Run]:
+    """The run of these paths: one that was kept, or their files."""
+    typed, site = listed(paths), None if rules is None else SiteRules.read(Path(rules))
+    if kept := kept_run_among(typed):
+        if store is not None:
+            raise InputError(f"{kept}: a kept run is diagnosed by itself, with no other path and no --store")
+        return of_kept(kept, exit_code, site)
+    files = find_files(typed, skip_folder=is_run_folder)
+    return of_files(files, origin_of(typed), None if store is None else Path(store), exit_code, site, **options)
+
+
+def listed(paths: Paths) -> list[str]:
+    return [fspath(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
+
+
+def origin_of(paths: Sequence[str]) -> Origin:
+    on_disk = [realpath(path) for path in paths if path != "-"]
+    return Origin(printable(commonpath(on_disk)) if on_disk else "", read_at=time.time())
+
+
+def of_kept(folder: Path, exit_code: int | None, site: SiteRules | None) -> AbstractContextManager[Run]:
+    run = open_run(folder)
+    if site is not None and site != run.rules:
+        raise InputError(f"{folder}: a kept run has the rules that it was read with; give its logs to use others")
+    run.exit_code = run.exit_code if exit_code is None else exit_code
+    return up_to_date(run)
+
+
+@contextmanager
+def of_files(
+    locations: Sequence[Location],
+    origin: Origin | None = None,
+    store: Path | None = None,
+    exit_code: int | None = None,
+    site: SiteRules | None = None,
+    *,
     keep_raw: bool = False,
     scheduler: str | None = None,
     on_progress: OnProgress | None = None,
     on_kept: Callable[[Path], None] | None = None,
     bookmarks: Bookmarks | None = None,
+    tables: Tables | None = None,
 ) -> Iterator[Run]:
-    """The run of these paths, which is kept only if the block ends well.
+    """The run is kept only if the block ends well. `tables` are its own, if it has been read already.
 
     Given the same `bookmarks` again, it reads little more of a large log than what has been added.
     """
-    typed = [fspath(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
-    site = SiteRules() if rules is None else SiteRules.read(Path(rules))
-    if kept := kept_run_among(typed):
-        if store is not None:
-            raise InputError(f"{kept}: a kept run is diagnosed by itself, with no other path and no --store")
-        run = open_run(kept)
-        if rules is not None and site != run.rules:
-            raise InputError(f"{kept}: a kept run has the rules that it was read with; give its logs to use others")
-        run.exit_code = run.exit_code if exit_code is None else exit_code
-        with up_to_date(run) as current:
-            yield current
-        return
-    locations = find_files(typed, skip_folder=is_run_folder)
     # A cluster's workers cannot see this host's temporary folder.
     scratch = Path.cwd() if scheduler and store is None else None
-    with RunWriter(None if store is None else Path(store), scratch=scratch) as writer, ExitStack() as cleanup:
-        writer.exit_code, writer.rules = exit_code, site
-        has_every_call = read_into(writer, locations, keep_raw or store is not None, on_progress, scheduler, bookmarks)
+    with RunWriter(store, scratch=scratch) as writer, ExitStack() as cleanup:
+        writer.exit_code, writer.rules, writer.origin = exit_code, site or SiteRules(), origin or Origin()
+        writer.add(tables or {})
+        keep_raw |= store is not None
+        has_every_call = bool(tables) or read_into(writer, locations, keep_raw, on_progress, scheduler, bookmarks)
         run = writer.run
         if not has_every_call:
             run.every_call = cache(lambda: _every_call(locations, cleanup.enter_context(RunWriter(None))))
@@ -92,7 +129,7 @@ def read_into(
 ) -> bool:
     """Returns whether all COLL lines were read. Raises InputError if nothing can be."""
     earlier = writer.run.table("files")["name"].to_list()
-    sources = _named_apart(_sources(locations, on_progress), set(earlier))
+    sources = sources_of(locations, on_progress, earlier)
     sieved: list[None] = []
     options = ReadOptions(
         catalogue.patterns(writer.rules.messages),
@@ -113,7 +150,7 @@ def read_into(
 
 
 def _comes_only_once(location: Location) -> bool:
-    return not (location.error or (location.path and location.path.is_file()))
+    return not (location.error or location.data or (location.path and location.path.is_file()))
 
 
 def _every_call(locations: Sequence[Location], writer: RunWriter) -> pl.LazyFrame:
@@ -132,6 +169,12 @@ def _cluster(scheduler: str, writer: RunWriter) -> Iterator[Workers]:
 
     with writer.inbox() as folder, connected(scheduler, folder) as workers:
         yield workers
+
+
+def sources_of(
+    locations: Sequence[Location], on_progress: OnProgress | None = None, taken: Sequence[str] = ()
+) -> Iterator[Source]:
+    return _named_apart(_sources(locations, on_progress), set(taken))
 
 
 def _sources(locations: Sequence[Location], on_progress: OnProgress | None) -> Iterator[Source]:

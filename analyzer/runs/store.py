@@ -22,15 +22,30 @@ from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.runs.scratch import PREFIX, scratch_in
 from stallscope.parsers import schema
 from stallscope.parsers.errors import InputError, describe_error
-from stallscope.parsers.reading.parts import Part, write
+from stallscope.parsers.reading.parts import Part, of_no_rows, write
 from stallscope.parsers.schema import SCHEMAS, Tables
 
 FORMAT_VERSION = 5
-_READER_VERSION = 3  # raise it when the parsers make other rows of the same lines
+_READER_VERSION = 4  # raise it when the parsers make other rows of the same lines
 _ADDED_IN_FORMAT_2 = ("calls", "dumps", "groups", "stacks")
 MANIFEST = "stallscope-run.json"
 _SPILL_BYTES = 24 << 20
 _READ_OFTEN = ("spans", "ticks")  # and small even when not compressed
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The logs that a run was read from."""
+
+    path: str = ""
+    # By these `--each` knows a job again: digests of its files' sizes and times, and of its accounting.
+    files: str = ""
+    rows: str = ""
+    read_at: float = 0
+
+    @property
+    def name(self) -> str:
+        return Path(self.path).name
 
 
 class Run:
@@ -41,8 +56,10 @@ class Run:
         exit_code: int | None,
         rules: SiteRules,
         read_with: str | None,
+        origin: Origin,
     ) -> None:
         self._frames, self._parts, self.rules, self._read_with = frames, parts, rules, read_with
+        self.origin = origin
         self.exit_code = exit_code  # the job's, if the user gave it
         # The `collectives` of a large log are only those that the sieve let through, unless its lines were kept.
         self.every_call: Callable[[], pl.LazyFrame] = lambda: self.scan("collectives")
@@ -56,7 +73,7 @@ class Run:
         """With those tables taken from the other."""
         frames = {name: (other if name in names else self)._frames.get(name, ()) for name in SCHEMAS}
         parts = {name: (other if name in names else self)._parts.get(name, ()) for name in SCHEMAS}
-        return Run(frames, parts, self.exit_code, self.rules, other._read_with)
+        return Run(frames, parts, self.exit_code, self.rules, other._read_with, self.origin)
 
     def pieces(self, table: str) -> list[pl.LazyFrame]:
         """The table's rows in order, in pieces that each fit into memory."""
@@ -72,7 +89,8 @@ class Run:
     def table(self, table: str) -> pl.DataFrame:
         if self._parts.get(table):
             return self.scan(table).collect()
-        return pl.concat(self._frames.get(table) or [schema.empty(table)])
+        frames = self._frames.get(table) or [schema.empty(table)]
+        return frames[0] if len(frames) == 1 else pl.concat(frames)
 
     def has(self, table: str) -> bool:
         return bool(self._parts.get(table) or self._frames.get(table))
@@ -104,13 +122,13 @@ class RunWriter:
         self._rows: dict[str, int] = dict.fromkeys(SCHEMAS, 0)
         self._created = datetime.now(UTC)
         self.exit_code: int | None = None
-        self.rules = SiteRules()
+        self.rules, self.origin = SiteRules(), Origin()
         self._read_with: str | None = _this_reader()
         if extending:
             earlier = _read_manifest(extending)
             self._created, self._rows, self.exit_code = earlier.created, earlier.rows, earlier.exit_code
             self._parts.update(earlier.parts)
-            self.rules = earlier.rules
+            self.rules, self.origin = earlier.rules, earlier.origin
             self._read_with = self._read_with if earlier.read_with == self._read_with else None
         if store:
             self._working_folder()
@@ -168,6 +186,7 @@ class RunWriter:
             self.exit_code,
             self.rules,
             self._read_with,
+            self.origin,
         )
 
     def keep(self) -> Path:
@@ -185,14 +204,15 @@ class RunWriter:
             "exit_code": self.exit_code,
             "rules": self.rules.text,
             "read_with": self._read_with,
+            "origin": self.origin,
             "tables": {name: {"rows": self._rows[name], "parts": len(self._parts[name])} for name in SCHEMAS},
         }
         folder = self._working_folder()
         kept = self._extending or self._store / f"run-{self._created:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
         with self._writing():
             (folder / MANIFEST).write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
-            for path in (path for path in folder.rglob("*") if path.is_file()):
-                with path.open("rb+") as written:
+            for file in (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names):
+                with open(file, "rb+", 0) as written:  # noqa: PTH123  (a Path would double the time)
                     os.fsync(written.fileno())
             if self._extending and self._is_rewritten:
                 _exchange(kept, folder)
@@ -213,9 +233,11 @@ class RunWriter:
         return self._folder
 
     def _spill(self, name: str) -> None:
-        rows = pl.concat(self._frames.pop(name, []) or [schema.empty(name)])
         with self._writing():
-            write(rows, self._new_part(name), is_compressed=bool(self._store) or name not in _READ_OFTEN)
+            if frames := self._frames.pop(name, []):
+                write(pl.concat(frames), self._new_part(name), bool(self._store) or name not in _READ_OFTEN)
+            else:
+                self._new_part(name).write_bytes(of_no_rows(name))
         self._buffered[name] = 0
 
     def _adopt(self, part: Part) -> None:
@@ -258,26 +280,38 @@ def is_run_folder(folder: Path) -> bool:
     return folder.name.startswith(PREFIX) or os.path.isfile(folder / MANIFEST)  # noqa: PTH113  (never raises)
 
 
-def find_kept_run(folder: Path) -> Path | None:
-    """The folder itself if it is a kept run, or the run in a store that holds nothing else."""
+def runs_in(store: Path) -> list[Path]:
     try:
-        if (folder / MANIFEST).is_file():
-            return folder
-        entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+        with os.scandir(store) as entries:
+            names = [each.name for each in entries if os.path.isfile(f"{each.path}/{MANIFEST}")]  # noqa: PTH113
     except OSError:
-        return None
-    if not entries or not all(map(is_run_folder, entries)):
-        return None
-    if len(entries) > 1:
-        raise InputError(f"{folder}: this store holds {len(entries)} runs; give one of them, such as {max(entries)}")
-    return entries[0]
+        return []
+    return [store / name for name in sorted(names) if not name.startswith(".")]
 
 
-def open_run(folder: Path) -> Run:
+def is_store(folder: Path) -> bool:
+    """It holds runs, and nothing else but reports on them."""
+    try:
+        others = [entry for entry in folder.iterdir() if not entry.name.startswith(".") and not is_run_folder(entry)]
+    except OSError:
+        return False
+    return all(entry.suffix in (".html", ".md") for entry in others) and bool(runs_in(folder))
+
+
+def find_kept_run(folder: Path) -> Path | None:
+    """The folder itself if it is a kept run, or the one run of a store."""
+    if os.path.isfile(folder / MANIFEST):  # noqa: PTH113
+        return folder
+    if len(runs := runs_in(folder) if is_store(folder) else []) > 1:
+        raise InputError(f"{folder}: this store holds {len(runs)} runs; use --each, or give one, such as {runs[-1]}")
+    return runs[0] if runs else None
+
+
+def open_run(folder: Path, is_checked: bool = True) -> Run:
     manifest = _read_manifest(folder)
     rows, parts = manifest.rows, manifest.parts
     with _reading(folder):
-        for name in (name for name in SCHEMAS if parts[name] or rows[name]):
+        for name in (name for name in SCHEMAS if is_checked and (parts[name] or rows[name])):
             if _scan(name, parts[name]).select(pl.len()).collect().item() != rows[name]:
                 raise ValueError(f"table {name} does not have the rows that the manifest lists")
     return Run(
@@ -286,11 +320,20 @@ def open_run(folder: Path) -> Run:
         manifest.exit_code,
         manifest.rules,
         manifest.read_with,
+        manifest.origin,
     )
 
 
-def time_kept(folder: Path) -> datetime:
-    return _read_manifest(folder).created
+def heading_of(folder: Path, text: bytes) -> tuple[datetime, Origin]:
+    """When it was kept, and from where, by the text of its manifest."""
+    with _reading(folder):
+        manifest = orjson.loads(text)
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{folder}: kept in format {manifest['format_version']}, and this release reads up to "
+                f"{FORMAT_VERSION}; upgrade stallscope"
+            )
+        return datetime.fromisoformat(manifest["created"]).astimezone(UTC), Origin(**manifest.get("origin", {}))
 
 
 @dataclass(frozen=True)
@@ -299,26 +342,24 @@ class _Manifest:
     exit_code: int | None
     rules: SiteRules
     read_with: str | None
+    origin: Origin
     rows: dict[str, int]
     parts: dict[str, list[Path]]
 
 
 def _read_manifest(folder: Path) -> _Manifest:
     with _reading(folder):
-        manifest = orjson.loads((folder / MANIFEST).read_bytes())
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{folder}: kept in format {manifest['format_version']}, and this release reads up to "
-                f"{FORMAT_VERSION}; upgrade stallscope"
-            )
+        text = (folder / MANIFEST).read_bytes()
+        (created, origin), manifest = heading_of(folder, text), orjson.loads(text)
         lacking: tuple[str, ...] = _ADDED_IN_FORMAT_2 if manifest["format_version"] < 2 else ()
         lacking += tuple(name for name in schema.OF_PROFILES if name not in manifest["tables"])
         listed = {name: {"rows": 0, "parts": 0} if name in lacking else manifest["tables"][name] for name in SCHEMAS}
         return _Manifest(
-            datetime.fromisoformat(manifest["created"]).astimezone(UTC),
+            created,
             manifest.get("exit_code"),
             SiteRules(manifest.get("rules", "")),
             manifest.get("read_with"),
+            origin,
             {name: entry["rows"] for name, entry in listed.items()},
             {name: [_part_path(folder, name, n) for n in range(entry["parts"])] for name, entry in listed.items()},
         )

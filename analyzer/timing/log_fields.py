@@ -1,5 +1,7 @@
 """What a progress line says about its step, in the words that training loops and frameworks use."""
 
+from functools import cache
+
 import polars as pl
 
 _TEXT = pl.col("text")
@@ -21,6 +23,9 @@ _PHASE_NAMES = {
 # A bare `time` is the step's only where no word stands before it.
 _STEP_NAME = rf"(?:(?:train_)?(?:step|iter(?:ation)?|batch){_TIME}|dt)"
 _BARE_TIME = r"(?:^|[^a-z_ ] *)time\b"
+_OF_A_RATE = ("tim", "/it", "/s", "/batch")
+_OF_A_PHASE = ("tim", "data", "ward", "fwd", "bwd")
+_WORDS = list({*_OF_A_RATE, *_OF_A_PHASE, "dt"})
 
 
 def _figure(name: str) -> pl.Expr:
@@ -39,31 +44,39 @@ def _number(pattern: str) -> pl.Expr:
 
 def of_lines(lines: pl.DataFrame) -> pl.DataFrame:
     """Adds `step`, `clock` in seconds, `rate_ms` as a framework measured it, `stated_ms`, and the phases."""
+    lowered = lines.with_columns(_TEXT.str.to_lowercase())
+    # Most logs have few of these words, and each pattern has a fixed cost.
+    said = frozenset(lowered["text"].str.extract_many(_WORDS, overlapping=True).explode().drop_nulls().unique())
+    return lowered.with_columns(_fields(said))
+
+
+@cache
+def _fields(said: frozenset[str]) -> list[pl.Expr]:
+    def if_said(words: tuple[str, ...], figure: pl.Expr) -> pl.Expr:
+        return figure if said.intersection(words) else pl.lit(None, pl.Float64)
+
     fraction = _TEXT.str.replace(_EPOCHS, "").str.extract_groups(_FRACTION)
     counter = pl.coalesce(_TEXT.str.extract(_NAMED_COUNTER), *(fraction.struct.field(n) for n in "123"))
     of_day = pl.col("quote").str.extract(r"^[^|]{0,40}?\b([0-2][0-9]:[0-5][0-9]:[0-5][0-9](?:[.,][0-9]{1,9})?)")
     of_day = of_day.str.replace(",", ".").str.to_time("%H:%M:%S%.f", strict=False).cast(pl.Int64) / 1e9
     bare = _figure(_BARE_TIME)
     is_elapsed = ((bare.diff() > 0).mean() > 0.9).over("file", "rank")
-    return (
-        lines.lazy()
-        .with_columns(_TEXT.str.to_lowercase())
-        .with_columns(
-            pl.coalesce("rank", _TEXT.str.extract(r"(?:^|[^a-z_ ] *)rank[ =:]*([0-9]{1,5})\b").cast(pl.Int32)),
-            step=counter.str.replace_all(",", "", literal=True).cast(pl.Int64, strict=False),
-            clock=pl.coalesce(pl.col("time").dt.epoch("us") / 1e6, _number(r'"time_ms": {}') / 1000, of_day),
-            rate_ms=pl.coalesce(
-                _number(r"elapsed time per iteration \(ms\): *{}"),
-                _number(rf"[|,] *ms/{_A_STEP}:? +{{}}"),
-                _number(rf"{{}} ?ms/{_A_STEP}\b"),
-                _number(rf"{{}} ?s(?:ecs?)?/{_A_STEP}\b") * 1000,
-                1000 / _number(rf"{{}} ?{_A_STEP}(?:e?s)?/s"),
-            ),
-            stated_ms=pl.coalesce(_figure(rf"\b{_STEP_NAME}"), pl.when(~is_elapsed).then(bare)),
-            **{f"{phase}_ms": _figure(rf"\b{name}") for phase, name in _PHASE_NAMES.items()},
-        )
-        .collect()
+    rate = pl.coalesce(
+        _number(r"elapsed time per iteration \(ms\): *{}"),
+        _number(rf"[|,] *ms/{_A_STEP}:? +{{}}"),
+        _number(rf"{{}} ?ms/{_A_STEP}\b"),
+        _number(rf"{{}} ?s(?:ecs?)?/{_A_STEP}\b") * 1000,
+        1000 / _number(rf"{{}} ?{_A_STEP}(?:e?s)?/s"),
     )
+    stated = pl.coalesce(_figure(rf"\b{_STEP_NAME}"), pl.when(~is_elapsed).then(bare))
+    return [
+        pl.coalesce("rank", _TEXT.str.extract(r"(?:^|[^a-z_ ] *)rank[ =:]*([0-9]{1,5})\b").cast(pl.Int32)),
+        counter.str.replace_all(",", "", literal=True).cast(pl.Int64, strict=False).alias("step"),
+        pl.coalesce(pl.col("time").dt.epoch("us") / 1e6, _number(r'"time_ms": {}') / 1000, of_day).alias("clock"),
+        if_said(_OF_A_RATE, rate).alias("rate_ms"),
+        if_said(("tim", "dt"), stated).alias("stated_ms"),
+        *(if_said(_OF_A_PHASE, _figure(rf"\b{name}")).alias(f"{phase}_ms") for phase, name in _PHASE_NAMES.items()),
+    ]
 
 
 def closing_rate(lines: pl.DataFrame) -> pl.DataFrame:

@@ -25,7 +25,7 @@ def attempts_of(run: Run) -> Iterator[tuple[Output, Roster]]:
         own = {name: split.rows_of(number, rows) for name, rows in tables.items()}
         own["calls"] = torchrun.with_global_callers(own["calls"])
         events = torchrun.with_workers_named(load_events(own["events"], run.rules.messages))
-        events, nodes = cluster.with_pods(cluster.without_other_jobs(events, files.names.values()))
+        events, nodes = cluster.with_pods(cluster.without_other_jobs(events, [run.origin.name, *files.names.values()]))
         seen = pl.concat(own[name].select("host", "pid", "rank") for name in ("links", "interfaces", "callers"))
         events = torchrun.without_task_numbers(events, own["communicators"])
         processes = identity.identify(own["communicators"], own["links"], seen, events)

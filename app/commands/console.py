@@ -15,6 +15,7 @@ GATE_MET = 1
 USAGE_ERROR = 2
 OWN_FAULT = 3
 INTERRUPTED = 130
+PLEASE_REPORT = "this is a fault in stallscope, not in your input; please report it with the lines above"
 _STREAMS = ("/dev/std", "/dev/fd/", "/proc/")
 
 

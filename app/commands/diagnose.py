@@ -7,6 +7,7 @@ import click
 from stallscope.app.commands import console, outputs
 
 _CONFIDENCES = click.Choice(["low", "medium", "high"])
+_MOST_PROBLEMS = 20
 
 
 @click.command()
@@ -16,11 +17,11 @@ _CONFIDENCES = click.Choice(["low", "medium", "high"])
 @click.option("--fail-on", metavar="WHAT", multiple=True, help="Exit 1 on: failure, warning, or a list of causes.")
 @click.option("--min-confidence", type=_CONFIDENCES, help="A less sure verdict does not meet --fail-on.")
 @click.option("--exit-code", metavar="N", type=click.IntRange(-255, 2**32), help="How the job ended.")
-@click.option("--each", is_flag=True, help="Treat every PATH as a job of its own.")
+@click.option("--each", is_flag=True, help="Many jobs: one for each PATH, slurm-*.out or kept run.")
 @click.option("--baseline", metavar="RUN", help="A good run to compare with: kept, or its logs.")
 @click.option("--rules", metavar="FILE", type=Path, help="Your site's own messages and noise, in TOML.")
 @click.option("--store", metavar="DIR", type=Path, help="Keep the run in a new folder in DIR.")
-@click.option("--scheduler", metavar="ADDRESS", help="Parse on this Dask cluster.")
+@click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")
 def diagnose(
     paths: tuple[str, ...],
     report_format: str | None,
@@ -44,18 +45,32 @@ def diagnose(
 
     targets = outputs.targets(files, report_format)
     with console.refusing_bad_input():
-        gate = gating.Gate(fail_on, min_confidence)
+        gate = gating.Gate(fail_on, min_confidence, rules)
         with_charts = "html" in targets.values() and not redact
         options = gathering.Options(store, exit_code, baseline, with_charts, scheduler, rules)
-        contents = gathering.gather(paths, each, options, console.tell)
+        if each:
+            from stallscope.app.reports.gathering_each import gather
+        else:
+            from stallscope.app.reports.gathering import gather
+        contents = gather(paths, options, console.tell)
     if redact:
         from stallscope.app.reports import redaction
 
         contents = redaction.redacted(contents)
-    if targets.get("-") != "text":  # the text report lists them itself
-        for job in contents.jobs:
-            for problem in filter(None, [*phrases.problems(job.diagnosis), phrases.skipped(job.diagnosis.inputs)]):
-                console.tell(f"{job.name}: " * each + problem)
+    if each or targets.get("-") != "text":  # one job's text report lists them itself
+        problems = [
+            f"{job.name}: " * each + problem
+            for job in contents.jobs
+            for problem in filter(
+                None, [*phrases.problems(job.diagnosis), phrases.skipped(() if each else job.diagnosis.inputs)]
+            )
+        ]
+        more = len(problems) - _MOST_PROBLEMS
+        for problem in problems[:_MOST_PROBLEMS] + [f"and {more:,} more, listed in the JSON report"] * (more > 0):
+            console.tell(problem)
     outputs.write(targets, partial(reports.render, contents))
+    if contents.has_own_fault:
+        console.tell(console.PLEASE_REPORT)
+        sys.exit(console.OWN_FAULT)
     if gate.is_met(contents, console.tell):
         sys.exit(console.GATE_MET)

@@ -8,9 +8,9 @@ from stallscope.app.commands import console
 @click.argument("sql", metavar="[QUERY]", required=False)
 @click.option("--format", "layout", type=click.Choice(["text", "csv", "json"]), default="text", show_default=True)
 def query(run: str, sql: str | None, layout: str) -> None:
-    """Run SQL on a run's tables.
+    """Run SQL on the tables of a run or a store.
 
-    RUN is a kept run, or logs to read now. Without QUERY, the tables are listed.
+    RUN is a kept run, a whole store, or logs to read now. Without QUERY, the tables are listed.
     """
     from stallscope.analyzer import load
     from stallscope.app import query_results

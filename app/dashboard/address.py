@@ -34,7 +34,7 @@ class Address:
         if run := re.fullmatch(RUN_PAGE, path):
             return cls(run["page"], unquote(run["run"]), dict(parse_qsl(query)))
         task = re.fullmatch(TASK_PAGE, path)
-        return cls("task", task["task"]) if task else cls()
+        return cls("task", task["task"]) if task else cls(parameters=dict(parse_qsl(query)))
 
     def text(self, name: str) -> str:
         return self.parameters.get(name, "")
@@ -56,7 +56,9 @@ class Address:
     def to(self, page: str, **parameters: str | int | None) -> str:
         """Another page of this run. The chosen rank goes along."""
         given = {name: value for name, value in ({"rank": self.rank} | parameters).items() if value not in (None, "")}
-        return f"runs/{quote(self.subject, safe='')}/{page}" + (f"?{urlencode(given)}" if given else "")
+        return ("./" if page == "home" else f"runs/{quote(self.subject, safe='')}/{page}") + (
+            f"?{urlencode(given)}" if given else ""
+        )
 
     def here(self, **changes: str | int | None) -> str:
         kept = {name: value for name, value in self.parameters.items() if name != "page"}

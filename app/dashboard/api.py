@@ -9,7 +9,9 @@ from flask import Blueprint, Response, request, send_file
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from stallscope.analyzer import InputError
+from stallscope.analyzer.fleet import jobs
 from stallscope.analyzer.runs.store import open_run
+from stallscope.analyzer.wording import some_of
 from stallscope.app import reports
 from stallscope.app.dashboard.address import Address
 from stallscope.app.dashboard.library import NotFound, name_of, set_name
@@ -32,6 +34,7 @@ class _Announcement:
     name: str
     files: list[tuple[str, NonNegativeInt]]
     run: str | None = None
+    each: bool = False
 
 
 def _body(shape: type[_T]) -> _T:
@@ -52,11 +55,19 @@ def routes(state: State) -> Blueprint:
     def fail(error: OSError) -> tuple[_Reply, int]:
         return {"error": f"cannot write to the store: {describe_error(error)}"}, 500
 
+    @api.post("/jobs")
+    def count_jobs() -> _Reply:
+        found = sorted(set(jobs.in_an_upload(_body(list[str])).values()))
+        return {"count": len(found), "some": some_of(found)}
+
     @api.post("/uploads")
     def begin_upload() -> _Reply:
         announced = _body(_Announcement)
         run = state.library.folder(announced.run) if announced.run else None
-        return {"id": state.uploads.begin(announced.name, announced.files, run), "chunk": CHUNK_BYTES}
+        return {
+            "id": state.uploads.begin(announced.name, announced.files, run, announced.each and not run),
+            "chunk": CHUNK_BYTES,
+        }
 
     @api.put("/uploads/<upload_id>/<int:offset>")
     def receive_chunk(upload_id: str, offset: int) -> _Reply:
@@ -96,7 +107,7 @@ def routes(state: State) -> Blueprint:
         if (run := state.library.open(run_id)) is None:
             raise NotFound("the run is still being analysed")
         name, is_redacted = name_of(state.library.folder(run_id)), "redact" in request.args
-        contents = Contents((illustrated(name, run.tables, run.examination),))
+        contents = Contents((illustrated(name, run.tables, state.library.with_history(run_id, run.examination)),))
         report = reports.render(redacted(contents) if is_redacted else contents, "html")
         stem = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:_LONGEST_STEM] or run_id
         download = f"{stem}-report{'-redacted' * is_redacted}.html"

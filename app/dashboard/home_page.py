@@ -1,20 +1,32 @@
-"""The first page: a place to drop logs, the samples, and the runs."""
+"""The first page: a place to drop logs, what the runs show together, their list, and the samples."""
 
+from functools import partial
+
+from stallscope.analyzer.fleet.kept import History, Kept
+from stallscope.analyzer.fleet.overview import overview
+from stallscope.analyzer.wording import counted
+from stallscope.app.dashboard import run_list
 from stallscope.app.dashboard.address import Address
 from stallscope.app.dashboard.controls import ask_again, button, region
-from stallscope.app.dashboard.library import Entry
 from stallscope.app.dashboard.samples import all_samples
 from stallscope.app.dashboard.state import State
 from stallscope.app.dashboard.tasks import Task
-from stallscope.app.views.elements import Content, Element, badge, card, el, link, table
-from stallscope.app.views.verdict import tone
+from stallscope.app.views.elements import Content, Element, card, el, link
+from stallscope.app.views.overview import Links
+from stallscope.app.views.overview import page as overview_page
+
+_INCIDENTS_AT_FIRST, _MOST_INCIDENTS = 8, 300
 
 
-def page(state: State) -> Content:
+def page(state: State, address: Address) -> Content:
+    busy, runs = state.tasks.ended_so_far, state.library.entries()
     drop = el(
-        "section.card.drop",
-        el("h1", "Drop a job's logs here"),
-        el("p.dim", "Its output, timeline, NCCL logs, nvidia-smi and dmesg: as files, a folder or an archive."),
+        f"section.card.drop{'.slim' * bool(runs)}",
+        el("h2" if len(runs) > 1 else "h1", "Drop a job's logs here"),
+        el(
+            "p.dim",
+            "Output, timeline, NCCL logs, nvidia-smi and dmesg: files, an archive, or a folder of one or many jobs.",
+        ),
         el(
             ".actions",
             button("Choose files", "choose-files", ".primary"),
@@ -34,46 +46,43 @@ def page(state: State) -> Content:
         )
         for sample in all_samples().values()
     )
-    return [drop, region(runs(state)), card("Samples", el(".samples", samples))]
-
-
-def runs(state: State) -> Content:
-    tasks, entries = state.tasks.listed(), state.library.entries()
-    pending = {
-        entry.id: state.tasks.analyse(state.library.store / entry.id, is_awaited=False)
-        for entry in entries
-        if not entry.summary and not entry.problem
-    }
-    is_busy = any(not task.error for task in (*tasks, *pending.values()))
-    rows = [_row(entry, pending.get(entry.id)) for entry in entries]
+    if lacking := [run.folder for run in runs if not run.record and not run.problem]:
+        state.tasks.catch_up(lacking)
     return [
-        map(progress, tasks),
-        card("Runs", table(["Name", "Verdict", "Culprit", "Job", "Added", ""], rows, ".runs")) if rows else None,
-        ask_again() if is_busy else None,
+        drop,
+        region(_work(state, busy)),
+        _overview(runs, address) if len(runs) > 1 else None,
+        run_list.listing(runs, address) if runs else None,
+        card("Samples", el(".samples", samples)),
     ]
 
 
-def _row(entry: Entry, task: Task | None) -> list[Content]:
-    if summary := entry.summary:
-        verdict: list[Content] = [
-            el("span.nowrap", badge(summary.cause, tone(summary.cause)), el("span.dim", f" {summary.confidence}")),
-            summary.culprit,
-            el("span.dim", summary.job),
-        ]
-    elif problem := entry.problem or (task and task.error):
-        verdict = [badge("cannot be opened", ".warn"), problem, None]
-    else:
-        verdict = [el("span.dim", "being analysed…"), None, None]
-    return [
-        link(Address(subject=entry.id).to("verdict"), el("b", entry.name)),
-        *verdict,
-        el("span.nowrap.dim", f"{entry.created.astimezone():%Y-%m-%d %H:%M %Z}") if entry.created else None,
-        el(
-            ".actions",
-            button("Rename", "rename", ".quiet", run=entry.id, name=entry.name),
-            button("Delete", "delete", ".quiet", run=entry.id, name=entry.name),
-        ),
-    ]
+def work(state: State, address: Address) -> Content:
+    """Until a task ends only this part is drawn again, so that typing in the list is not disturbed."""
+    seen = address.whole_number("seen") or 0
+    if seen != state.tasks.ended_so_far:
+        return el("span", data_go=address.here(seen=None, page=address.text("page")))
+    return _work(state, seen)
+
+
+def _work(state: State, seen: int) -> Content:
+    tasks = state.tasks.listed()
+    is_busy = any(not task.error for task in tasks) or seen != state.tasks.ended_so_far
+    return [map(progress, tasks), ask_again(f"seen={seen}") if is_busy else None]
+
+
+def _overview(runs: list[Kept], address: Address) -> Content:
+    jobs = [run.listed for run in History(runs).current if run.listed]
+    links = Links(lambda run: Address(subject=run).to("verdict"), partial(run_list.to_filtered, address))
+    most = _MOST_INCIDENTS if address.text("incidents") else _INCIDENTS_AT_FIRST
+    waiting = sum(not run.record and not run.problem for run in runs)
+    partly = el(
+        "p.notice",
+        f"{counted(waiting, 'run')} not analysed yet, and not counted here.",
+        link(address.here(), "Count again"),
+    )
+    shown = overview_page(overview(jobs), jobs, links, sum(bool(run.problem) for run in runs), most) if jobs else None
+    return [partly if waiting and jobs else None, shown]
 
 
 def progress(task: Task) -> Element:
@@ -84,7 +93,11 @@ def progress(task: Task) -> Element:
         )
     is_reading = task.percent is not None and task.percent < 100
     doing = (
-        "Waiting for its turn" if task.percent is None else f"Reading, {task.percent}%" if is_reading else "Analysing"
+        "Waiting for its turn"
+        if task.percent is None
+        else f"{task.doing}, {task.percent}%"
+        if is_reading
+        else "Analysing"
     )
     bar = el("progress", max="100", value=str(task.percent) if is_reading else None)
     return el("section.card.task", el("b", task.name), bar, el("span.dim", doing), role="status")

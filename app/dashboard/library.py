@@ -1,34 +1,26 @@
 """The kept runs in the store: list, open, rename and delete them."""
 
+import os
 import secrets
 import shutil
-from dataclasses import dataclass
-from datetime import datetime
+import threading
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 from stallscope.analyzer import InputError
 from stallscope.analyzer.analysis import Examination
 from stallscope.analyzer.explore.log_search import Logs
-from stallscope.analyzer.runs.store import MANIFEST, Run, open_run, time_kept
-from stallscope.app.dashboard import cache
+from stallscope.analyzer.fleet import cache, kept
+from stallscope.analyzer.fleet.kept import Kept
+from stallscope.analyzer.runs.store import MANIFEST, Run, open_run
 from stallscope.app.inert import inert
 
-_NAME_FILE = "name.txt"
 _LONGEST_NAME = 120
 
 
 class NotFound(InputError):
     pass
-
-
-@dataclass(frozen=True)
-class Entry:
-    id: str
-    name: str
-    created: datetime | None
-    summary: cache.Summary | None  # None until it is analysed
-    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,35 +31,43 @@ class OpenRun:
 
 
 def name_of(run: Path) -> str:
-    try:
-        return (run / _NAME_FILE).read_text(encoding="utf-8", errors="replace").strip() or run.name
-    except OSError:
-        return run.name
+    return kept.read(run, is_strict=False).name
 
 
 def set_name(run: Path, name: str) -> None:
     if not (name := inert(name).strip()[:_LONGEST_NAME]):
         raise InputError("a run's name cannot be empty")
-    unfinished = run / f".{secrets.token_hex(4)}"
-    unfinished.write_text(name, encoding="utf-8")
-    unfinished.replace(run / _NAME_FILE)
+    kept.set_name(run, name)
 
 
 class Library:
     def __init__(self, store: Path, scratch: Path) -> None:
         self.store, self._scratch = store, scratch
+        self._known: dict[str, tuple[tuple[int, int], Kept]] = {}
+        self._lock = threading.Lock()
 
     def folder(self, run_id: str) -> Path:
         """Only a name that the store lists is ever joined to a path."""
-        for folder in self.store.iterdir():
-            if folder.name == run_id and _is_run(folder):
-                return folder
+        if run_id in os.listdir(self.store) and _is_run(self.store / run_id):  # noqa: PTH208
+            return self.store / run_id
         raise NotFound("There is no such run. It may have been deleted.")
 
-    def entries(self) -> list[Entry]:
-        """The newest first."""
-        found = [_entry(folder) for folder in self.store.iterdir() if _is_run(folder)]
-        return sorted(found, key=lambda entry: (entry.created.timestamp() if entry.created else 0, entry.id))[::-1]
+    def entries(self) -> list[Kept]:
+        """The newest first. A run is read again only when its folder has changed, or it had no record yet."""
+        with self._lock, os.scandir(self.store) as listed:
+            known, self._known = self._known, {}
+            for entry in listed:
+                try:
+                    stamp = entry.stat().st_mtime_ns, entry.inode()
+                except OSError:
+                    continue
+                earlier, run = known.get(entry.name, (None, None))
+                if run and stamp == earlier and (run.record or not cache.has_any(run.folder)):
+                    self._known[entry.name] = stamp, run
+                elif _is_run(folder := self.store / entry.name):
+                    self._known[entry.name] = stamp, kept.read(folder)
+            runs = [run for _, run in self._known.values()]
+        return sorted(runs, key=lambda run: (run.created.timestamp() if run.created else 0, run.id), reverse=True)
 
     def open(self, run_id: str) -> OpenRun | None:
         """None until it is analysed."""
@@ -77,6 +77,10 @@ class Library:
         except LookupError:
             return None
 
+    def with_history(self, run_id: str, examination: Examination) -> Examination:
+        history = kept.History(self.entries())
+        return replace(examination, diagnosis=history.added_to(examination.diagnosis, self.store / run_id))
+
     def delete(self, run_id: str) -> None:
         """The rename takes it out of the store whole."""
         folder = self.folder(run_id)
@@ -85,22 +89,12 @@ class Library:
 
 
 def _is_run(folder: Path) -> bool:
-    try:
-        return not folder.name.startswith(".") and (folder / MANIFEST).is_file()
-    except OSError:
-        return False
-
-
-def _entry(folder: Path) -> Entry:
-    try:
-        return Entry(folder.name, name_of(folder), time_kept(folder), cache.summary(folder))
-    except InputError as error:
-        return Entry(folder.name, name_of(folder), None, None, str(error).removeprefix(f"{folder}: "))
+    return not folder.name.startswith(".") and os.path.isfile(f"{folder}/{MANIFEST}")  # noqa: PTH113  (never raises)
 
 
 @lru_cache(maxsize=4)
 def _open(folder: Path, key: str) -> OpenRun:
-    if (examination := cache.examination(folder)) is None:
+    if (examination := cache.load(folder, Examination)) is None:
         raise LookupError(key)  # a result would be remembered
     tables = open_run(folder)
     logs = Logs(tables, examination.diagnosis.topology.ranks, examination.details.log_index)

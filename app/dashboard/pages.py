@@ -10,6 +10,7 @@ from stallscope.app.dashboard.controls import ask_again, button, form, region, t
 from stallscope.app.dashboard.library import OpenRun, name_of
 from stallscope.app.dashboard.state import State
 from stallscope.app.dashboard.tasks import Task
+from stallscope.app.dashboard.worker import MANY
 from stallscope.app.scene import Scene
 from stallscope.app.views import gpus, ranks, verdict
 from stallscope.app.views.elements import Content, Element, el, link
@@ -18,14 +19,19 @@ from stallscope.app.views.elements import Content, Element, el, link
 def whole_page(state: State, address: Address) -> Content:
     try:
         if address.page == "home":
-            return _framed("Runs", home_page.page(state))
+            return _framed("Runs", home_page.page(state, address))
         if address.page == "task":
             return _framed("Analysing", region(_awaiting(state.tasks.get(address.subject), address)))
         name, run = name_of(state.library.folder(address.subject)), state.library.open(address.subject)
         if run is None:
             return _framed(name, region(page_region(state, address)))
         address = replace(address, traces=frozenset(each.file for each in run.examination.diagnosis.profiles))
-        scene = Scene(run.examination.diagnosis, run.examination.details, address, address.rank)
+        shown = (
+            state.library.with_history(address.subject, run.examination)
+            if address.page == "verdict"
+            else run.examination
+        )
+        scene = Scene(shown.diagnosis, shown.details, address, address.rank)
         title, below = f"{PAGES[address.page]} · {name}", [_tabs(scene, address), _chosen_rank(scene, address)]
         return _framed(title, _content(state, run, scene, address), _run_bar(name, address), below)
     except InputError as error:
@@ -35,16 +41,19 @@ def whole_page(state: State, address: Address) -> Content:
 def page_region(state: State, address: Address) -> Content:
     try:
         if address.page == "home":
-            return home_page.runs(state)
+            return home_page.work(state, address)
         if address.page == "task":
             return _awaiting(state.tasks.get(address.subject), address)
         if (run := state.library.open(address.subject)) is None:
-            return _awaiting(state.tasks.analyse(state.library.folder(address.subject), is_awaited=True), address)
+            return _awaiting(state.tasks.analyse(state.library.folder(address.subject)), address)
+        if address.text("awaited") and not state.library.open(other := address.text("baseline")):
+            task = state.tasks.analyse(state.library.folder(other))
+            return [home_page.progress(task), None if task.error else ask_again("awaited=1")]
         if address.text("zooming") and run.examination.details.timelines:
             return negotiation_page.span_view(run, Address.parse(address.here(zooming=None)))
         if address.text("shown"):
             return logs_page.status(run, address)
-        return el("span", data_go=address.here(again=None))
+        return el("span", data_go=address.here(again=None, awaited=None))
     except InputError as error:
         return _refusal(error)
 
@@ -54,7 +63,7 @@ def _content(state: State, run: OpenRun, scene: Scene, address: Address) -> Cont
         case "ranks":
             return ranks.page(scene)
         case "steps":
-            return steps_page.page(state.library, run, scene, address)
+            return steps_page.page(state, run, scene, address)
         case "negotiation":
             return negotiation_page.page(run, scene, address)
         case "gpus":
@@ -65,6 +74,8 @@ def _content(state: State, run: OpenRun, scene: Scene, address: Address) -> Cont
 
 
 def _awaiting(task: Task, address: Address) -> Content:
+    if task.run == MANY:
+        return el("span", data_go="./")
     if task.run:
         return el(
             "span",

@@ -59,6 +59,7 @@ def serve(
         for stop in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
                 signal.signal(stop, lambda *_: sys.exit(0))
+        held.library.entries()  # so that the first page need not read them
         if paths:
             held.tasks.start(Order(some_of(map(_short_name, paths), 2), paths=tuple(paths)))
         shown = socket.gethostname() if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host

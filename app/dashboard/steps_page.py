@@ -4,20 +4,28 @@ from functools import lru_cache
 from pathlib import Path
 
 from stallscope.analyzer.comparison.difference import Compared, compare
-from stallscope.app.dashboard import cache
+from stallscope.analyzer.fleet import cache
+from stallscope.app.dashboard import home_page
 from stallscope.app.dashboard.address import Address
-from stallscope.app.dashboard.controls import choice, form
+from stallscope.app.dashboard.controls import ask_again, choice, form, region
 from stallscope.app.dashboard.library import Library, OpenRun, name_of
+from stallscope.app.dashboard.state import State
 from stallscope.app.scene import Scene
 from stallscope.app.views import comparison, steps
 from stallscope.app.views.elements import Content, el
 
+_MOST_CHOICES = 200
 
-def page(library: Library, run: OpenRun, scene: Scene, address: Address) -> Content:
-    others = {each.id: each.name for each in library.entries() if each.id != address.subject and each.summary}
-    chosen = address.text("baseline")
+
+def page(state: State, run: OpenRun, scene: Scene, address: Address) -> Content:
+    library, chosen = state.library, address.text("baseline")
+    runs = [each for each in library.entries() if each.id != address.subject and each.record]
+    others = {each.id: each.name for place, each in enumerate(runs) if place < _MOST_CHOICES or each.id == chosen}
     chooser = form(choice("Compare with", "baseline", {"": "no other run"} | others, chosen)) if others else None
     good = library.open(chosen) if chosen in others else None
+    if good is None and chosen in others:
+        task = state.tasks.analyse(library.folder(chosen))
+        return [chooser, region([home_page.progress(task), None if task.error else ask_again("awaited=1")])]
     if good is None:
         gone = el("p.notice", "The run to compare with is not in the store, or not analysed yet.") if chosen else None
         return [chooser, gone, steps.page(scene, address.whole_number("step"))]

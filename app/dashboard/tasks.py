@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import orjson
 
+from stallscope.analyzer.wording import counted
 from stallscope.app.dashboard import worker
 from stallscope.app.dashboard.library import NotFound, name_of
 from stallscope.app.dashboard.worker import Order
@@ -28,6 +30,7 @@ class Task:
     run: str | None = None  # when it is done
     error: str | None = None
     notice: str = ""  # what it did with the files
+    doing: str = "Reading"
 
     @property
     def has_ended(self) -> bool:
@@ -39,6 +42,8 @@ class Tasks:
         self._store, self._scratch, self._rules = store, scratch, rules
         self._all: dict[str, Task] = {}
         self._of_run: dict[Path, Task] = {}
+        self._asked_for: set[tuple[Path, int]] = set()
+        self.ended_so_far = 0
         self._processes: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
         # A store full of runs to analyse must not hold up an upload.
@@ -61,16 +66,23 @@ class Tasks:
             under_way = (task for task in self.listed() if task.name == order.name and not task.has_ended)
             return next(under_way, None) or self.start(order)
 
-    def analyse(self, run: Path, is_awaited: bool) -> Task:
-        """For a run that was kept by the command line or by another release."""
+    def analyse(self, run: Path) -> Task:
+        """For the pages of a run that was kept by the command line or by another release."""
         with self._lock:
             task = self._of_run.get(run)
-            is_overtaken = task and is_awaited and task.percent is None
-            if task is None or task.run or is_overtaken:
-                task = self._of_run[run] = self._add(Task(name_of(run), is_listed=False))
-                task.percent = 100 if is_awaited else None
-                (self._pool if is_awaited else self._background).submit(self._run, task, Order(task.name, run), None)
+            if task is None or task.run:
+                task = self._of_run[run] = self._add(Task(name_of(run), is_listed=False, percent=100))
+                self._pool.submit(self._run, task, Order(task.name, run), None)
             return task
+
+    def catch_up(self, runs: Sequence[Path]) -> None:
+        """Give these their records. Each is tried once, as long as it does not change."""
+        with self._lock:
+            stamps = {(run, _last_change(run)) for run in runs} - self._asked_for
+            self._asked_for |= stamps
+        if new := tuple(sorted((run for run, _ in stamps), reverse=True)):
+            task = self._add(Task(counted(len(new), "kept run"), doing="Analysing"))
+            self._background.submit(self._run, task, Order(task.name, lacking=new), None)
 
     def forget_failures(self) -> None:
         for task in self.listed():
@@ -100,7 +112,7 @@ class Tasks:
         return task
 
     def _run(self, task: Task, order: Order, folder: Path | None) -> None:
-        task.percent = 0 if order.uploads or order.paths else 100
+        task.percent = 0 if order.uploads or order.paths or order.lacking else 100
         try:
             folder = folder or self.new_folder()
             (folder / "order.json").write_bytes(worker.ORDER.dump_json(order))
@@ -111,6 +123,9 @@ class Tasks:
             shutil.rmtree(folder, ignore_errors=True)
         task.notice = outcome.get("notice", "")
         task.run, task.error = outcome.get("run"), outcome.get("error")
+        if outcome.get("left_out"):
+            self.record_failure(task.name, outcome["left_out"])
+        self.ended_so_far += 1
 
     def _follow(self, task: Task, order: Order, folder: Path) -> dict[str, str]:
         # -P: a `parsers.py` or `signal.py` in the user's current folder must not be imported.
@@ -126,3 +141,10 @@ class Tasks:
         if process.returncode < 0 and not outcome:
             return {"error": f"the analysis was killed by signal {-process.returncode}, perhaps for lack of memory"}
         return outcome or {"error": "a fault in stallscope, not in your input; the server printed the details"}
+
+
+def _last_change(run: Path) -> int:
+    try:
+        return run.stat().st_mtime_ns
+    except OSError:
+        return 0

@@ -6,6 +6,7 @@ It reads an Order from the file that its argument names, and prints one line of 
 import shutil
 import signal
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,14 +15,16 @@ from filelock import FileLock
 from pydantic import TypeAdapter
 
 from stallscope.analyzer import InputError
-from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.analysis import Examination, examine
 from stallscope.analyzer.catalogue.site import SiteRules
+from stallscope.analyzer.fleet import batch, cache, jobs, kept
+from stallscope.analyzer.fleet.failures import Failure
+from stallscope.analyzer.fleet.records import is_telling
 from stallscope.analyzer.runs import additions
-from stallscope.analyzer.runs.ingest import kept_run_among, read_into
+from stallscope.analyzer.runs.ingest import kept_run_among, origin_of, read_into
 from stallscope.analyzer.runs.migration import up_to_date
-from stallscope.analyzer.runs.store import RunWriter, is_run_folder, open_run
-from stallscope.analyzer.wording import some_of
-from stallscope.app.dashboard import cache
+from stallscope.analyzer.runs.store import Origin, Run, RunWriter, is_run_folder, open_run
+from stallscope.analyzer.wording import counted, some_of
 from stallscope.app.dashboard.library import name_of, set_name
 from stallscope.parsers.errors import describe_error
 from stallscope.parsers.intake.locations import Location, find_files
@@ -37,14 +40,33 @@ class Order:
     paths: tuple[str, ...] = ()
     rules: str = ""  # the text of the server's --rules
     removes: str | None = None  # the name of one of the run's files
+    each: bool = False  # the uploads are several jobs
+    lacking: tuple[Path, ...] = ()  # runs to give a record
 
 
 ORDER = TypeAdapter(Order)
+MANY = "*"  # in place of the one run that an order ends with
+
+
+def _of_many(order: Order, store: Path) -> str:
+    if order.lacking:
+        for done in batch.catch_up(order.lacking):
+            _tell(percent=100 * done // len(order.lacking))
+        return MANY
+    found = jobs.split(order.uploads, jobs.in_an_upload([each.name for each in order.uploads]))
+    problems = [f"{counted(len(found.strays), 'file')} of no job: {some_of(found.strays)}"] * bool(found.strays)
+    for done, (number, result) in enumerate(batch.diagnose_each(found, batch.Settings(store, rules=order.rules)), 1):
+        if isinstance(result, Failure):
+            problems.append(f"{found.jobs[number].path} ({result.error})")
+            sys.stderr.write(result.details or "")
+        _tell(percent=100 * done // len(found.jobs))
+    _tell(left_out=f"left out {some_of(problems)}" * bool(problems))
+    return MANY
 
 
 def _carry_out(order: Order, store: Path, scratch: Path) -> Path:
-    if order.paths and (kept := kept_run_among(order.paths)):
-        return _analysed(_copied_in(kept, store, scratch))
+    if order.paths and (given := kept_run_among(order.paths)):
+        return _analysed(_copied_in(given, store, scratch))
     locations = find_files(order.paths, skip_folder=is_run_folder) if order.paths else order.uploads
     if order.run is None:
         return _read(order, list(locations), store, scratch)
@@ -56,18 +78,25 @@ def _carry_out(order: Order, store: Path, scratch: Path) -> Path:
 
 def _read(order: Order, locations: list[Location], store: Path, scratch: Path) -> Path:
     with RunWriter(store, scratch=scratch, extending=order.run) as writer:
-        writer.rules = writer.rules if order.run else SiteRules(order.rules)
+        if order.run is None:
+            writer.rules = SiteRules(order.rules)
+            writer.origin = origin_of(order.paths) if order.paths else Origin(order.name, read_at=time.time())
         if order.removes is not None:
             _remove(writer, order.removes)
         elif not _add(writer, locations) and order.run:
             return order.run
         with up_to_date(writer.run) as current:
-            examination = examine(current)
+            results = _results(current)
         run = writer.keep()
-    if order.run is None:
+    if order.run is None and is_telling(order.name):
         set_name(run, order.name)
-    cache.save(run, examination)
+    cache.save(run, *results)
     return run
+
+
+def _results(run: Run) -> tuple[Examination, cache.Report]:
+    examination = examine(run)
+    return examination, cache.Report(examination.diagnosis, kept.hosts_in(run))
 
 
 def _add(writer: RunWriter, locations: list[Location]) -> bool:
@@ -107,18 +136,18 @@ def _remove(writer: RunWriter, name: str) -> None:
 
 
 def _analysed(run: Path) -> Path:
-    if cache.examination(run) is None:
+    if cache.load(run, Examination) is None:
         with up_to_date(open_run(run)) as current:
-            cache.save(run, examine(current))
+            cache.save(run, *_results(current))
     return run
 
 
-def _copied_in(kept: Path, store: Path, scratch: Path) -> Path:
-    own = store / kept.resolve().name
+def _copied_in(given: Path, store: Path, scratch: Path) -> Path:
+    own = store / given.resolve().name
     if not own.exists():
-        open_run(kept)
-        shutil.copytree(kept, scratch / "copy").rename(own)
-    elif cache.key_of(own) != cache.key_of(kept):
+        open_run(given)
+        shutil.copytree(given, scratch / "copy").rename(own)
+    elif cache.key_of(own) != cache.key_of(given):
         raise InputError(f"the store already has another run in a folder of that name: {name_of(own)}")
     return own
 
@@ -134,7 +163,9 @@ def main() -> None:
     store, order_file = map(Path, sys.argv[1:])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
-        _tell(run=_carry_out(ORDER.validate_json(order_file.read_bytes()), store, order_file.parent).name)
+        order = ORDER.validate_json(order_file.read_bytes())
+        is_of_many = order.each or order.lacking
+        _tell(run=_of_many(order, store) if is_of_many else _carry_out(order, store, order_file.parent).name)
     except InputError as error:
         _tell(error=str(error))
     except OSError as error:

@@ -1,12 +1,16 @@
 """What a report is made from."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.comparison.survey import Survey, Unreadable, survey
 from stallscope.analyzer.explore.log_search import LogLine
 from stallscope.analyzer.explore.model import Details
 from stallscope.analyzer.explore.span_window import SpanWindow
+from stallscope.analyzer.fleet.overview import Overview, overview
+from stallscope.analyzer.fleet.records import Listed, Record
+from stallscope.analyzer.fleet.survey import Survey, Unreadable, survey
 
 # By this a report that lies among the logs is not taken for one.
 MARKER = "<!-- stallscope report -->"
@@ -32,6 +36,7 @@ class JobReport:
     diagnosis: Diagnosis
     hosts: tuple[str, ...] = ()  # every name in the input, for redaction
     illustrations: Illustrations | None = None  # a redacted report has none
+    title: str = ""  # of a kept run, whose path says nothing
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,24 @@ class Contents:
     jobs: tuple[JobReport, ...]
     is_survey: bool = False  # otherwise there is one job
     unreadable: tuple[Unreadable, ...] = ()
+    has_own_fault: bool = False  # stallscope failed on one of them
+
+    @cached_property
+    def listed(self) -> list[Listed]:
+        """A name lacks the folders that all have."""
+        levels = zip(*(job.name.rstrip("/").split("/")[:-1] for job in self.jobs), strict=False)
+        shared = sum(len(names[0]) + 1 for names in takewhile(lambda names: len(set(names)) == 1, levels))
+        return [Listed(job.name, job.title or job.name[shared:], Record.of(job.diagnosis)) for job in self.jobs]
+
+    @cached_property
+    def overview(self) -> Overview:
+        return overview(self.listed)
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey([(job.name, job.diagnosis) for job in self.jobs], self.unreadable, self.overview)
 
     @property
-    def survey(self) -> Survey:
-        return survey([(job.name, job.diagnosis) for job in self.jobs], self.unreadable)
+    def examples_first(self) -> list[JobReport]:
+        places = {each.example: place for place, each in enumerate(self.overview.incidents if self.is_survey else ())}
+        return sorted(self.jobs, key=lambda job: places.get(job.name, len(places)))

@@ -1,21 +1,19 @@
 """From paths, or from a run that is open, to a report's contents."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import polars as pl
-
-from stallscope.analyzer import InputError, analysis
+from stallscope.analyzer import analysis
 from stallscope.analyzer.analysis import Examination
 from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.comparison.difference import Compared, Comparison, compare
-from stallscope.analyzer.comparison.survey import Unreadable
 from stallscope.analyzer.explore.log_search import Logs
 from stallscope.analyzer.explore.model import Details
 from stallscope.analyzer.explore.span_window import span_window
+from stallscope.analyzer.fleet import kept
+from stallscope.analyzer.fleet.cache import Report
 from stallscope.analyzer.runs.ingest import kept_run_among, loaded
 from stallscope.analyzer.runs.store import Run
 from stallscope.analyzer.wording import some_of
@@ -38,28 +36,11 @@ class Options:
     rules: Path | None = None
 
 
-def gather(paths: Sequence[str], each: bool, options: Options, tell: Callable[[str], None]) -> Contents:
-    good = None
-    if options.rules:  # a bad file is no fault of any one job
-        SiteRules.read(options.rules)
-    if options.baseline is not None:
-        with _to_compare(options.baseline, options.rules, options.scheduler) as run:
-            good = analysis.profile(run)
-    if not each:
-        return Contents((_read(paths, options, good, tell),))
-    for path in paths:
-        if path != "-" and not os.path.exists(path):  # noqa: PTH110  (never raises)
-            raise InputError(f"{path}: no such file or folder")
-    jobs, unreadable = [], []
-    for path in {os.path.realpath(path): path for path in paths}.values():  # a job given twice is no repeat offence
-        try:
-            jobs.append(_read([path], options, good, tell))
-        except InputError as error:
-            unreadable.append(Unreadable(printable(path), printable(str(error))))
-            tell(f"{path}: {error}")
-    if not jobs:
-        raise InputError("none of the jobs could be read")
-    return Contents(tuple(jobs), is_survey=True, unreadable=tuple(unreadable))
+def baseline(options: Options) -> Compared | None:
+    if options.baseline is None:
+        return None
+    with _to_compare(options.baseline, options.rules, options.scheduler) as run:
+        return analysis.profile(run)
 
 
 @contextmanager
@@ -88,8 +69,8 @@ def two_runs(good: str, new: str, rules: Path | None, with_charts: bool) -> tupl
     return compare(sides[0][0], sides[1][0], (printable(good), printable(new))), sides[0][1], sides[1][1]
 
 
-def _read(paths: Sequence[str], options: Options, good: Compared | None, tell: Callable[[str], None]) -> JobReport:
-    name, kept = printable(some_of(paths)), list[Path]()
+def gather(paths: Sequence[str], options: Options, tell: Callable[[str], None]) -> Contents:
+    name, new, good = printable(some_of(paths)), list[Path](), baseline(options)
     with (
         progress_bar.on_stderr() as on_progress,
         loaded(
@@ -100,16 +81,17 @@ def _read(paths: Sequence[str], options: Options, good: Compared | None, tell: C
             keep_raw=options.with_charts or good is not None,
             scheduler=options.scheduler,
             on_progress=on_progress,
-            on_kept=kept.append,
+            on_kept=new.append,
         ) as run,
     ):
         if options.with_charts:
             job = illustrated(name, run, analysis.examine(run, good))
         else:
-            job = JobReport(name, analysis.analyse(run, good), _hosts(run))
-    for folder in kept:
+            job = JobReport(name, analysis.analyse(run, good), kept.hosts_in(run))
+    for folder in new:
         tell(f"kept the run in {folder}")
-    return job
+    diagnosis = kept.concluded(Report(job.diagnosis, job.hosts), next(iter(new), None), paths, is_plain=good is None)
+    return Contents((replace(job, diagnosis=diagnosis),))
 
 
 def illustrated(name: str, run: Run, examination: analysis.Examination) -> JobReport:
@@ -125,11 +107,6 @@ def illustrated(name: str, run: Run, examination: analysis.Examination) -> JobRe
         if line and file in numbers
     ]
     spans = next((span_window(run, each.file, each.begin, each.seconds) for each in details.timelines[-1:]), None)
-    return JobReport(name, diagnosis, _hosts(run), Illustrations(details, tuple(e for e in excerpts if e.lines), spans))
-
-
-def _hosts(run: Run) -> tuple[str, ...]:
-    named = (
-        run.scan(table).select("host") for table in ("events", "waits", "communicators", "interfaces", "links", "gpus")
+    return JobReport(
+        name, diagnosis, kept.hosts_in(run), Illustrations(details, tuple(e for e in excerpts if e.lines), spans)
     )
-    return tuple(pl.concat(named).drop_nulls().unique().sort("host").collect()["host"])

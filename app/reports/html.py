@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
@@ -13,16 +13,16 @@ from plotly.offline import get_plotlyjs
 from stallscope.analyzer.explore.model import Details
 from stallscope.analyzer.result import Evidence
 from stallscope.app.charts.style import CONFIG
-from stallscope.app.reports import survey_tables
 from stallscope.app.reports.contents import MARKER, Contents, JobReport
 from stallscope.app.scene import Scene
-from stallscope.app.views import gpus, negotiation, ranks, steps, verdict
-from stallscope.app.views.elements import Chart, Content, Node, card, el, flattened, table
+from stallscope.app.views import gpus, negotiation, overview, ranks, steps, verdict
+from stallscope.app.views.elements import Chart, Content, Node, card, el, flattened, link, table
 from stallscope.app.views.log_lines import listing
 
 _MOST_BYTES = 7_800_000
 _MOST_HOSTS = 8
-_MOST_ROWS = 1000
+_MOST_ROWS = 4000
+_MOST_TOLD = 200
 _DRAW = """for (const chart of document.querySelectorAll("[data-figure]")) {
   const { data, layout, config } = JSON.parse(chart.dataset.figure);
   Plotly.newPlot(chart, data, layout, config).then(() =>
@@ -50,11 +50,12 @@ def _assets() -> tuple[str, str, str]:
 
 
 def render(contents: Contents) -> str:
-    ending = _html(_survey(contents))
-    room = _MOST_BYTES - len("".join([*_assets(), ending]).encode())
-    jobs = [_sections(job, number) for number, job in enumerate(contents.jobs)]
+    told = contents.examples_first[:_MOST_TOLD]
+    opening = _html(_survey(contents, told) if contents.is_survey else None)
+    room = _MOST_BYTES - len("".join([*_assets(), opening]).encode())
+    jobs = [_sections(job, number) for number, job in enumerate(told)]
     shown: list[list[str]] = [[] for _ in jobs]
-    is_cut = False
+    is_cut = len(told) < len(contents.jobs)
     # Every job's verdict gets its room before any job's charts.
     for number, section in [
         *((n, next(job)) for n, job in enumerate(jobs)),
@@ -66,7 +67,7 @@ def render(contents: Contents) -> str:
         else:
             is_cut = True
     cut = el("p.notice", "Parts were left out to keep this file small; the JSON report has every verdict.")
-    body = "\n".join([*(text for job in shown for text in job), _html(cut if is_cut else None), ending])
+    body = "\n".join([opening, *(text for job in shown for text in job), _html(cut if is_cut else None)])
     title = f"{len(contents.jobs)} jobs" if contents.is_survey else contents.jobs[0].diagnosis.verdict.cause
     return _document(title, body)
 
@@ -93,7 +94,7 @@ def _document(title: str, body: str) -> str:
 
 
 def _sections(job: JobReport, number: int) -> Iterator[Content]:
-    byline = el("p.byline", el("b", "stallscope"), job.name)
+    byline = el("p.byline", el("b", "stallscope"), job.title or job.name, id=f"job-{number}")
     if job.illustrations is None:
         yield [byline, verdict.answer(Scene(job.diagnosis, Details(), _Anchors({})))]
         return
@@ -116,11 +117,26 @@ def _sections(job: JobReport, number: int) -> Iterator[Content]:
         yield [heading, el("section.card.excerpt", lines, id=anchors.by_place[each.file, each.line])]
 
 
-def _survey(contents: Contents) -> Iterator[Content]:
-    for each in survey_tables.tables(contents) if contents.is_survey else ():
-        rows = [[cell[:200] for cell in row] for row in each.rows[:_MOST_ROWS]]
-        note = f"the first {_MOST_ROWS:,} of {len(each.rows):,}" if each.rows[_MOST_ROWS:] else None
-        yield card(each.title, table(each.headings, rows) if rows else el("p.empty", each.when_empty), note=note)
+def _survey(contents: Contents, told: Sequence[JobReport]) -> Content:
+    anchors = {job.name: f"#job-{number}" for number, job in enumerate(told)}
+    rows: list[list[Content]] = [
+        [link(anchors.get(job.path), el("b", job.name[:200])), *overview.job_cells(job.record)]
+        for job in contents.listed[:_MOST_ROWS]
+    ]
+    rows += [
+        [el("b", e.path[:200]), "not read", e.error[:200], None, None, None] for e in contents.unreadable[:_MOST_TOLD]
+    ]
+    total = len(contents.jobs) + len(contents.unreadable)
+    return [
+        overview.page(
+            contents.overview, contents.listed, overview.Links(anchors.get), len(contents.unreadable), _MOST_TOLD
+        ),
+        card(
+            "Runs",
+            table(["Name", *overview.JOB_HEADINGS], rows, ".runs"),
+            note=f"{len(rows):,} of {total:,}" * (len(rows) < total),
+        ),
+    ]
 
 
 def _html(content: Content) -> str:

@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from stallscope.analyzer.comparison.changes import REGRESSION
 from stallscope.analyzer.result import Evidence, Finding
+from stallscope.analyzer.wording import some_of
 from stallscope.app import phrases
 from stallscope.app.inert import INVISIBLE, inert
-from stallscope.app.reports import survey_tables
 from stallscope.app.reports.contents import MARKER, Contents, JobReport
 
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -21,10 +21,12 @@ def render(contents: Contents) -> str:
         _add_job(root, job)
     for each in contents.unreadable:
         _add_case(SubElement(root, "testsuite", name=inert(each.path)), "verdict", "error", each.error, [each.error])
-    if contents.is_survey and (offenders := survey_tables.tables(contents)[1]).rows:
-        suite = SubElement(root, "testsuite", name=offenders.title)
-        for host, gpu, times, causes, jobs in offenders.rows:
-            _add_case(suite, f"{host}, GPU: {gpu}", "failure", f"at fault {times} times: {causes}", [jobs])
+    if contents.is_survey and (offenders := contents.survey.repeat_offenders):
+        suite = SubElement(root, "testsuite", name="At fault more than once")
+        for one in offenders:
+            gpu = (one.gpu.uuid or one.gpu.bus_id or f"GPU {one.gpu.index}") if one.gpu else "any"
+            message = f"at fault {one.count} times: {some_of(one.causes)}"
+            _add_case(suite, f"{one.host or 'unknown'}, GPU: {gpu}", "failure", message, [some_of(one.paths)])
     return _written(root)
 
 

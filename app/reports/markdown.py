@@ -1,14 +1,14 @@
 """For an issue, a pull request comment or a step summary. GitHub cuts a comment at 65,536 characters."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.result import Evidence
 from stallscope.analyzer.wording import counted, shortened
-from stallscope.app import phrases
+from stallscope.app import fleet_phrases, phrases
 from stallscope.app.inert import INVISIBLE, inert, without_ci_commands
-from stallscope.app.reports import survey_tables
 from stallscope.app.reports.contents import MARKER, Contents
 
 _MOST_CHARACTERS = 58_000
@@ -18,13 +18,11 @@ _CUT = "*The rest was left out to fit; the JSON report has everything.*"
 
 
 def render(contents: Contents) -> str:
-    ending = list(_survey(contents)) if contents.is_survey else []
-    room = _MOST_CHARACTERS - sum(len(block) + 2 for block in ending)
-    blocks = [MARKER]
-    for job in contents.jobs:
-        blocks += _answer(job.diagnosis, f"{_code(job.name)}: " if contents.is_survey else "")
+    blocks = [MARKER, *(_overview(contents) if contents.is_survey else ())]
+    for job in contents.examples_first:
+        blocks += _answer(job.diagnosis, f"{_code(job.title or job.name)}: " if contents.is_survey else "")
         blocks += [] if contents.is_survey else _background(job.diagnosis)
-    return "\n\n".join([*_fitting(map(without_ci_commands, blocks), room), *ending]) + "\n"
+    return "\n\n".join(_fitting(map(without_ci_commands, blocks), _MOST_CHARACTERS)) + "\n"
 
 
 def _fitting(blocks: Iterable[str], room: int) -> Iterator[str]:
@@ -107,9 +105,43 @@ def _background(diagnosis: Diagnosis) -> Iterator[str]:
         yield "\n".join(f"- Warning: {text(problem)}" for problem in problems)
 
 
-def _survey(contents: Contents) -> Iterator[str]:
-    for table in survey_tables.tables(contents):
-        lines = [table.headings, ("---",) * len(table.headings), *(tuple(map(text, row)) for row in table.rows)]
-        fitted = _fitting((without_ci_commands(f"| {' | '.join(cells)} |") for cells in lines), _MOST_CHARACTERS // 3)
-        yield f"## {table.title}"
-        yield "\n".join(fitted) if table.rows else table.when_empty
+def _overview(contents: Contents) -> Iterator[str]:
+    overview, names = contents.overview, {job.path: job.name for job in contents.listed}
+    yield f"# {text(overview.summary)}"
+    yield from filter(None, [text(fleet_phrases.the_rest(overview.totals, len(contents.unreadable)))])
+    yield from _table(
+        "Incidents",
+        ("Jobs", "Incident", "Action", *fleet_phrases.COST_HEADINGS, "Seen", "Example"),
+        [
+            (
+                str(i.count),
+                fleet_phrases.fault(i),
+                i.action,
+                *fleet_phrases.costs(i),
+                fleet_phrases.seen(i),
+                names[i.example],
+            )
+            for i in overview.incidents
+        ],
+    )
+    hosts = {
+        "Drain": [
+            f"- **{text(d.host)}** {text(fleet_phrases.drained(d, names))} {_code(d.command)}" for d in overview.drain
+        ],
+        "Worth a look, and no reason to drain": [f"- {text(each.summary)}" for each in overview.watch],
+    }
+    for title, lines in ((title, lines) for title, lines in hosts.items() if lines):
+        yield from (f"## {title}", "\n".join(_fitting(lines, _MOST_CHARACTERS // 8)))
+    verdicts: list[Sequence[str]] = [
+        (job.title or job.name, job.diagnosis.job.outcome, v.cause, v.confidence, phrases.culprit(v, unknown=""))
+        for job in contents.jobs
+        for v in [job.diagnosis.verdict]
+    ]
+    verdicts += [(each.path, "not read", "", "", each.error) for each in contents.unreadable]
+    yield from _table("Verdicts", ("Job", "Outcome", "Cause", "Confidence", "Culprit"), verdicts)
+
+
+def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    lines = chain([headings, ("---",) * len(headings)], (tuple(map(text, row)) for row in rows))
+    fitted = _fitting((without_ci_commands(f"| {' | '.join(cells)} |") for cells in lines), _MOST_CHARACTERS // 4)
+    yield from (f"## {title}", "\n".join(fitted)) if rows else ()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar, cast
 
-from stallscope.analyzer.comparison.survey import Unreadable
+from stallscope.analyzer.fleet.survey import Unreadable
 from stallscope.analyzer.result import Diagnosis, Evidence, Reached
 from stallscope.app.reports.contents import Contents, JobReport
 
@@ -15,7 +15,20 @@ _T = TypeVar("_T")
 # Fields that hold stallscope's own words or a version, which a host called `gpu` or `high` must not change.
 _OWN_WORDS = frozenset(
     {"cause", "kind", "kinds", "confidence", "action", "role", "outcome", "pattern", "clock", "state", "axis", "phase"}
-    | {"severity", "time", "bus_id", "driver", "cuda", "nccl", "transports"}
+    | {
+        "severity",
+        "time",
+        "bus_id",
+        "driver",
+        "cuda",
+        "nccl",
+        "transports",
+        "fingerprint",
+        "scheduler",
+        "started",
+        "ended",
+    }
+    | {"first_seen", "last_seen"}
 )
 _SECRETS = [
     r"(?i)(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|private|auth|wandb)[_-]?key(?:_id)?)['\"]?"
@@ -147,6 +160,8 @@ def _to_the_cited(diagnosis: Diagnosis) -> Diagnosis:
         verdict=replace(verdict, chain=chain),
         findings=tuple(replace(each, evidence=tuple(map(cut, each.evidence[:2]))) for each in diagnosis.findings),
         reached=Reached(reached.step, *ends),
+        accounting=replace(diagnosis.accounting, job_id=None, name=None, user=None),
+        seen_before=diagnosis.seen_before and replace(diagnosis.seen_before, runs=()),
     )
 
 
@@ -160,6 +175,7 @@ def redacted(contents: Contents) -> Contents:
     texts: dict[str, str] = {}
     _mapped(contents, lambda text: texts.setdefault(text, text))
     hosts = [host for job in contents.jobs for host in (*job.hosts, *job.diagnosis.verdict.culprit_hosts)]
+    hosts += [host for job in contents.jobs for host in job.diagnosis.accounting.hosts]
     hosts += [host.name for job in contents.jobs for host in job.diagnosis.topology.hosts if host.name]
     redactor = _Redactor(filter(None, hosts), texts)
     return _mapped(contents, {text: redactor.apply(text) for text in texts}.__getitem__)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
-from rich.table import Column, Table
 from rich.text import Text
 
 from stallscope.analyzer import Diagnosis
@@ -13,7 +12,7 @@ from stallscope.analyzer.result import Evidence
 from stallscope.analyzer.wording import counted, shortened
 from stallscope.app import phrases, terminal
 from stallscope.app.inert import without_ci_commands
-from stallscope.app.reports import survey_tables, text_details
+from stallscope.app.reports import text_details, text_overview
 from stallscope.app.reports.contents import Contents
 from stallscope.app.terminal import hanging, plain
 
@@ -25,21 +24,8 @@ _HEADLINE = {"healthy": "bold green", "inconclusive": "bold yellow"}
 
 def render(contents: Contents, for_stdout: bool) -> str:
     width = terminal.width(for_stdout)
-    parts = _survey(contents, width) if contents.is_survey else _whole(contents.jobs[0].diagnosis, width)
+    parts = text_overview.parts(contents, width) if contents.is_survey else _whole(contents.jobs[0].diagnosis, width)
     return without_ci_commands(terminal.to_string(parts, for_stdout))
-
-
-def _survey(contents: Contents, width: int) -> Iterator[RenderableType]:
-    for job in contents.jobs:
-        yield plain(job.name, "bold underline")
-        yield from _answer(job.diagnosis, width)
-        yield from (plain(f"warning: {problem}", "yellow") for problem in phrases.problems(job.diagnosis))
-        yield Text()
-    for each in survey_tables.tables(contents):
-        table = Table(*(Column(name, overflow="fold") for name in each.headings), box=None, header_style="dim")
-        for row in each.rows:
-            table.add_row(*map(plain, row))
-        yield from (plain(each.title, "cyan"), table if each.rows else plain(f" {each.when_empty}"))
 
 
 def _answer(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:

@@ -44,6 +44,7 @@ def with_original_lines(lines: pl.DataFrame, logs: Sequence[SmallLog]) -> pl.Dat
         pl.DataFrame({"text": log.original.decode("utf-8", "replace").removesuffix("\n").split("\n")})
         .with_row_index("line", 1)
         .with_columns(pl.col("text").str.strip_suffix("\r"), file=log.file)
+        .filter(pl.col("text") != "")
         for log in retold
     ]
     others = lines.filter(~pl.col("file").is_in([log.file for log in retold]))

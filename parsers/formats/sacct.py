@@ -1,8 +1,11 @@
-"""sacct's table, whatever its columns, their order and their delimiter, retold as `sacct -P` prints it by default."""
+"""sacct's table, whatever its columns, their order and their delimiter.
+
+Each row is retold as `sacct -P` prints it by default, and a job's own row as `scontrol show job` would too.
+"""
 
 import csv
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from stallscope.parsers.formats.retelling import RetoldLine
 
@@ -11,37 +14,56 @@ _LONGEST_ROW = 1 << 16  # the csv module refuses a cell of twice that
 _HEADER = re.compile(r"(?=.*\bJobID(?:Raw)?\b)(?=.*\bState\b)[\w|,;\t\" ]+")
 _JOB = re.compile(r"[0-9]+(?:[_+.]\S*)?")
 _Cells = Callable[[str], list[str]]
+Row = dict[str, str]
+# scontrol's name for a field, and sacct's. The job's name comes last, since it can hold spaces.
+_FIELDS = {
+    "UserId": ("User",),
+    "RunTime": ("ElapsedRaw", "Elapsed"),
+    "StartTime": ("Start",),
+    "EndTime": ("End",),
+    "NodeList": ("NodeList",),
+    "AllocTRES": ("AllocTRES", "AllocGRES", "ReqTRES"),
+    "JobName": ("JobName",),
+}
 
 
 def is_table(head: bytes) -> bool:
     """Not a log that only begins with one."""
-    lines = head.decode("utf-8", "replace").splitlines()
+    lines = list(filter(str.strip, head.decode("utf-8", "replace").splitlines()))
     if not any(map(_HEADER.fullmatch, lines[:_LINES_ABOVE_THE_HEADER])):
         return False
-    others = [told for told, line in zip(_retold(lines), lines, strict=True) if told is line and line.strip()]
-    return len(others) <= _LINES_ABOVE_THE_HEADER + len(lines) // 2
+    others = sum(not row for _, _, row in rows("\n".join(lines)))
+    return others <= _LINES_ABOVE_THE_HEADER + len(lines) // 2
 
 
 def retell(data: bytes) -> list[RetoldLine]:
-    lines = [line.removesuffix("\r") for line in data.decode("utf-8", "replace").removesuffix("\n").split("\n")]
-    pairs = zip(_retold(lines), lines, strict=True)
-    return [RetoldLine(told, number, line.strip()) for number, (told, line) in enumerate(pairs, 1)]
+    return [
+        RetoldLine(told, number, line.strip())
+        for number, line, row in rows(data.decode("utf-8", "replace"))
+        for told in (_retold(row) if row else [line])
+    ]
 
 
-def _retold(lines: list[str]) -> list[str]:
-    """What is no row stays as it is."""
-    told, names, cells = [], list[str](), _delimited("|")
-    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+def rows(text: str) -> Iterator[tuple[int, str, Row | None]]:
+    """Each line that is not blank, with its number, and its cells if it is a row."""
+    lines = [(number, line.removesuffix("\r")) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    names, cells = list[str](), _delimited("|")
+    for (number, line), (_, following) in zip(lines, [*lines[1:], (0, "")], strict=False):
         if _HEADER.fullmatch(line):
             delimiter = next((each for each in "|;\t," if each in line), None)
             cells = _delimited(delimiter) if delimiter else _fixed(following)
             names = cells(line)
         row = dict(zip(names, cells(line), strict=False))
-        job = row.get("JobID") or row.get("JobIDRaw") or ""
-        if _JOB.fullmatch(job) and row.get("State"):
-            line = "|".join([job, row.get("JobName", ""), row["State"], row.get("ExitCode") or "0:0"])
-        told.append(line)
-    return told
+        row["JobID"] = row.get("JobID") or row.get("JobIDRaw") or ""
+        yield number, line, row if _JOB.fullmatch(row["JobID"]) and row.get("State") else None
+
+
+def _retold(row: Row) -> Iterator[str]:
+    if "." not in row["JobID"] and not row["JobID"].endswith("+"):  # not a step, nor cut to its column's width
+        said = {name: next(filter(None, map(row.get, columns)), "") for name, columns in _FIELDS.items()}
+        whole = (f"{name}={value}" for name, value in said.items() if name == "JobName" or not value.endswith("+"))
+        yield " ".join([f"JobId={row['JobID']}", *whole])
+    yield "|".join([row["JobID"], row.get("JobName", ""), row["State"], row.get("ExitCode") or "0:0"])
 
 
 def _delimited(delimiter: str) -> _Cells:

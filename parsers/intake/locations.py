@@ -16,11 +16,12 @@ _CLUTTER = re.compile(
 
 @dataclass(frozen=True)
 class Location:
-    """A file on disk (or standard input, with no path) and the name that reports give it."""
+    """A file on disk (or with no path its `data`, or else standard input) and the name that reports give it."""
 
     name: str
     path: Path | None
     error: str | None = None
+    data: bytes | None = None
 
     @property
     def size(self) -> int:

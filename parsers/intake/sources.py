@@ -64,6 +64,9 @@ def open_sources(location: Location, on_read: Callable[[int], None]) -> Iterator
         yield Source(location.name, None, location.error)
         return
     try:
+        if location.data is not None:
+            yield Source(location.name, io.BytesIO(location.data))
+            return
         if location.path is None:
             yield from _Unpacker(sys.stdin.buffer, None, on_read).sources(location.name)
             return

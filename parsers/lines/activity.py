@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from stallscope.parsers.lines.patterns import PROGRESS
+from stallscope.parsers.lines.patterns import CTIME, DATE, PROGRESS
 
 _NOT_TRAINING = (
     r"(?i:eval|valid|test|checkpoint|saving|saved|restor|resum|download|loading|finish|starting at|warn|error|fail)"
@@ -19,6 +19,9 @@ KINDS_KEPT = 32
 LONGEST_SERIES = 4096  # of one file
 _STRETCHES, _ROWS_IN_A_RUN = 64, 16
 _TEXT = pl.col("text")
+_OPENING_LINES = 1000
+_STAMP = rf"(?:{DATE}|[0-9]{{2}}/[0-9]{{2}}/[0-9]{{4}})[ T_][0-9]{{2}}:|{CTIME}|^ ?\[?[IWEF][0-9]{{3,4}} [0-9]{{2}}:"
+_HAS_A_STAMP = pl.col("prefix").str.contains(_STAMP) | _TEXT.str.head(64).str.contains(_STAMP)
 # Lines of one kind differ only in digits. NCCL's set-up differs from rank to rank anyway, and frames say nothing.
 OF_TEXT = pl.when(~_TEXT.str.contains("NCCL INFO", literal=True) & ~_TEXT.str.contains(r"^ ?frame #[0-9]")).then(
     _TEXT.str.head(120).str.replace_many(list("0123456789"), [""]).hash()
@@ -43,19 +46,27 @@ def marks(progress: pl.DataFrame, spoken: pl.DataFrame) -> pl.DataFrame:
     """The records worth keeping, with `mark`: `first` or `progress` (the last few), `last` words, or last of a `kind`.
 
     A `series` of progress lines, spread over the file, gives step times. Both arguments have a column `kind`, as
-    `with_kind` gives it. `since` is the line on which a kind was first seen.
+    `with_kind` gives it. `since` is the line on which a kind was first seen. A file's `opening` is its first time.
     """
     progress, spoken = (rows.with_columns(since="line") for rows in (progress, spoken))
-    return _kept(progress, progress, spoken, spoken, progress)
+    early = spoken.filter(pl.col("line") < pl.col("line").min().over("file") + _OPENING_LINES)
+    return _kept(progress, progress, spoken, spoken, progress, early.filter(_HAS_A_STAMP))
 
 
 def merge(rows: pl.DataFrame) -> pl.DataFrame:
     """The marks of several pieces, in their order, as if they had been one."""
-    return _kept(*(rows.filter(pl.col("mark") == mark) for mark in ("first", "progress", "last", "kind", "series")))
+    by_mark = rows.partition_by("mark", as_dict=True)
+    names = ("first", "progress", "last", "kind", "series", "opening")
+    return _kept(*(by_mark.get((mark,), rows.clear()) for mark in names))
 
 
 def _kept(
-    first: pl.DataFrame, recent: pl.DataFrame, last: pl.DataFrame, kinds: pl.DataFrame, series: pl.DataFrame
+    first: pl.DataFrame,
+    recent: pl.DataFrame,
+    last: pl.DataFrame,
+    kinds: pl.DataFrame,
+    series: pl.DataFrame,
+    stamped: pl.DataFrame,
 ) -> pl.DataFrame:
     from_end = pl.col("line").cum_count(reverse=True).over(_WRITER)
     is_recent = from_end <= pl.when(pl.col("rank").is_null()).then(KEPT_WITHOUT_RANK).otherwise(KEPT_PER_RANK)
@@ -69,6 +80,7 @@ def _kept(
             last.filter(_WRITER.is_last_distinct()).with_columns(mark=pl.lit("last")),
             kinds.filter(from_end <= KINDS_KEPT * (1 + 3 * pl.col("rank").is_null())).with_columns(mark=pl.lit("kind")),
             _spread(series).with_columns(mark=pl.lit("series")),
+            stamped.filter(pl.col("file").is_first_distinct()).with_columns(mark=pl.lit("opening")),
         ]
     )
 

@@ -33,14 +33,12 @@ def time_in(text: pl.Expr) -> pl.Expr:
     )
 
 
-def _without_year(records: pl.DataFrame) -> pl.Expr:
+def _without_year() -> pl.Expr:
     """PyTorch's `[E1225 05:17:30.648`. Its fraction is not of that second, and its year must come from another line."""
     text = pl.col("text").str.head(_STAMP_REACH)
-    year = records.select(
-        (pl.col("prefix") + text).str.extract(r"(?:^|[^0-9])(20[0-9]{2})-[01][0-9]-").drop_nulls().max()
-    ).item()
+    year = (pl.col("prefix") + text).str.extract(r"(?:^|[^0-9])(20[0-9]{2})-[01][0-9]-").max().over("job")
     parts = text.str.extract_groups(r"^ ?\[?[IWEF]([0-9]{1,2})([0-9]{2}) ([0-9]{2}:[0-9]{2}:[0-9]{2})\.").struct
-    stamp = pl.concat_str(pl.lit(year, pl.String), parts[0].str.zfill(2), parts[1], parts[2], separator=" ")
+    stamp = pl.concat_str(year, parts[0].str.zfill(2), parts[1], parts[2], separator=" ")
     return stamp.str.to_datetime("%Y %m %d %H:%M:%S", strict=False, time_unit="us")
 
 
@@ -57,7 +55,7 @@ def with_time(records: pl.DataFrame) -> pl.DataFrame:
     zone = pl.col("zone").str.replace(":", "").replace("Z", "+0000")
     minutes = zone.str.slice(1, 2).cast(pl.Int32) * 60 + zone.str.slice(3).cast(pl.Int32)
     offset = pl.duration(minutes=pl.when(zone.str.starts_with("-")).then(-minutes).otherwise(minutes).fill_null(0))
-    time = pl.coalesce(time_in(pl.col("stamp")) - offset, _without_year(records))
+    time = pl.coalesce(time_in(pl.col("stamp")) - offset, _without_year())
     return (
         records.with_columns(time=time)
         .with_columns(utc=pl.when(pl.col("time").is_not_null()).then(pl.col("zone").is_not_null()))
@@ -82,17 +80,17 @@ def with_process(records: pl.DataFrame) -> pl.DataFrame:
 
 def mend_glued_hosts(records: pl.DataFrame) -> pl.DataFrame:
     """A line glued onto a cut one gains junk before its host (`via P2node7:12:13`): take the pid's usual host."""
-    seen = records.filter(pl.col("device").is_not_null()).group_by("pid", "host").len()
+    seen = records.filter(pl.col("device").is_not_null()).group_by("job", "pid", "host").len()
     endings = seen.with_columns(cut=pl.int_ranges(1, pl.col("host").str.len_chars().clip(1, _LONGEST_JUNK))).explode(
         "cut"
     )
     mended = (
         endings.with_columns(host_right=pl.col("host").str.slice("cut"))
-        .join(seen.rename({"host": "host_right"}), on=["pid", "host_right"])
+        .join(seen.rename({"host": "host_right"}), on=["job", "pid", "host_right"])
         .filter(pl.col("len_right") >= 2 * pl.col("len"))  # or they are two containers
         .sort("len_right", "host_right")
-        .unique(["pid", "host"], keep="last")
-        .select("pid", "host", usual="host_right")
+        .unique(["job", "pid", "host"], keep="last")
+        .select("job", "pid", "host", usual="host_right")
     )
-    records = records.join(mended, on=["pid", "host"], how="left", maintain_order="left")
+    records = records.join(mended, on=["job", "pid", "host"], how="left", maintain_order="left")
     return records.with_columns(host=pl.coalesce("usual", "host")).drop("usual")

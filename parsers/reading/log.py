@@ -146,8 +146,12 @@ def in_file_order(pieces: Sequence[tuple[Tables, SievedPiece | None]]) -> tuple[
     )
 
 
-def parse_notable(found: SievedPiece, messages: Sequence[MessagePattern], names: Mapping[int, str]) -> Tables:
-    kept = stamps.with_time(ranks.with_global_ranks(pl.concat([found.notable, found.marks], how="diagonal"), names))
+def parse_notable(
+    found: SievedPiece, messages: Sequence[MessagePattern], names: Mapping[int, str], job_of_file: Sequence[int] = ()
+) -> Tables:
+    kept = pl.concat([found.notable, found.marks], how="diagonal")
+    kept = kept.with_columns(job=pl.Series(job_of_file).gather(kept["file"]) if job_of_file else 0)
+    kept = stamps.with_time(ranks.with_global_ranks(kept, names))
     notable, marks = kept.head(found.notable.height).drop("mark", "kind", "since"), kept.slice(found.notable.height)
     tables = {"activity": schema.conform("activity", marks.sort("file", "line", "mark", "rank", "text"))}
     if notable.is_empty():

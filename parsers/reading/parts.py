@@ -2,11 +2,13 @@
 
 import secrets
 from dataclasses import dataclass
+from functools import cache
+from io import BytesIO
 from pathlib import Path
 
 import polars as pl
 
-from stallscope.parsers.schema import Tables
+from stallscope.parsers.schema import Tables, empty
 
 _LARGE_TABLES = ("lines", "collectives", "timeline_events", "spans", "ticks", "cycles", "profile_spans")
 
@@ -20,6 +22,13 @@ class Part:
 
 def write(frame: pl.DataFrame, path: Path, is_compressed: bool = True) -> None:
     frame.write_parquet(path, compression="lz4" if is_compressed else "uncompressed")
+
+
+@cache
+def of_no_rows(table: str) -> bytes:
+    """Most tables of a small run are empty."""
+    empty(table).write_parquet(file := BytesIO())
+    return file.getvalue()
 
 
 def set_aside(tables: Tables, folder: Path) -> list[Part]:

@@ -39,6 +39,7 @@ class ReadOptions:
     every_call: bool = False  # give all COLL lines, and not only those that the sieve lets through
     on_sieved: Callable[[], None] = lambda: None  # some lines of a log are not read
     bookmarks: Bookmarks | None = None  # to go on where an earlier reading ended, unless every line is needed
+    job_of_file: Sequence[int] = ()  # if they are of several jobs, of which none may bear on another
     piece_bytes: int = pieces.PIECE_BYTES
     window_bytes: int = 1 << 20  # read at each end of a log, so that one of twice this size is read whole
 
@@ -76,7 +77,7 @@ class Plan:
                 else:
                     yield each
         # Someone who gives only a page of notes means the log that is pasted into it.
-        if not self._readable and not first_file and len(self._set_aside) == 1:
+        if not (self._readable or first_file or self._options.job_of_file) and len(self._set_aside) == 1:
             batch = self._set_aside
             self._readable.add(batch[0].file)
             self._problems = [problem for problem in self._problems if problem[0] != batch[0].file or problem[2]]

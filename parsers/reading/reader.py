@@ -35,7 +35,7 @@ def read_tables(
     pasted = {}
     if found := notable.all():
         pasted = {file: data for file, data in _pasted_timelines(found.notable) if file not in timelines}
-        tables = rank_limit.applied(log.parse_notable(found, options.messages, plan.names))
+        tables = rank_limit.applied(log.parse_notable(found, options.messages, plan.names, options.job_of_file))
         yield retelling.citing_originals(tables, plan.places)
     if timelines or pasted:
         from stallscope.parsers.formats.timeline import events, spans  # they load numpy

@@ -36,10 +36,13 @@ def _finished(result: _Result) -> Future[_Result]:
     return future
 
 
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @contextmanager
 def threads(most: int = _MOST_THREADS) -> Iterator[Workers]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    executor = ThreadPoolExecutor(count := min(cores, most))
+    executor = ThreadPoolExecutor(count := min(core_count(), most))
     try:
         yield Workers(executor, count)
     finally:

@@ -2,12 +2,6 @@
 "use strict";
 
 (() => {
-  function answerTo(dialog) {
-    dialog.returnValue = "";
-    dialog.showModal();
-    return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue)));
-  }
-
   const actions = {
     "choose-files": () => document.getElementById("files").click(),
     "choose-folder": () => document.getElementById("folder").click(),

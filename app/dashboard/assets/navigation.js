@@ -22,8 +22,8 @@ const navigation = (() => {
 
   // A selector by which the focused control is found again on the new page.
   function focused() {
-    const control = document.activeElement?.closest("#page :is([name], [data-action])");
-    const marks = ["name", "data-action", "data-run"].filter((name) => control?.hasAttribute(name));
+    const control = document.activeElement?.closest("#page :is([name], [data-action], [data-stop])");
+    const marks = ["name", "data-action", "data-run", "data-stop"].filter((name) => control?.hasAttribute(name));
     return marks.map((name) => `[${name}="${CSS.escape(control.getAttribute(name))}"]`).join("");
   }
 
@@ -99,7 +99,9 @@ const navigation = (() => {
       document.body.classList.remove("loading");
       scrollTo(0, arrival.scroll);
       if (arrival.result) bringIntoView(main.querySelector(arrival.result));
-      if (arrival.focused) page().querySelector(arrival.focused)?.focus({ preventScroll: true });
+      const control = (arrival.focused && page().querySelector(arrival.focused)) || null;
+      // The keyboard goes on from the result, where the link that was used is gone.
+      (control ?? (arrival.result && main.querySelector("[data-asked] input")))?.focus({ preventScroll: true });
       arrival = null;
       rememberScroll();
     }

@@ -14,6 +14,12 @@ async function api(method, path, body, options = {}) {
   return reply;
 }
 
+function answerTo(dialog) {
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue)));
+}
+
 const activity = {
   box: document.getElementById("activity"),
   show(title, text, share, label, onClick) {
@@ -88,6 +94,15 @@ const uploads = (() => {
     return (queue = queue.then(() => sendNow(found, run)).finally(() => unsent--));
   }
 
+  // "each", "one", or nothing if the upload is called off.
+  async function runsWanted(names) {
+    const { count, some } = await api("POST", "jobs", JSON.stringify(names));
+    if (count < 2) return "one";
+    const dialog = document.getElementById("jobs-dialog");
+    [dialog.querySelector("span").textContent, dialog.querySelector("p").textContent] = [count.toLocaleString("en"), some];
+    return answerTo(dialog);
+  }
+
   async function sendNow(found, run) {
     const kept = found.filter(([path]) => !/(^|\/)\.git\//.test(path));
     const [name, entries] = named(kept.sort(([one], [other]) => (one < other ? -1 : 1)));
@@ -95,7 +110,9 @@ const uploads = (() => {
     const stop = new AbortController();
     try {
       const files = entries.map(([path, file]) => [path.toWellFormed(), file.size]);
-      current = await api("POST", "uploads", JSON.stringify({ name, files, run }));
+      const wanted = run || files.length < 2 ? "one" : await runsWanted(files.map(([path]) => path));
+      if (!wanted) return false;
+      current = await api("POST", "uploads", JSON.stringify({ name, files, run, each: wanted === "each" }));
       for (let sent = 0; sent < whole.size; sent += current.chunk) {
         const text = `Uploading, ${megabytes(sent)} of ${megabytes(whole.size)} MB`;
         const more = unsent > 1 ? `; ${unsent - 1} more to follow` : "";

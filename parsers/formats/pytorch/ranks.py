@@ -20,7 +20,7 @@ def log_folder(name: str) -> tuple[int, int] | None:
 
 
 def with_global_ranks(records: pl.DataFrame, names: Mapping[int, str]) -> pl.DataFrame:
-    """`records` are all that are kept of the input, with `file`, `prefix`, `rank` and `text`."""
+    """`records` are all that are kept of the input, with `job`, `file`, `prefix`, `rank` and `text`."""
     prefix, text, rank = pl.col("prefix"), pl.col("text"), pl.col("rank")
     in_folder = {file: found[1] for file, name in names.items() if (found := log_folder(name))}
     glued = text.str.extract(r"^\[rank([0-9]{1,7})\]:").cast(pl.Int32)  # split off the end of another's line
@@ -36,14 +36,18 @@ def with_global_ranks(records: pl.DataFrame, names: Mapping[int, str]) -> pl.Dat
         said=text.str.extract(r"\[Rank ([0-9]+)\] Watchdog caught"),
     )
     inner, outer = pl.col("inner"), pl.col("outer")
-    has_launcher = (outer.is_not_null() & text.str.contains(_LAUNCHER)).any() & ~(inner == outer).all(ignore_nulls=True)
-    has_launcher |= (outer.is_not_null() & text.str.contains(_LAUNCHER)).any() & inner.is_null().all()
-    speaks_for_many = outer.is_not_null() & (pl.col("said").drop_nulls().n_unique().over("file", "outer") > 1)
-    tags_nodes = marked.select(has_launcher | (inner != outer).any() | speaks_for_many.any()).item()
-    if tags_nodes:
-        marked = marked.with_columns(rank=pl.when(outer.is_null()).then(rank).otherwise(inner))
+    marked = marked.with_columns(
+        is_launchers=outer.is_not_null() & text.str.contains(_LAUNCHER),
+        speaks_for_many=outer.is_not_null() & (pl.col("said").drop_nulls().n_unique().over("file", "outer") > 1),
+    )
+    has_launcher = pl.col("is_launchers").any() & inner.is_null().all()
+    tags_nodes = (has_launcher | (inner != outer).any() | pl.col("speaks_for_many").any()).over("job")
+    marked = marked.with_columns(rank=pl.when(tags_nodes & outer.is_not_null()).then(inner).otherwise(rank))
     if marked["local"].is_not_null().any():
-        marked = _from_local(marked, list(in_folder))
+        jobs = marked.with_row_index("row").partition_by("job")
+        columns = ["row", *records.columns]
+        mended = (_from_local(own, list(in_folder)) if own["local"].count() else own for own in jobs)
+        marked = pl.concat(own.select(columns) for own in mended).sort("row")
     return marked.select(records.columns)
 
 

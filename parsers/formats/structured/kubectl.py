@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from stallscope.parsers.formats.retelling import RetoldLine
 from stallscope.parsers.formats.structured.documents import Node
 
+_OF_A_STATE = {"reason": "Reason:", "message": "Message:", "exitCode": "Exit Code:", "finishedAt": "Finished:"}
+
 
 def retell(objects: list[Node]) -> Iterator[RetoldLine]:
     for top in (each for each in objects if "apiVersion" in each.fields):
@@ -28,13 +30,21 @@ def _pod(pod: Node) -> Iterator[RetoldLine]:
     status = pod.child("status")
     yield from _field(pod.child("metadata"), "name", "Name:")
     yield from _field(pod.child("spec"), "nodeName", "Node:")
+    yield from _field(status, "startTime", "Start Time:")
+    labels = pod.child("metadata").child("labels")
+    yield from (labels.told(key, f"   {key}={labels.text(key)}") for key in labels.fields if key.endswith("job-name"))
+    for container in pod.child("spec").children("containers"):
+        limits = container.child("resources").child("limits")
+        yield from (
+            limits.told(key, f"      {key}:  {limits.text(key)}") for key in limits.fields if key.endswith("/gpu")
+        )
     yield from _field(status, "reason", "Reason:")
     yield from _field(status, "message", "Message:")
     yield from _conditions(status)
     for container in (*status.children("initContainerStatuses"), *status.children("containerStatuses")):
         for state in (container.child(when) for when in ("lastState", "state")):
             for details in (state.child("waiting"), state.child("terminated")):
-                for key, label in (("reason", "Reason:"), ("message", "Message:"), ("exitCode", "Exit Code:")):
+                for key, label in _OF_A_STATE.items():
                     yield from _field(details, key, f"      {label}")
 
 

@@ -11,8 +11,9 @@ from playwright.sync_api import expect
 from werkzeug.test import Client
 
 from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.fleet import cache
 from stallscope.analyzer.runs.ingest import loaded
-from stallscope.app.dashboard import cache, dash_app, state
+from stallscope.app.dashboard import dash_app, state
 
 
 @pytest.fixture
@@ -95,7 +96,7 @@ def show(page, url, store):
         kept = []
         with loaded([path], store=store, on_kept=kept.append) as run:
             examination = examine(run)
-        cache.save(kept[0], examination)
+        cache.save(kept[0], examination, cache.Report(examination.diagnosis, ()))
         page.goto(url.replace("/?", f"/runs/{kept[0].name}/{tab}{'&' if '?' in tab else '?'}"))
         expect(page.locator("[aria-current]")).to_be_visible()
         expect(page.locator(".dash-graph:not(:has(.main-svg))")).to_have_count(0)

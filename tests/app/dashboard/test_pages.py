@@ -11,9 +11,10 @@ from command import ROOT, SAMPLES
 from dash._utils import to_json
 
 from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.fleet import cache
 from stallscope.analyzer.runs import store
 from stallscope.analyzer.runs.ingest import loaded, read_into
-from stallscope.app.dashboard import cache, logs_page, pages
+from stallscope.app.dashboard import logs_page, pages
 from stallscope.app.dashboard.address import PAGES, Address
 from stallscope.app.dashboard.components import to_dash
 from stallscope.app.dashboard.samples import all_samples
@@ -30,8 +31,8 @@ def opened(held):
         kept = []
         with loaded([path], store=held.library.store, on_kept=kept.append) as run:
             examination = examine(run)
-        cache.save(kept[0], examination)
-        assert cache.examination(kept[0]) == examination
+        cache.save(kept[0], examination, cache.Report(examination.diagnosis, ()))
+        assert cache.load(kept[0], type(examination)) == examination
 
         def draw(page, query=""):
             return to_json(to_dash(pages.whole_page(held, Address.parse(f"runs/{kept[0].name}/{page}?{query}"))))

@@ -8,7 +8,8 @@ import pytest
 import simulate
 
 from stallscope.analyzer import diagnose
-from stallscope.app.dashboard import cache, state
+from stallscope.analyzer.fleet import cache
+from stallscope.app.dashboard import state
 
 
 def begin(client, files):
@@ -165,7 +166,7 @@ def test_runs_keep_their_name_over_a_restart_until_deleted(upload, client, held)
     assert client.put(f"/_api/runs/{run}/name", data='" "').status_code == 400
     client.put(f"/_api/runs/{run}/name", data='"Tuesday"')
     with state.opened(held.library.store) as restarted:
-        assert [(each.name, each.summary.cause) for each in restarted.library.entries()] == [("Tuesday", "gpu-fault")]
+        assert [(each.name, each.record.cause) for each in restarted.library.entries()] == [("Tuesday", "gpu-fault")]
     assert [client.delete(f"/_api/runs/{name}").status_code for name in (".stallscope-cache", run, run)] == [
         404,
         200,
@@ -176,8 +177,8 @@ def test_runs_keep_their_name_over_a_restart_until_deleted(upload, client, held)
 
 def test_a_damaged_cache_is_not_used(upload, held):
     run = held.library.folder(upload({"job.log": "text\n"}).run)
-    for path in cache.folder_of(run).glob("*.json"):
-        path.write_text("{")
+    for path in cache.folder_of(run).glob(".*"):
+        path.write_bytes(path.read_bytes()[:-9])
     assert held.library.open(run.name) is None
 
 

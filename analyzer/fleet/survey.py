@@ -1,9 +1,12 @@
-"""Many jobs at once, and the hosts and GPUs that were at fault in more than one."""
+"""The JSON report on many jobs, with the hosts and GPUs that were named in more than one."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stallscope.analyzer.fleet.hosts import Drain, Watch
+from stallscope.analyzer.fleet.incidents import Incident, Totals
+from stallscope.analyzer.fleet.overview import Overview
 from stallscope.analyzer.result import SCHEMA_VERSION, Diagnosis, GpuId
 
 
@@ -29,9 +32,14 @@ class Survey:
     paths: tuple[str, ...]  # of the reports, in their order
     unreadable: tuple[Unreadable, ...]
     repeat_offenders: tuple[Offender, ...]
+    summary: str
+    totals: Totals
+    incidents: tuple[Incident, ...]
+    drain: tuple[Drain, ...]
+    watch: tuple[Watch, ...]
 
 
-def survey(jobs: Sequence[tuple[str, Diagnosis]], unreadable: Sequence[Unreadable]) -> Survey:
+def survey(jobs: Sequence[tuple[str, Diagnosis]], unreadable: Sequence[Unreadable], overview: Overview) -> Survey:
     hosts: dict[str, list[int]] = defaultdict(list)
     gpus: list[tuple[list[GpuId], list[int]]] = []
     blamed = [(gpu, number) for number, (_, each) in enumerate(jobs) for gpu in each.verdict.culprit_gpus]
@@ -54,7 +62,7 @@ def survey(jobs: Sequence[tuple[str, Diagnosis]], unreadable: Sequence[Unreadabl
     found += [offender(sightings[0].host, sightings[0], numbers) for sightings, numbers in gpus]
     repeated = sorted((each for each in found if each.count > 1), key=lambda each: (-each.count, each.host or ""))
     reports, paths = tuple(each for _, each in jobs), tuple(path for path, _ in jobs)
-    return Survey(SCHEMA_VERSION, reports, paths, tuple(unreadable), tuple(repeated))
+    return Survey(SCHEMA_VERSION, reports, paths, tuple(unreadable), tuple(repeated), **vars(overview))
 
 
 def _is_same(one: GpuId, other: GpuId) -> bool:

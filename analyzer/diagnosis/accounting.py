@@ -1,0 +1,145 @@
+"""What the job cost. The scheduler's record counts before the log, and what neither says stays unknown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import polars as pl
+
+from stallscope.analyzer.blame.nodes import Death, Error, HostFault
+from stallscope.analyzer.diagnosis import reached
+from stallscope.analyzer.diagnosis.judgement import Judged
+from stallscope.analyzer.printed.places import Place, may_be_a_zone
+from stallscope.analyzer.result import Accounting
+from stallscope.analyzer.who import allocation
+from stallscope.analyzer.who.allocation import Allocation
+
+_LONGEST_START_UP_SECONDS = 6 * 3600  # an earlier date is that of a build or a data set
+_LATE_DATE = r"[a-z]{4} .*20[0-9]{2}[-/][01][0-9]"
+_YEARLESS = r"^ ?\[?[IWEF][0-9]{3,4} [0-9]{2}:"
+_ONE_ZONE_SECONDS = 1500  # zones are at least half an hour apart
+
+
+@dataclass(frozen=True)
+class _Span:
+    first: Place
+    last: Place
+
+    def since(self, place: Place | None) -> float | None:
+        seconds = place.seconds_until(self.last) if place else None
+        return seconds if seconds is not None and seconds >= 0 else None
+
+
+def of(attempts: list[Judged], chosen: Judged) -> Accounting:
+    began = max(each.number for each in attempts if each.output.start.reason in ("start", "new-run"))
+    own, given = attempts[began:], allocation.of(chosen.output.run)
+    span = _span(own)
+    logged = (span.since(span.first) or None) if span else None
+    elapsed = logged if given.seconds is None else given.seconds
+    gpus = given.gpus if given.scheduler == "slurm" else max(given.gpus or 0, _gpus_in_use(chosen) or 0)
+    gpus, nodes = gpus or _gpus_in_use(chosen), chosen.roster.nodes
+    saved = span.since(reached.last_checkpoint([each.output for each in own])) if span else None
+    unlogged = _after_the_log(span, given)
+    hung = _hung(own[-1], span, unlogged)
+    return Accounting(
+        scheduler=given.scheduler or ("kubernetes" if nodes else None),
+        source=None if elapsed is None else "log" if given.seconds is None else "scheduler",
+        job_id=given.job_id,
+        name=given.name,
+        user=given.user,
+        hosts=tuple(sorted(given.hosts or {nodes.get(host, host) for host in chosen.roster.processes.hosts})),
+        gpus=gpus,
+        started=_written(given.started or (_time(span.first) if span and logged else None)),
+        ended=_written(given.ended or (_time(span.last) if span else None)),
+        elapsed_seconds=_rounded(elapsed),
+        hung_seconds=_rounded(hung and min(hung, given.seconds or hung)),
+        seconds_since_checkpoint=_rounded(None if saved is None else saved + unlogged),
+        gpu_hours=round(gpus * elapsed / 3600, 4) if gpus and elapsed is not None else None,
+    )
+
+
+def _gpus_in_use(job: Judged) -> int | None:
+    """A rank has a GPU to itself, where it is seen to use one at all."""
+    output = job.output
+    has_nccl = not output.tables["communicators"].is_empty() or (output.tables["calls"]["backend"] == "nccl").any()
+    is_seen = has_nccl or output.events.are_from("nccl", "cuda") or job.claim.cause in ("gpu-oom", "gpu-fault")
+    return job.roster.world_size if is_seen and job.claim.cause != "gpu-binding" else None
+
+
+def _span(attempts: list[Judged]) -> _Span | None:
+    """From the first time that the job printed to the last, on one clock."""
+    places = [place for each in attempts for place in _places(each) if place.stamp and place.stamp[0] != "dateless"]
+    latest = attempts[-1].output.progress.latest
+    anchor = latest.place if latest and latest.place in places else next(iter(places), None)
+    timed = [(s, place) for place in places if anchor and (s := anchor.seconds_until(place)) is not None]
+    if not timed:
+        return None
+    own = [each for each in timed if "CANCELLED" not in each[1].quote] or timed
+    (start, first), (end, last) = min(own, key=lambda each: each[0]), max(own, key=lambda each: each[0])
+    for seconds, place in timed:
+        if seconds > end and not may_be_a_zone(seconds - end):
+            end, last = seconds, place
+    files = {place.file for _, place in timed}
+    for row in attempts[0].output.tables["opening"].iter_rows(named=True):
+        early = anchor.seconds_until(place := Place.of(row)) if anchor and row["file"] in files else None
+        if early is not None and start - _LONGEST_START_UP_SECONDS < early < start:
+            start, first = early, place
+    return _Span(first, last)
+
+
+def _places(job: Judged) -> Iterator[Place]:
+    """In the files that the job wrote. The kernel's and nvidia-smi's go on before and after it."""
+    output = job.output
+    marks = [*output.progress.first, *output.progress.recent]
+    events = [event for event in output.events.all if event.role != "host"]
+    files = {mark.place.file for mark in marks} | {
+        e.place.file for e in events if e.role not in ("context", "harmless")
+    }
+    files -= {event.place.file for event in output.events.in_role("host")} - {mark.place.file for mark in marks}
+    yield from (place for place in [mark.place for mark in marks] + [e.place for e in events] if place.file in files)
+    yield from (alarm.place for alarm in job.case.reported.alarms)
+    # Only a time at the start of a line is that of its printing.
+    own = output.tables["activity"].filter(pl.col("file").is_in(files), ~pl.col("text").str.contains(_LATE_DATE))
+    by_line, by_time = own.filter(pl.col("quote").str.contains(_YEARLESS)), own.drop_nulls("time").sort("time")
+    yield from (Place.of(rows.row(end, named=True)) for rows in (by_line, by_time) if len(rows) for end in (0, -1))
+
+
+def _after_the_log(span: _Span | None, given: Allocation) -> float:
+    """How long the job held its GPUs after its last line, if the scheduler is seen to be on the log's clock."""
+    first, last = (_time(span.first), _time(span.last)) if span else (None, None)
+    if not (first and last and given.started and given.ended and first.tzinfo == last.tzinfo == given.ended.tzinfo):
+        return 0
+    is_one_clock = (
+        given.started.tzinfo == first.tzinfo and abs((first - given.started).total_seconds()) < _ONE_ZONE_SECONDS
+    )
+    return max(0, (given.ended - last).total_seconds()) if is_one_clock else 0
+
+
+def _hung(job: Judged, span: _Span | None, unlogged: float) -> float | None:
+    blame, facts = job.case.blame, job.case.facts
+    silence = facts.silence
+    if job.attempt.outcome == "completed":
+        return 0
+    if silence and silence.is_a_hang and silence.may_be_a_time_zone:
+        return None
+    if job.attempt.outcome == "hung" or (blame.hang and blame.hang.waiting.stood_still):
+        latest = facts.progress.latest
+        since = span.since(latest.place) if span and latest else None
+        waited = blame.hang.waiting.seconds if blame.hang else None
+        longest = max(filter(None, [since, waited]), default=None)
+        return longest and longest + unlogged
+    if silence:
+        return silence.seconds if silence.is_a_hang else None if silence.is_unusual else 0
+    return 0 if isinstance(blame.root, Error | Death | HostFault) and unlogged < _ONE_ZONE_SECONDS else None
+
+
+def _time(place: Place) -> datetime | None:
+    return place.time.replace(tzinfo=UTC) if place.time and place.is_utc else place.time
+
+
+def _written(time: datetime | None) -> str | None:
+    return time.isoformat(timespec="seconds") if time else None
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(float(seconds), 1)

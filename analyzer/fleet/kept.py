@@ -1,0 +1,173 @@
+"""The runs of a store, with their names and records."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import polars as pl
+
+from stallscope.analyzer.analysis import analyse
+from stallscope.analyzer.fleet import cache
+from stallscope.analyzer.fleet.cache import Refusal, Report
+from stallscope.analyzer.fleet.records import Listed, Record, telling_name
+from stallscope.analyzer.result import Diagnosis, SeenBefore
+from stallscope.analyzer.runs.ingest import kept_run_among
+from stallscope.analyzer.runs.migration import up_to_date
+from stallscope.analyzer.runs.store import MANIFEST, Origin, Run, heading_of, open_run, runs_in
+from stallscope.parsers.errors import InputError, describe_error
+from stallscope.parsers.intake.locations import printable
+
+_NAME_FILE = "name.txt"
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Kept:
+    folder: Path
+    given_name: str
+    created: datetime | None = None
+    origin: Origin = Origin()  # noqa: RUF009  (it is frozen)
+    record: Record | None = None  # None until it is analysed
+    problem: str | None = None
+
+    @cached_property
+    def id(self) -> str:
+        return self.folder.name
+
+    @cached_property
+    def name(self) -> str:
+        is_named_by_hand = not self.id.startswith("run-")
+        told = telling_name(self.origin.path, self.record) if self.record and not is_named_by_hand else ""
+        return self.given_name or told or printable(self.origin.name or self.id)
+
+    @cached_property
+    def when(self) -> str:
+        """When the job ended, or else when it was kept."""
+        kept = self.created.isoformat(timespec="seconds") if self.created else ""
+        return (self.record and self.record.accounting.ended) or kept
+
+    @cached_property
+    def words(self) -> str:
+        """What a search looks in."""
+        said: list[str | None] = [self.name, self.id, self.origin.path, self.problem]
+        if record := self.record:
+            job = record.accounting
+            said += [record.cause, record.kind, record.summary, record.signature, record.fingerprint]
+            said += [job.job_id, job.name, job.user, *job.hosts]
+        return " ".join(filter(None, said)).casefold()
+
+    @cached_property
+    def listed(self) -> Listed | None:
+        return Listed(self.id, self.name, self.record) if self.record else None
+
+
+def read(folder: Path, is_strict: bool = True) -> Kept:
+    """Unless it is strict, the record may be an earlier release's."""
+    name = ""
+    with suppress(OSError), open(f"{folder}/{_NAME_FILE}", encoding="utf-8", errors="replace") as file:  # noqa: PTH123
+        name = file.read().strip()
+    try:
+        with open(f"{folder}/{MANIFEST}", "rb", 0) as binary:  # noqa: PTH123  (a Path would take half the time)
+            manifest = binary.read()
+        (created, origin), key = heading_of(folder, manifest), cache.key_of(folder, manifest)
+    except (OSError, InputError) as error:
+        return Kept(folder, name, problem=describe_error(error).removeprefix(f"{folder}: "))
+    record = cache.load(folder, Record, key if is_strict else "")
+    refusal = None if record else cache.load(folder, Refusal, key)
+    return Kept(folder, name, created, origin, record, refusal.error if refusal else None)
+
+
+def set_name(run: Path, name: str) -> None:
+    unfinished = run / f".{secrets.token_hex(4)}"
+    unfinished.write_text(name, encoding="utf-8")
+    unfinished.replace(run / _NAME_FILE)
+
+
+def hosts_in(run: Run) -> tuple[str, ...]:
+    tables = ("events", "waits", "communicators", "interfaces", "links", "gpus")
+    return tuple(pl.concat([run.table(table)["host"] for table in tables]).drop_nulls().unique().sort())
+
+
+def analysed(folder: Path) -> Report:
+    """Once for each release, unless the store is read-only."""
+    if report := cache.load(folder, Report):
+        return report
+    with up_to_date(open_run(folder)) as run:
+        report = Report(analyse(run), hosts_in(run))
+    with suppress(OSError):
+        cache.save(folder, report)
+    return report
+
+
+class History:
+    """A job that `--each` kept while it ran, or before it had its accounting, counts once: as it was kept last."""
+
+    def __init__(self, runs: Sequence[Kept]) -> None:
+        self._by_id = {each.id: each for each in runs}
+        by_path: dict[str, list[Kept]] = defaultdict(list)
+        for each in (each for each in runs if each.origin.files):
+            by_path[each.origin.path].append(each)
+        pairs = (pair for own in by_path.values() for pair in pairwise(sorted(own, key=lambda k: k.origin.read_at)))
+        self._superseded = {older.id for older, newer in pairs if _is_one_job(older, newer)}
+        self.current = [each for each in runs if each.id not in self._superseded]
+
+    @classmethod
+    def of(cls, store: Path) -> "History":
+        return cls([read(folder, is_strict=False) for folder in runs_in(store)])
+
+    @cached_property
+    def _by_fingerprint(self) -> dict[str, list[Kept]]:
+        alike = defaultdict(list)
+        for each in sorted(self.current, key=lambda each: (each.when, each.origin.read_at, each.id)):
+            if each.record and each.record.state in ("failed", "troubled"):
+                alike[each.record.fingerprint].append(each)
+        return alike
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {each.id: place for own in self._by_fingerprint.values() for place, each in enumerate(own)}
+
+    def is_superseded(self, run: Path) -> bool:
+        return run.name in self._superseded
+
+    def name_of(self, run: Path) -> str | None:
+        return self._by_id[run.name].name if run.name in self._by_id else None
+
+    def added_to(self, diagnosis: Diagnosis, run: Path | None = None) -> Diagnosis:
+        """A run of the store is told of those that ended before it, and a new one of all."""
+        alike = self._by_fingerprint.get(diagnosis.verdict.fingerprint, [])
+        count = self._places.get(run.name if run else "", len(alike))
+        if not count or (run and self.is_superseded(run)) or Record.of(diagnosis).state in ("finished", "unknown"):
+            return diagnosis
+        latest = tuple(printable(each.id) for each in reversed(alike[max(0, count - _MOST_NAMED) : count]))
+        return replace(diagnosis, seen_before=SeenBefore(count, alike[0].when, alike[count - 1].when, latest))
+
+
+def _is_one_job(older: Kept, newer: Kept) -> bool:
+    if older.origin.files == newer.origin.files:
+        return True
+    if not (older.record and newer.record):
+        return False
+    before, now = older.record.accounting, newer.record.accounting
+    if before.job_id and now.job_id:
+        return before.job_id == now.job_id
+    return before.started == now.started and (before.started is not None or older.record.state == "unknown")
+
+
+def concluded(report: Report, new: Path | None, paths: Sequence[str], is_plain: bool = True) -> Diagnosis:
+    """Save the report of a run that has just been kept, and tell of its fault's history in the store that it is in."""
+    run = new or kept_run_among(paths)
+    if run is None:
+        return report.diagnosis
+    run = run.resolve()
+    history = History.of(run.parent) if len(runs_in(run.parent)) > 1 else History([])
+    if new and is_plain:
+        with suppress(OSError):
+            cache.save(new, report, is_new=True)
+    return history.added_to(report.diagnosis, None if new else run)

@@ -1,0 +1,122 @@
+"""The list of runs: its search, filters, order and pages, which are all in the URL."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from stallscope.analyzer.fleet.kept import Kept
+from stallscope.analyzer.fleet.records import Record
+from stallscope.app.dashboard.address import Address
+from stallscope.app.dashboard.controls import button, choice, form, text_box
+from stallscope.app.views import overview
+from stallscope.app.views.elements import Content, Element, badge, card, el, link, table
+
+PAGE_SIZE = 25
+_MOST_CHOICES = 300
+_STATES = {"failed": "failed", "troubled": "fault, not failed", "finished": "finished", "unknown": "end not shown"}
+_ORDERS = {"": "newest added", "ended": "last ended", "name": "name", "cause": "cause", "cost": "most GPU-hours"}
+_VALUES: dict[str, Callable[[Record], Iterable[str | None]]] = {
+    "state": lambda record: [record.state],
+    "cause": lambda record: [record.cause],
+    "user": lambda record: [record.accounting.user],
+    "host": lambda record: (*record.hosts, *record.culprit_hosts),
+    "day": lambda record: [(record.accounting.ended or "")[:10]],
+    "incident": lambda record: [record.fingerprint],
+}
+
+
+def to_filtered(address: Address, filters: Mapping[str, str]) -> str:
+    """With these in place of the filters that it has."""
+    cleared = {} if "incidents" in filters else dict.fromkeys(("q", *_VALUES), "")
+    return address.here(**(cleared | dict(filters)))
+
+
+def listing(runs: Sequence[Kept], address: Address) -> Element:
+    found = _in_order(_matching(runs, address), address.text("sort"))
+    last = max(1, -(-len(found) // PAGE_SIZE))
+    page = min(max(1, address.whole_number("page") or 1), last)
+    shown = found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
+    is_filtered = any(map(address.text, ("q", *_VALUES)))
+    count = f"{(page - 1) * PAGE_SIZE + 1:,}-{(page - 1) * PAGE_SIZE + len(shown):,} of {len(found):,}"
+    pager = el(
+        ".pager",
+        el("span.dim", count if found else "No run matches.", role="status"),
+        el("a.button", "Show all runs", href=to_filtered(address, {})) if is_filtered else None,
+        (
+            el("a.button", text, href=address.here(page=to), data_stop=text)
+            if 1 <= to <= last
+            else el("span.button", text)
+            for text, to in (("Previous", page - 1), ("Next", page + 1))
+            if last > 1
+        ),
+    )
+    rows = table(["Name", *overview.JOB_HEADINGS, ""], map(_row, shown), ".runs") if shown else None
+    is_asked = is_filtered or address.text("page") or address.text("sort")
+    return card("Runs", el("div", _controls(runs, address), data_asked="runs" if is_asked else None), rows, pager)
+
+
+def _controls(runs: Sequence[Kept], address: Address) -> Element:
+    records = [each.record for each in runs if each.record]
+
+    def chooser(name: str, options: Mapping[str, str] | None = None) -> Element | None:
+        chosen = address.text(name)
+        if options is None:
+            values = sorted(filter(None, {value for record in records for value in _VALUES[name](record)}))
+            options = {value: value for value in values[:_MOST_CHOICES]}
+        options = {"": "any", **options} | ({chosen: options.get(chosen, chosen)} if chosen else {})
+        return choice(name.capitalize(), name, options, chosen) if len(options) > 1 else None
+
+    asked = (
+        next((r for r in records if r.fingerprint == address.text("incident")), None)
+        if address.text("incident")
+        else None
+    )
+    return form(
+        text_box("Search", "q", address.text("q"), "name, job id, user, host or error", ".wide"),
+        chooser("state", _STATES),
+        *map(chooser, ("cause", "user", "host")),
+        chooser("day", {}),
+        chooser("incident", {asked.fingerprint: asked.signature[:60]} if asked else {}),
+        choice("Sort by", "sort", _ORDERS, address.text("sort")),
+        resets="page",
+    )
+
+
+def _matching(runs: Iterable[Kept], address: Address) -> list[Kept]:
+    found = list(runs)
+    for name, values in _VALUES.items():
+        if wanted := address.text(name):
+            found = [each for each in found if each.record and wanted in values(each.record)]
+    for word in address.text("q").casefold().split():
+        found = [each for each in found if word in each.words]
+    return found
+
+
+def _in_order(runs: list[Kept], order: str) -> list[Kept]:
+    """They come with the newest first. What is not known goes last."""
+    match order:
+        case "name":
+            return sorted(runs, key=lambda each: each.name.casefold())
+        case "cause":
+            return sorted(runs, key=lambda each: (not each.record, each.record.cause if each.record else ""))
+        case "ended":
+            return sorted(runs, key=lambda each: (each.record and each.record.accounting.ended) or "", reverse=True)
+        case "cost":
+            return sorted(runs, key=lambda each: -((each.record and each.record.accounting.gpu_hours) or 0))
+    return runs
+
+
+def _row(run: Kept) -> list[Content]:
+    cells: list[Content] = [el("span.dim", "being analysed…"), None, None, None, None]
+    if run.record:
+        cells = overview.job_cells(run.record)
+    elif run.problem:
+        cells[:2] = [badge("cannot be opened", ".warn"), run.problem]
+    added = f"added {run.created.astimezone():%Y-%m-%d %H:%M %Z}" if run.created else ""
+    return [
+        [link(Address("verdict", run.id).to("verdict"), el("b", run.name)), el("div.note", added)],
+        *cells,
+        el(
+            ".actions",
+            button("Rename", "rename", ".quiet", run=run.id, name=run.name),
+            button("Delete", "delete", ".quiet", run=run.id, name=run.name),
+        ),
+    ]

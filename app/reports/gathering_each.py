@@ -1,0 +1,84 @@
+"""From many jobs' paths to a report's contents."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from stallscope.analyzer import InputError, analysis
+from stallscope.analyzer.catalogue.site import SiteRules
+from stallscope.analyzer.fleet import batch, jobs, kept
+from stallscope.analyzer.fleet.batch import Done
+from stallscope.analyzer.fleet.failures import Failure
+from stallscope.analyzer.fleet.records import Record, telling_name
+from stallscope.analyzer.fleet.survey import Unreadable
+from stallscope.analyzer.runs.store import Run
+from stallscope.analyzer.wording import counted, some_of
+from stallscope.app import progress_bar
+from stallscope.app.reports import gathering
+from stallscope.app.reports.contents import Contents, Illustrations, JobReport
+
+_MOST_ILLUSTRATED = 12
+_MOST_TOLD = 10
+
+
+def gather(paths: Sequence[str], options: gathering.Options, tell: Callable[[str], None]) -> Contents:
+    rules = SiteRules.read(options.rules).text if options.rules else None
+    good, found = gathering.baseline(options), jobs.of_paths(paths)
+    if options.store and (run := next((job for job in found.jobs if job.kept), None)):
+        raise InputError(f"{run.path}: it is kept already, so it takes no --store")
+    _tell_of(paths, found, tell)
+    look = _illustrations if options.with_charts and len(found.jobs) <= _MOST_ILLUSTRATED else None
+    settings = batch.Settings(options.store, options.exit_code, rules, good, options.scheduler, look)
+    results: dict[int, Done | Failure] = {}
+    with progress_bar.on_stderr(of_jobs=True) as on_progress:
+        for number, result in batch.diagnose_each(found, settings):
+            results[number] = result
+            if on_progress:
+                on_progress(len(results), len(found.jobs))
+    outcomes = [(job, results[number]) for number, job in enumerate(found.jobs)]
+    failures = [(job, each) for job, each in outcomes if isinstance(each, Failure)]
+    for job, each in failures[:_MOST_TOLD]:
+        tell(f"{job.path}: {each.error}")
+    if details := next((each.details for _, each in failures if each.details), None):
+        sys.stderr.write(details)
+    done = [(job, each) for job, each in outcomes if isinstance(each, Done)]
+    if not done and not details:
+        raise InputError("none of the jobs could be read")
+    if options.store:
+        new = [each.kept for _, each in done if each.is_new]
+        what = f"the run in {new[0]}" if len(new) == 1 else f"{counted(len(new), 'new run')} in {options.store}"
+        tell(f"kept {what}" + f"; it had {len(done) - len(new):,} already" * (len(new) < len(done)))
+    unreadable = tuple(Unreadable(job.path, each.error) for job, each in failures)
+    return Contents(_reports(done, options.store, tell), True, unreadable, has_own_fault=bool(details))
+
+
+def _tell_of(paths: Sequence[str], found: jobs.Found, tell: Callable[[str], None]) -> None:
+    if found.strays:
+        tell(f"left out {counted(len(found.strays), 'file')} with no job's id in its name: {some_of(found.strays)}")
+    if len(found.jobs) == 1 and jobs.in_an_upload([each.name for each in found.jobs[0].files]):
+        tell(f"{paths[0]} is read as one job; if it holds several, give {Path(paths[0], '*')}")
+
+
+def _reports(
+    done: Sequence[tuple[jobs.Job, Done]], store: Path | None, tell: Callable[[str], None]
+) -> tuple[JobReport, ...]:
+    stores = {store} if store else {each.kept.parent for _, each in done if each.kept}
+    histories = {each: kept.History.of(each) for each in stores}
+    reports = []
+    for job, each in done:
+        diagnosis, name = each.report.diagnosis, job.path
+        if each.kept:
+            history = histories[store or each.kept.parent]
+            if job.kept and history.is_superseded(each.kept) and len(done) > 1:
+                continue
+            diagnosis = history.added_to(diagnosis, each.kept)
+            name = (history.name_of(each.kept) or telling_name("", Record.of(diagnosis))) if job.kept else name
+        seen = each.seen if isinstance(each.seen, Illustrations) else None
+        reports.append(JobReport(job.path, diagnosis, each.report.hosts, seen, name))
+    if left := len(done) - len(reports):
+        tell(f"left out {counted(left, 'run')} whose job was kept again later")
+    return tuple(reports)
+
+
+def _illustrations(run: Run) -> Illustrations | None:
+    return gathering.illustrated("", run, analysis.examine(run)).illustrations

@@ -1,0 +1,158 @@
+"""Many jobs: the answer, the hosts, the incidents, and the failures over time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from stallscope.analyzer.fleet import calendar
+from stallscope.analyzer.fleet.calendar import Calendar, Cell
+from stallscope.analyzer.fleet.incidents import Incident
+from stallscope.analyzer.fleet.overview import Overview
+from stallscope.analyzer.fleet.records import Listed, Record
+from stallscope.analyzer.wording import amount, counted, duration, shortened, some_of
+from stallscope.app import fleet_phrases, phrases
+from stallscope.app.charts import fleet
+from stallscope.app.views.elements import Chart, Content, Element, badge, card, command, el, link, table, with_commands
+from stallscope.app.views.verdict import tone
+
+JOB_HEADINGS = ("Verdict", "Culprit", "Job", "GPU-hours>", "Ended")
+_MOST_HOSTS = 20
+
+
+@dataclass(frozen=True)
+class Links:
+    to_job: Callable[[str], str | None]
+    to_list: Callable[[dict[str, str]], str | None] = lambda filters: None
+
+
+def page(overview: Overview, jobs: Sequence[Listed], links: Links, unreadable: int, most_incidents: int) -> Content:
+    names, days = {job.path: job.name for job in jobs}, calendar.of(jobs)
+    charts = [_failures(days, links), _host_map(days, links)]
+    return [
+        _headline(overview, unreadable),
+        _drain(overview, names, links),
+        _incidents(overview.incidents, names, links, most_incidents),
+        el(".halves", charts) if all(charts) else charts,
+    ]
+
+
+def _headline(overview: Overview, unreadable: int) -> Element:
+    totals = overview.totals
+    counts = {"Jobs": totals.jobs, "Failed": totals.failed, "Fault, not failed": totals.troubled}
+    counts |= {"Finished": totals.finished, "End not shown": totals.unknown, "Not read": unreadable}
+    figures = {name: f"{count:,}" for name, count in counts.items() if count}
+    labels = ("GPU-hours of failed jobs", "of them hung", "since a checkpoint")
+    figures |= dict(zip(labels, fleet_phrases.costs(totals), strict=True)) if totals.failed else {}
+    look = ".bad" if totals.failed else ".warn" if totals.finished < totals.jobs else ".good"
+    how = fleet_phrases.how_to_get_costs(totals)
+    return el(
+        f"section.card.headline.fleet{look}",
+        el("h1", overview.summary),
+        el("dl.totals", (el("div", el("dt", name), el("dd", value)) for name, value in figures.items())),
+        el("p.note", with_commands(how)) if how else None,
+    )
+
+
+def _drain(overview: Overview, names: dict[str, str], links: Links) -> Content:
+    drains = [
+        el(
+            "li",
+            el(
+                "div",
+                link(links.to_list({"host": each.host}), el("b", each.host)),
+                " ",
+                fleet_phrases.drained(each, names),
+            ),
+            (el("pre", f"{phrases.where(line)}: {line.text.strip()}") for line in each.evidence[:1]),
+            el("p", command(each.command)),
+        )
+        for each in overview.drain[:_MOST_HOSTS]
+    ]
+    watched = [
+        el("li", link(links.to_list({"host": each.host}), el("b", each.host)), each.summary.removeprefix(each.host))
+        for each in overview.watch[:_MOST_HOSTS]
+    ]
+    more = some_of((each.host for each in overview.drain[_MOST_HOSTS:]), 200)
+    return [
+        card("Drain", el("ul.evidence", drains), el("p", f"Also {more}.") if more else None) if drains else None,
+        card("Hosts worth a look", el("ul.findings", watched), note="no reason to drain by itself")
+        if watched
+        else None,
+    ]
+
+
+def _incidents(incidents: Sequence[Incident], names: dict[str, str], links: Links, most: int) -> Element | None:
+    rows = [
+        [
+            link(links.to_list({"incident": each.fingerprint}), el("b", counted(each.count, "job"))),
+            [
+                badge(each.cause, tone(each.cause)),
+                el("code.fault", each.signature.removeprefix(f"{each.cause} ")),
+                el("div.note", with_commands(each.first_step or "")),
+            ],
+            el("span.nowrap", each.action),
+            *(
+                el("span", cost, data_unit=unit)
+                for cost, unit in zip(fleet_phrases.costs(each), ("GPU-h", "hung", "since checkpoint"), strict=True)
+            ),
+            el("span.nowrap.dim", fleet_phrases.seen(each)) if each.first_seen else None,
+            link(links.to_job(each.example), shortened(names[each.example], 80)),
+        ]
+        for each in incidents[:most]
+    ]
+    headings = ("Jobs", "Incident", "Action", *(f"{name}>" for name in fleet_phrases.COST_HEADINGS), "Seen", "Example")
+    more = f"the first {most:,} of {len(incidents):,}"
+    note = link(links.to_list({"incidents": "all"}), more) if incidents[most:] else None
+    return card("Incidents", table(headings, rows, ".incidents"), note=note) if rows else None
+
+
+def _failures(days: Calendar, links: Links) -> Element | None:
+    if not days.by_cause:
+        return None
+    chart = Chart("failures", fleet.failures(days, lambda day: links.to_list({"day": day})))
+    return card("Failures by day", chart, note=f"and {days.undated:,} older or with no date" if days.undated else None)
+
+
+def _host_map(days: Calendar, links: Links) -> Element | None:
+    """A table, so that it can be used by keyboard."""
+    rows = (
+        el(
+            "tr",
+            el("th", link(links.to_list({"host": host}), shortened(host, 28))),
+            (_cell(cell, host, day, links) for cell, day in zip(cells, days.host_days, strict=True)),
+        )
+        for host, cells in days.by_host.items()
+    )
+    labels = [
+        day[5:] if not n or day[:7] != days.host_days[n - 1][:7] else day[8:] for n, day in enumerate(days.host_days)
+    ]
+    some = f"; {len(days.by_host)} of {days.hosts_with_failures:,} hosts" * (
+        days.hosts_with_failures > len(days.by_host)
+    )
+    note = f"failed jobs; red and bold where the host was named{some}"
+    return card("Hosts by day", table(["Host", *labels], rows, ".days"), note=note) if days.by_host else None
+
+
+def _cell(cell: Cell, host: str, day: str, links: Links) -> Element:
+    look = ".named" if cell.named else ".failed" if cell.failed else ".ran" if cell.jobs else ""
+    title = f"{host}, {day}: {cell.failed} of {counted(cell.jobs, 'job')} failed; it was named in {cell.named}"
+    shown = link(links.to_list({"host": host, "day": day}), str(cell.failed)) if cell.failed else "·" * bool(cell.jobs)
+    return el(f"td{look}", shown, title=title if cell.jobs else None)
+
+
+def job_cells(record: Record) -> list[Content]:
+    """Under JOB_HEADINGS."""
+    job = record.accounting
+    culprit = phrases.blamed(record.culprit_ranks, record.culprit_hosts, record.culprit_gpus)
+    facts = [
+        "outcome unknown" if record.outcome == "unknown" else record.outcome,
+        job.user,
+        job.gpus and counted(job.gpus, "GPU"),
+        job.elapsed_seconds and duration(job.elapsed_seconds),
+    ]
+    return [
+        el("span.nowrap", badge(record.cause, tone(record.cause)), el("span.dim", f" {record.confidence}")),
+        culprit,
+        el("span.dim", ", ".join(str(fact) for fact in facts if fact)),
+        None if job.gpu_hours is None else el("span", amount(job.gpu_hours), data_unit="GPU-h"),
+        el("span.nowrap.dim", job.ended[:16].replace("T", " ")) if job.ended else None,
+    ]
