@@ -48,7 +48,7 @@ def how_to_get_costs(totals: Totals) -> str:
 
 def fault(incident: Incident) -> str:
     is_named = incident.signature.startswith(f"{incident.cause} (") or incident.cause == "rank-crash"
-    return incident.signature if is_named else f"{incident.cause}: {incident.signature}"
+    return "not fatal: " * (not incident.failed) + f"{incident.cause}: " * (not is_named) + incident.signature
 
 
 def seen(incident: Incident) -> str:

@@ -13,8 +13,8 @@ from stallscope.analyzer.printed.places import Place, may_be_a_zone
 from stallscope.analyzer.result import Accounting
 from stallscope.analyzer.who import allocation
 from stallscope.analyzer.who.allocation import Allocation
+from stallscope.parsers.lines.patterns import OF_DATE
 
-_LONGEST_START_UP_SECONDS = 6 * 3600  # an earlier date is that of a build or a data set
 _LATE_DATE = r"[a-z]{4} .*20[0-9]{2}[-/][01][0-9]"
 _YEARLESS = r"^ ?\[?[IWEF][0-9]{3,4} [0-9]{2}:"
 _ONE_ZONE_SECONDS = 1500  # zones are at least half an hour apart
@@ -33,7 +33,7 @@ class _Span:
 def of(attempts: list[Judged], chosen: Judged) -> Accounting:
     began = max(each.number for each in attempts if each.output.start.reason in ("start", "new-run"))
     own, given = attempts[began:], allocation.of(chosen.output.run)
-    span = _span(own)
+    span = _span(own) or _between_dates(own)
     logged = (span.since(span.first) or None) if span else None
     elapsed = logged if given.seconds is None else given.seconds
     gpus = given.gpus if given.scheduler == "slurm" else max(given.gpus or 0, _gpus_in_use(chosen) or 0)
@@ -63,6 +63,7 @@ def _gpus_in_use(job: Judged) -> int | None:
     output = job.output
     has_nccl = not output.tables["communicators"].is_empty() or (output.tables["calls"]["backend"] == "nccl").any()
     is_seen = has_nccl or output.events.are_from("nccl", "cuda") or job.claim.cause in ("gpu-oom", "gpu-fault")
+    is_seen = is_seen or output.tables["activity"]["text"].str.contains(r"\bcuda:[0-9]|ProcessGroupNCCL").any()
     return job.roster.world_size if is_seen and job.claim.cause != "gpu-binding" else None
 
 
@@ -82,9 +83,21 @@ def _span(attempts: list[Judged]) -> _Span | None:
     files = {place.file for _, place in timed}
     for row in attempts[0].output.tables["opening"].iter_rows(named=True):
         early = anchor.seconds_until(place := Place.of(row)) if anchor and row["file"] in files else None
-        if early is not None and start - _LONGEST_START_UP_SECONDS < early < start:
+        if early is not None and start - _ONE_ZONE_SECONDS < early < start:  # or it is another's date
             start, first = early, place
     return _Span(first, last)
+
+
+def _between_dates(attempts: list[Judged]) -> _Span | None:
+    """A script that calls `date`, around a job that stamps nothing."""
+    tables = attempts[0].output.tables["opening"], attempts[-1].output.tables["activity"]
+    rows = pl.concat(each.select("file", "line", "quote") for each in tables)
+    rows = rows.filter(pl.col("quote").str.contains(rf"^[A-Za-z :=-]{{0,30}}{OF_DATE}\W*$")).sort("file", "line")
+    printed = pl.col("quote").str.replace(f".*{OF_DATE}.*", "${1} ${2}").str.replace_all(" +", " ")
+    times = rows.with_columns(time=printed.str.to_datetime("%b %d %H:%M:%S %Y", strict=False)).drop_nulls("time")
+    if times["file"].n_unique() != 1 or attempts[-1].output.events.in_role("host"):
+        return None
+    return _Span(Place.of(times.row(0, named=True)), Place.of(times.row(-1, named=True)))
 
 
 def _places(job: Judged) -> Iterator[Place]:

@@ -19,6 +19,7 @@ _NAMES_WHAT_IS_MISSING = re.compile("(?:ModuleNotFound|Import|FileNotFound|Permi
 _LONGEST = 240
 _NUMBER = "#"
 _PREFIX = re.compile(r"^(?:\s*\[[^\]]*\]:?|\s*[IWEF][0-9]{3,4} [^\]]*\]|\S+:[0-9]+:[0-9]+ \[[0-9]+\])+")
+_PRINTED_AT_ONCE = re.compile(r"^(\w{1,60}?Error)\1*(?:: ?)+")  # by several ranks, into one line
 _FOLDERS = re.compile(r"(?:\w+:/)?(?:[\w.~+=@%,-]*/(?=[\w.~/]))+")
 _TEMPORARY = re.compile(r"(?<![A-Za-z])tmp\w{6,}|\b(?=[a-f]*[0-9])[0-9a-f]{6,}\b|\b0x[0-9a-fA-F]+")
 # Digits that say which fault it is, and words in which they only say where, when or how much.
@@ -83,6 +84,7 @@ def _code(stack: CallStack, with_line: bool = False) -> str:
 
 def general(text: str, hosts: Iterable[str]) -> str:
     text = re.sub(CTIME, "0", _PREFIX.sub("", text[: 4 * _LONGEST]))
+    text = _PRINTED_AT_ONCE.sub(r"\1: ", text)
     for host in sorted((host for host in hosts if host in text), key=len, reverse=True):
         text = re.sub(rf"(?<![\w-]){re.escape(host)}(?:\.[\w-]+)*(?![\w-])", "0", text)
     text = _DIGITS.sub(_without_digits, _TEMPORARY.sub("0", _FOLDERS.sub("", text)))
@@ -91,4 +93,4 @@ def general(text: str, hosts: Iterable[str]) -> str:
 
 
 def _without_digits(found: re.Match[str]) -> str:
-    return found["kept"] or (re.sub("[0-9]+", _NUMBER, found["name"]) if found["name"] else _NUMBER)
+    return found["kept"] or (re.sub("[0-9]{3,}|[0-9]++(?![a-z])", _NUMBER, found["name"]) if found["name"] else _NUMBER)

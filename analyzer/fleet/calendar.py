@@ -17,7 +17,7 @@ _MOST_DAYS_OF_HOSTS = 21
 class Cell:
     jobs: int
     failed: int
-    named: int  # as the culprit of a failure
+    named: int  # as the culprit of a fault that is a host's own
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def of(jobs: Sequence[Listed]) -> Calendar:
     counts = Counter((day, record.cause if record.cause in shown else "other") for day, record in failed)
     host_days = days[-_MOST_DAYS_OF_HOSTS:]
     failed = [(day, record) for day, record in failed if day >= host_days[0]]
-    named = Counter((host, day) for day, record in failed for host in record.culprit_hosts)
+    named = Counter((host, day) for day, record in failed if record.is_of_a_host for host in record.culprit_hosts)
     broken = Counter((host, day) for day, record in failed for host in {*record.hosts, *record.culprit_hosts})
     ran = Counter((host, day) for day, record in dated if day >= host_days[0] for host in record.hosts)
     weights = Counter[str]()

@@ -15,7 +15,6 @@ _FEWEST_TIMES = 3
 _TIMES_ITS_SHARE = 2
 _BY_CHANCE = 0.05  # that any host of a fleet is pointed out
 _MOST_EVIDENCE = 3
-_HOSTS_OWN = ("gpu-fault", "network-fault", "topology")
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ def _late(jobs: Sequence[Listed], runs: Counter[str]) -> Iterator[Watch]:
 
 def _with_errors(jobs: Sequence[Listed], runs: Counter[str]) -> Iterator[Watch]:
     """Faults of a host that do not, each by itself, call for a drain."""
-    own = [job for job in jobs if job.record.cause in _HOSTS_OWN or job.record.kind == "one-host"]
+    own = [job for job in jobs if job.record.is_of_a_host]
     causes = {job.path: job.record.cause for job in own}
     for host, paths in _paths_by_host(
         (j.path, j.record.culprit_hosts) for j in own if len(j.record.culprit_hosts) == 1

@@ -27,6 +27,7 @@ class Incident(Cost):
     cause: str
     action: str
     count: int
+    failed: int  # the others had the fault, and did not fail
     paths: tuple[str, ...]
     first_seen: str | None
     last_seen: str | None
@@ -59,7 +60,9 @@ def incidents(jobs: Iterable[Listed]) -> tuple[Incident, ...]:
         if job.record.state in ("failed", "troubled"):
             groups[job.record.fingerprint].append(job)
     found = map(_incident, groups.values())
-    return tuple(sorted(found, key=lambda i: (i.action != "drain", -i.count, -(i.gpu_hours or 0), i.signature)))
+    return tuple(
+        sorted(found, key=lambda i: (i.action != "drain", -i.failed, -i.count, -(i.gpu_hours or 0), i.signature))
+    )
 
 
 def _incident(jobs: list[Listed]) -> Incident:
@@ -72,6 +75,7 @@ def _incident(jobs: list[Listed]) -> Incident:
         record.cause,
         record.action,
         len(jobs),
+        sum(job.record.state == "failed" for job in jobs),
         tuple(job.path for job in jobs),
         times[0] if times else None,
         times[-1] if times else None,

@@ -136,8 +136,8 @@ class History:
     def is_superseded(self, run: Path) -> bool:
         return run.name in self._superseded
 
-    def name_of(self, run: Path) -> str | None:
-        return self._by_id[run.name].name if run.name in self._by_id else None
+    def name_of(self, run: Path) -> str:
+        return self._by_id[run.name].name if run.name in self._by_id else ""
 
     def added_to(self, diagnosis: Diagnosis, run: Path | None = None) -> Diagnosis:
         """A run of the store is told of those that ended before it, and a new one of all."""

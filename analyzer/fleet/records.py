@@ -12,6 +12,7 @@ from stallscope.analyzer.wording import name_ranks, shortened, some_of
 State = Literal["failed", "troubled", "finished", "unknown"]  # a troubled job has a fault, and did not fail of it
 # A rank that evaluates or saves is late by the script's design, on whichever host it runs.
 _BY_DESIGN = ("evaluation", "checkpoint", "periodic")
+_HOSTS_OWN = ("gpu-fault", "network-fault", "topology")
 _SAYS_NOTHING = re.compile(
     r"(?i)(?:(?:in|out|std)(?:put|out|err)?s?|err(?:or)?s?|logs?|job|runs?|train|pasted|slurm|artifacts?|results?|tmp|"
     r"nohup|console|txt|zip|tar|gz|[ ._-])*|slurm[-_.][0-9_]+\.\w+"
@@ -65,6 +66,11 @@ class Record:
         if self.cause in NO_FAULT:
             return "finished" if self.outcome == "completed" else "unknown"
         return "troubled" if self.outcome == "completed" or self.cause == "straggler" else "failed"
+
+    @property
+    def is_of_a_host(self) -> bool:
+        """A bug, or memory that runs out, has a host too, and would have hit any."""
+        return self.action == "drain" or self.cause in _HOSTS_OWN or self.kind == "one-host"
 
     @property
     def hosts(self) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from stallscope.analyzer.printed.host_names import expanded
 from stallscope.analyzer.printed.places import short_host
 from stallscope.analyzer.printed.tables import JOB_RECORDS
 from stallscope.analyzer.runs.store import Run
-from stallscope.parsers.intake.job_ids import numbers_in, slurm_id
+from stallscope.parsers.intake.job_ids import job_id, numbers_in, slurm_id
 
 _Fields = dict[str, str]
 _FIELD = re.compile(r"(JobName)=(.*)|(\w+)=(\S+)")
@@ -45,9 +45,10 @@ def of(run: Run) -> Allocation:
     variables = {code.replace("_", ""): value for message, _, code, value in rows if message.endswith("variable")}
     named = [variables.get("SLURMJOBID"), *reversed(events["text"].str.extract(_NOTICE).drop_nulls().to_list())]
     names = [run.origin.name, *run.table("files")["name"]]
-    own_ids = list(filter(None, [*map(slurm_id, names), *named]))
+    is_slurms = variables or events["text"].str.contains("^(?:srun|slurmstepd)").any()
+    own_ids = list(filter(None, [*map(slurm_id, names), *named, *map(job_id, names[: 2 * bool(is_slurms)])]))
     records = _own(_records(text for message, text, *_ in rows if message == "cluster.slurm-record"), own_ids, names)
-    if records or own_ids:
+    if records or own_ids or variables:
         return _of_slurm(records, variables, own_ids)
     return _of_pods(row for row in rows if row[0].startswith("cluster.pod-"))
 
@@ -84,7 +85,7 @@ def _of_slurm(records: list[_Fields], variables: _Fields, own_ids: list[str]) ->
     seconds = [_seconds(each) for each in turns]
     return Allocation(
         "slurm",
-        last["JobId"].partition("+")[0] if last else own_ids[0],
+        last["JobId"].partition("+")[0] if last else next(iter(own_ids), None),
         last.get("JobName") or variables.get("SLURMJOBNAME"),
         last.get("UserId", "").partition("(")[0] or variables.get("SLURMJOBUSER"),
         tuple(host for each in listed for name in expanded(each) if (host := short_host(name))),

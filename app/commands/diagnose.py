@@ -59,7 +59,7 @@ def diagnose(
         contents = redaction.redacted(contents)
     if each or targets.get("-") != "text":  # one job's text report lists them itself
         problems = [
-            f"{job.name}: " * each + problem
+            f"{job.name}: " * (each and not problem.startswith(job.name)) + problem
             for job in contents.jobs
             for problem in filter(
                 None, [*phrases.problems(job.diagnosis), phrases.skipped(() if each else job.diagnosis.inputs)]

@@ -53,7 +53,7 @@ class Address:
     def rank(self) -> int | None:
         return self.whole_number("rank")
 
-    def to(self, page: str, **parameters: str | int | None) -> str:
+    def to(self, page: str, /, **parameters: str | int | None) -> str:
         """Another page of this run. The chosen rank goes along."""
         given = {name: value for name, value in ({"rank": self.rank} | parameters).items() if value not in (None, "")}
         return ("./" if page == "home" else f"runs/{quote(self.subject, safe='')}/{page}") + (

@@ -1,22 +1,11 @@
 """Form controls. The page's script turns a form into the page's URL parameters."""
 
-from collections.abc import Mapping
-
 from stallscope.app.views.elements import Content, Element, el
 
 
 def form(*content: Content, resets: str = "") -> Element:
     """`resets` names the parameters that no longer hold once the form is used."""
     return el("form.controls", *content, el("button", type="submit", hidden=True), data_resets=resets)
-
-
-def text_box(label: str, name: str, value: str, placeholder: str = "", look: str = "") -> Element:
-    return el(f"label{look}", el("span", label), el("input", name=name, value=value, placeholder=placeholder))
-
-
-def choice(label: str, name: str, options: Mapping[str, str], chosen: str) -> Element:
-    entries = (el("option", text, value=value, selected=value == chosen) for value, text in options.items())
-    return el("label", el("span", label), el("select", entries, name=name))
 
 
 def button(text: str, action: str, look: str = "", **data: str) -> Element:

@@ -73,7 +73,11 @@ def _work(state: State, seen: int) -> Content:
 
 def _overview(runs: list[Kept], address: Address) -> Content:
     jobs = [run.listed for run in History(runs).current if run.listed]
-    links = Links(lambda run: Address(subject=run).to("verdict"), partial(run_list.to_filtered, address))
+    links = Links(
+        lambda run: Address(subject=run).to("verdict"),
+        partial(run_list.to_filtered, address),
+        run_list.to_filtered(address, {"incidents": "all"}),
+    )
     most = _MOST_INCIDENTS if address.text("incidents") else _INCIDENTS_AT_FIRST
     waiting = sum(not run.record and not run.problem for run in runs)
     partly = el(

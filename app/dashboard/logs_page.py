@@ -7,10 +7,11 @@ from stallscope.analyzer.explore.log_search import LogFilter, LogLine, Position
 from stallscope.analyzer.printed.severity import Severity
 from stallscope.analyzer.wording import counted
 from stallscope.app.dashboard.address import Address
-from stallscope.app.dashboard.controls import ask_again, choice, form, region, text_box
+from stallscope.app.dashboard.controls import ask_again, form, region
 from stallscope.app.dashboard.library import OpenRun
 from stallscope.app.views import sources
 from stallscope.app.views.elements import Content, Element, el, link
+from stallscope.app.views.fields import choice, text_box
 from stallscope.app.views.log_lines import listing
 
 _LINES_PER_PAGE = 120

@@ -3,11 +3,12 @@
 from stallscope.analyzer.explore.model import TimelineDetails
 from stallscope.analyzer.explore.span_window import span_window
 from stallscope.app.dashboard.address import Address
-from stallscope.app.dashboard.controls import choice, form, region, text_box
+from stallscope.app.dashboard.controls import form, region
 from stallscope.app.dashboard.library import OpenRun
 from stallscope.app.scene import Scene
 from stallscope.app.views import negotiation
 from stallscope.app.views.elements import Content, card, el
+from stallscope.app.views.fields import choice, text_box
 
 _SHORTEST_WINDOW_SECONDS = 1e-5
 _STEPS_AROUND_EVIDENCE = 2

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from stallscope.analyzer import InputError
 from stallscope.app.dashboard import home_page, logs_page, negotiation_page, steps_page
 from stallscope.app.dashboard.address import PAGES, Address
-from stallscope.app.dashboard.controls import ask_again, button, form, region, text_box
+from stallscope.app.dashboard.controls import ask_again, button, form, region
 from stallscope.app.dashboard.library import OpenRun, name_of
 from stallscope.app.dashboard.state import State
 from stallscope.app.dashboard.tasks import Task
@@ -14,6 +14,7 @@ from stallscope.app.dashboard.worker import MANY
 from stallscope.app.scene import Scene
 from stallscope.app.views import gpus, ranks, verdict
 from stallscope.app.views.elements import Content, Element, el, link
+from stallscope.app.views.fields import text_box
 
 
 def whole_page(state: State, address: Address) -> Content:

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from stallscope.analyzer.fleet.kept import Kept
 from stallscope.analyzer.fleet.records import Record
 from stallscope.app.dashboard.address import Address
-from stallscope.app.dashboard.controls import button, choice, form, text_box
+from stallscope.app.dashboard.controls import button, form
 from stallscope.app.views import overview
 from stallscope.app.views.elements import Content, Element, badge, card, el, link, table
+from stallscope.app.views.fields import choice, text_box
 
 PAGE_SIZE = 25
 _MOST_CHOICES = 300
-_STATES = {"failed": "failed", "troubled": "fault, not failed", "finished": "finished", "unknown": "end not shown"}
-_ORDERS = {"": "newest added", "ended": "last ended", "name": "name", "cause": "cause", "cost": "most GPU-hours"}
 _VALUES: dict[str, Callable[[Record], Iterable[str | None]]] = {
     "state": lambda record: [record.state],
     "cause": lambda record: [record.cause],
@@ -25,7 +24,7 @@ _VALUES: dict[str, Callable[[Record], Iterable[str | None]]] = {
 
 def to_filtered(address: Address, filters: Mapping[str, str]) -> str:
     """With these in place of the filters that it has."""
-    cleared = {} if "incidents" in filters else dict.fromkeys(("q", *_VALUES), "")
+    cleared = dict.fromkeys(("q", *_VALUES), "") | {"runs": "" if filters else "all"}
     return address.here(**(cleared | dict(filters)))
 
 
@@ -49,7 +48,7 @@ def listing(runs: Sequence[Kept], address: Address) -> Element:
         ),
     )
     rows = table(["Name", *overview.JOB_HEADINGS, ""], map(_row, shown), ".runs") if shown else None
-    is_asked = is_filtered or address.text("page") or address.text("sort")
+    is_asked = is_filtered or address.text("page") or address.text("sort") or address.text("runs")
     return card("Runs", el("div", _controls(runs, address), data_asked="runs" if is_asked else None), rows, pager)
 
 
@@ -70,12 +69,12 @@ def _controls(runs: Sequence[Kept], address: Address) -> Element:
         else None
     )
     return form(
-        text_box("Search", "q", address.text("q"), "name, job id, user, host or error", ".wide"),
-        chooser("state", _STATES),
+        text_box("Search", "q", address.text("q"), overview.WHAT_IS_SEARCHED, ".wide"),
+        chooser("state", overview.STATES),
         *map(chooser, ("cause", "user", "host")),
         chooser("day", {}),
         chooser("incident", {asked.fingerprint: asked.signature[:60]} if asked else {}),
-        choice("Sort by", "sort", _ORDERS, address.text("sort")),
+        choice("Sort by", "sort", {"": "newest added", **overview.ORDERS}, address.text("sort")),
         resets="page",
     )
 

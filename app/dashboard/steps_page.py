@@ -7,12 +7,13 @@ from stallscope.analyzer.comparison.difference import Compared, compare
 from stallscope.analyzer.fleet import cache
 from stallscope.app.dashboard import home_page
 from stallscope.app.dashboard.address import Address
-from stallscope.app.dashboard.controls import ask_again, choice, form, region
+from stallscope.app.dashboard.controls import ask_again, form, region
 from stallscope.app.dashboard.library import Library, OpenRun, name_of
 from stallscope.app.dashboard.state import State
 from stallscope.app.scene import Scene
 from stallscope.app.views import comparison, steps
 from stallscope.app.views.elements import Content, el
+from stallscope.app.views.fields import choice
 
 _MOST_CHOICES = 200
 

@@ -9,7 +9,6 @@ from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.fleet import batch, jobs, kept
 from stallscope.analyzer.fleet.batch import Done
 from stallscope.analyzer.fleet.failures import Failure
-from stallscope.analyzer.fleet.records import Record, telling_name
 from stallscope.analyzer.fleet.survey import Unreadable
 from stallscope.analyzer.runs.store import Run
 from stallscope.analyzer.wording import counted, some_of
@@ -66,13 +65,13 @@ def _reports(
     histories = {each: kept.History.of(each) for each in stores}
     reports = []
     for job, each in done:
-        diagnosis, name = each.report.diagnosis, job.path
+        diagnosis, name = each.report.diagnosis, ""
         if each.kept:
             history = histories[store or each.kept.parent]
-            if job.kept and history.is_superseded(each.kept) and len(done) > 1:
+            if not job.files and history.is_superseded(each.kept) and len(done) > 1:
                 continue
             diagnosis = history.added_to(diagnosis, each.kept)
-            name = (history.name_of(each.kept) or telling_name("", Record.of(diagnosis))) if job.kept else name
+            name = history.name_of(each.kept) if job.kept and not job.files else ""
         seen = each.seen if isinstance(each.seen, Illustrations) else None
         reports.append(JobReport(job.path, diagnosis, each.report.hosts, seen, name))
     if left := len(done) - len(reports):

@@ -6,22 +6,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
+from urllib.parse import urlencode
 
 import orjson
 from plotly.offline import get_plotlyjs
 
 from stallscope.analyzer.explore.model import Details
+from stallscope.analyzer.fleet.records import Listed
 from stallscope.analyzer.result import Evidence
 from stallscope.app.charts.style import CONFIG
+from stallscope.app.inert import inert
 from stallscope.app.reports.contents import MARKER, Contents, JobReport
 from stallscope.app.scene import Scene
 from stallscope.app.views import gpus, negotiation, overview, ranks, steps, verdict
-from stallscope.app.views.elements import Chart, Content, Node, card, el, flattened, link, table
+from stallscope.app.views.elements import Chart, Content, Element, Node, card, el, flattened, link, table
+from stallscope.app.views.fields import choice, text_box
 from stallscope.app.views.log_lines import listing
 
 _MOST_BYTES = 7_800_000
 _MOST_HOSTS = 8
-_MOST_ROWS = 4000
+_MOST_ROWS = 2500
+_MOST_HOSTS_OF_A_ROW = 16
 _MOST_TOLD = 200
 _DRAW = """for (const chart of document.querySelectorAll("[data-figure]")) {
   const { data, layout, config } = JSON.parse(chart.dataset.figure);
@@ -79,6 +84,8 @@ def of_page(title: str, content: Content) -> str:
 def _document(title: str, body: str) -> str:
     style, copying, plotly = _assets()
     scripts = [plotly, _DRAW, copying] if "<div data-figure=" in body else [copying]
+    if '<div id="runs">' in body:
+        scripts.append((files(__package__) / "runs.js").read_text(encoding="utf-8"))
     hashes = " ".join(
         f"'sha256-{base64.b64encode(hashlib.sha256(each.encode()).digest()).decode()}'" for each in scripts
     )
@@ -119,24 +126,42 @@ def _sections(job: JobReport, number: int) -> Iterator[Content]:
 
 def _survey(contents: Contents, told: Sequence[JobReport]) -> Content:
     anchors = {job.name: f"#job-{number}" for number, job in enumerate(told)}
-    rows: list[list[Content]] = [
-        [link(anchors.get(job.path), el("b", job.name[:200])), *overview.job_cells(job.record)]
-        for job in contents.listed[:_MOST_ROWS]
-    ]
-    rows += [
-        [el("b", e.path[:200]), "not read", e.error[:200], None, None, None] for e in contents.unreadable[:_MOST_TOLD]
-    ]
-    total = len(contents.jobs) + len(contents.unreadable)
+    links = overview.Links(anchors.get, lambda filters: f"#runs?{urlencode(filters)}")
+    jobs = sorted(contents.listed, key=lambda job: job.record.state != "failed")[:_MOST_ROWS]
+    causes = sorted({job.record.cause for job in jobs})
+    controls = el(
+        "form.controls",
+        text_box("Search", "q", "", overview.WHAT_IS_SEARCHED, ".wide"),
+        choice("State", "state", {"": "any", **overview.STATES}, ""),
+        choice("Cause", "cause", {"": "any"} | {cause: cause for cause in causes}, ""),
+        choice("Sort by", "sort", {"": "as given", **overview.ORDERS}, ""),
+    )
+    runs = table(["Name", *overview.JOB_HEADINGS], (_row(job, anchors.get(job.path)) for job in jobs), ".runs")
+    count = el(".pager", el("span.dim", role="status"), link("#runs?", "Show all runs", look=".button"))
+    cut = f"{len(jobs):,} of {len(contents.jobs):,}; the JSON report has all" * (len(jobs) < len(contents.jobs))
+    unread = [el("li", f"{each.path[:200]}: {each.error[:200]}") for each in contents.unreadable[:_MOST_TOLD]]
     return [
-        overview.page(
-            contents.overview, contents.listed, overview.Links(anchors.get), len(contents.unreadable), _MOST_TOLD
-        ),
-        card(
-            "Runs",
-            table(["Name", *overview.JOB_HEADINGS], rows, ".runs"),
-            note=f"{len(rows):,} of {total:,}" * (len(rows) < total),
-        ),
+        overview.page(contents.overview, contents.listed, links, len(contents.unreadable), _MOST_TOLD),
+        el("div", card("Runs", controls, runs, count, note=cut), id="runs"),
+        card("Not read", el("ul.findings", unread)) if unread else None,
     ]
+
+
+def _row(job: Listed, href: str | None) -> Element:
+    record, cost = job.record, job.record.accounting
+    cells = [link(href, el("b", job.name[:200])), *overview.job_cells(record)]
+    return el(
+        "tr",
+        (el("td.number" if number == 4 else "td", cell) for number, cell in enumerate(cells)),
+        data_state=record.state,
+        data_cause=record.cause,
+        data_incident=record.fingerprint,
+        data_host=" ".join(dict.fromkeys((*record.culprit_hosts, *record.hosts[:_MOST_HOSTS_OF_A_ROW]))),
+        data_day=(cost.ended or "")[:10],
+        data_ended=cost.ended,
+        data_cost=str(cost.gpu_hours or 0),
+        data_words=inert(f"{cost.job_id or ''} {record.signature[:80]}").lower(),
+    )
 
 
 def _html(content: Content) -> str:

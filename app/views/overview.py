@@ -1,5 +1,6 @@
 """Many jobs: the answer, the hosts, the incidents, and the failures over time."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -15,31 +16,37 @@ from stallscope.app.views.elements import Chart, Content, Element, badge, card, 
 from stallscope.app.views.verdict import tone
 
 JOB_HEADINGS = ("Verdict", "Culprit", "Job", "GPU-hours>", "Ended")
+STATES = {"failed": "failed", "troubled": "fault, not failed", "finished": "finished", "unknown": "end not shown"}
+ORDERS = {"ended": "last ended", "name": "name", "cause": "cause", "cost": "most GPU-hours"}
+WHAT_IS_SEARCHED = "name, job id, user, host or error"
 _MOST_HOSTS = 20
 
 
 @dataclass(frozen=True)
 class Links:
     to_job: Callable[[str], str | None]
-    to_list: Callable[[dict[str, str]], str | None] = lambda filters: None
+    to_list: Callable[[dict[str, str]], str | None]
+    to_more: str | None = None  # incidents
 
 
 def page(overview: Overview, jobs: Sequence[Listed], links: Links, unreadable: int, most_incidents: int) -> Content:
     names, days = {job.path: job.name for job in jobs}, calendar.of(jobs)
     charts = [_failures(days, links), _host_map(days, links)]
     return [
-        _headline(overview, unreadable),
+        _headline(overview, unreadable, links),
         _drain(overview, names, links),
         _incidents(overview.incidents, names, links, most_incidents),
         el(".halves", charts) if all(charts) else charts,
     ]
 
 
-def _headline(overview: Overview, unreadable: int) -> Element:
+def _headline(overview: Overview, unreadable: int, links: Links) -> Element:
     totals = overview.totals
-    counts = {"Jobs": totals.jobs, "Failed": totals.failed, "Fault, not failed": totals.troubled}
-    counts |= {"Finished": totals.finished, "End not shown": totals.unknown, "Not read": unreadable}
-    figures = {name: f"{count:,}" for name, count in counts.items() if count}
+    figures: dict[str, Content] = {"Jobs": link(links.to_list({}), f"{totals.jobs:,}")}
+    for state, name in STATES.items():
+        if count := getattr(totals, state):
+            figures[name.capitalize()] = link(links.to_list({"state": state}), f"{count:,}")
+    figures |= {"Not read": f"{unreadable:,}"} if unreadable else {}
     labels = ("GPU-hours of failed jobs", "of them hung", "since a checkpoint")
     figures |= dict(zip(labels, fleet_phrases.costs(totals), strict=True)) if totals.failed else {}
     look = ".bad" if totals.failed else ".warn" if totals.finished < totals.jobs else ".good"
@@ -86,7 +93,8 @@ def _incidents(incidents: Sequence[Incident], names: dict[str, str], links: Link
             link(links.to_list({"incident": each.fingerprint}), el("b", counted(each.count, "job"))),
             [
                 badge(each.cause, tone(each.cause)),
-                el("code.fault", each.signature.removeprefix(f"{each.cause} ")),
+                None if each.failed else badge("not fatal"),
+                el("code.fault", re.sub(rf"^{re.escape(each.cause)} \(([^)]*)\)", r"\1", each.signature)),
                 el("div.note", with_commands(each.first_step or "")),
             ],
             el("span.nowrap", each.action),
@@ -101,7 +109,7 @@ def _incidents(incidents: Sequence[Incident], names: dict[str, str], links: Link
     ]
     headings = ("Jobs", "Incident", "Action", *(f"{name}>" for name in fleet_phrases.COST_HEADINGS), "Seen", "Example")
     more = f"the first {most:,} of {len(incidents):,}"
-    note = link(links.to_list({"incidents": "all"}), more) if incidents[most:] else None
+    note = link(links.to_more, more) if incidents[most:] else None
     return card("Incidents", table(headings, rows, ".incidents"), note=note) if rows else None
 
 
@@ -128,13 +136,13 @@ def _host_map(days: Calendar, links: Links) -> Element | None:
     some = f"; {len(days.by_host)} of {days.hosts_with_failures:,} hosts" * (
         days.hosts_with_failures > len(days.by_host)
     )
-    note = f"failed jobs; red and bold where the host was named{some}"
+    note = f"failed jobs; red and bold where the fault was the host's{some}"
     return card("Hosts by day", table(["Host", *labels], rows, ".days"), note=note) if days.by_host else None
 
 
 def _cell(cell: Cell, host: str, day: str, links: Links) -> Element:
     look = ".named" if cell.named else ".failed" if cell.failed else ".ran" if cell.jobs else ""
-    title = f"{host}, {day}: {cell.failed} of {counted(cell.jobs, 'job')} failed; it was named in {cell.named}"
+    title = f"{host}, {day}: {cell.failed} of {counted(cell.jobs, 'job')} failed; {cell.named} of its own fault"
     shown = link(links.to_list({"host": host, "day": day}), str(cell.failed)) if cell.failed else "·" * bool(cell.jobs)
     return el(f"td{look}", shown, title=title if cell.jobs else None)
 

@@ -185,9 +185,9 @@ FAULTS: dict[str, Callable[[Job], Iterator[str] | list[str]]] = {
 }
 
 
-def write(folder: Path, jobs: list[Job]) -> Path:
+def write(folder: Path, jobs: list[Job], accounted: list[Job] | None = None) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     for job in jobs:
         (folder / f"slurm-{job.id}.out").write_text(job.log())
-    (folder / "sacct.txt").write_text(HEADER + "".join(job.rows() for job in jobs))
+    (folder / "sacct.txt").write_text(HEADER + "".join(job.rows() for job in accounted or jobs))
     return folder

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from stallscope.parsers.lines.patterns import CTIME, DATE, PROGRESS
+from stallscope.parsers.lines.patterns import DATE, OF_DATE, PROGRESS
 
 _NOT_TRAINING = (
     r"(?i:eval|valid|test|checkpoint|saving|saved|restor|resum|download|loading|finish|starting at|warn|error|fail)"
@@ -20,7 +20,7 @@ LONGEST_SERIES = 4096  # of one file
 _STRETCHES, _ROWS_IN_A_RUN = 64, 16
 _TEXT = pl.col("text")
 _OPENING_LINES = 1000
-_STAMP = rf"(?:{DATE}|[0-9]{{2}}/[0-9]{{2}}/[0-9]{{4}})[ T_][0-9]{{2}}:|{CTIME}|^ ?\[?[IWEF][0-9]{{3,4}} [0-9]{{2}}:"
+_STAMP = rf"(?:{DATE}|[0-9]{{2}}/[0-9]{{2}}/[0-9]{{4}})[ T_][0-9]{{2}}:|{OF_DATE}|^ ?\[?[IWEF][0-9]{{3,4}} [0-9]{{2}}:"
 _HAS_A_STAMP = pl.col("prefix").str.contains(_STAMP) | _TEXT.str.head(64).str.contains(_STAMP)
 # Lines of one kind differ only in digits. NCCL's set-up differs from rank to rank anyway, and frames say nothing.
 OF_TEXT = pl.when(~_TEXT.str.contains("NCCL INFO", literal=True) & ~_TEXT.str.contains(r"^ ?frame #[0-9]")).then(

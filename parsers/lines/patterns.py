@@ -1,6 +1,7 @@
 """Regular expressions for how lines begin. They run in polars (no backtracking, no look-around) and in `re`."""
 
 CTIME = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} +[0-9]{1,2} [0-9]{2}:[0-9]{2}:[0-9]{2} [0-9]{4}"
+OF_DATE = r"[A-Z][a-z]{2} ([A-Z][a-z]{2} +[0-9]{1,2} [0-9]{2}:[0-9]{2}:[0-9]{2})(?: [A-Z+0-9-]{3,5})? ([0-9]{4})"
 DATE = r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}"
 ANY_TIME = rf"{DATE}|[0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(?:[.,] *[0-9]+)?"
 HOST = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
