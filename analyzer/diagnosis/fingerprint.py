@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from stallscope.analyzer.blame.nodes import Absence, Death, Divergence, Error, HostFault
 from stallscope.analyzer.diagnosis.judgement import Judged
-from stallscope.analyzer.facts.exits import signal_name
+from stallscope.analyzer.facts.exits import CRASH_SIGNALS
 from stallscope.analyzer.facts.model import CallStack
 from stallscope.analyzer.rules.death import last_words
 from stallscope.parsers.lines.patterns import CTIME
@@ -21,6 +21,7 @@ _NUMBER = "#"
 _PREFIX = re.compile(r"^(?:\s*\[[^\]]*\]:?|\s*[IWEF][0-9]{3,4} [^\]]*\]|\S+:[0-9]+:[0-9]+ \[[0-9]+\])+")
 _PRINTED_AT_ONCE = re.compile(r"^(\w{1,60}?Error)\1*(?:: ?)+")  # by several ranks, into one line
 _FOLDERS = re.compile(r"(?:\w+:/)?(?:[\w.~+=@%,-]*/(?=[\w.~/]))+")
+_ADDRESS = re.compile(r"(?<![\w.-])[A-Za-z][a-z-]*+[0-9][\w-]*+(?:(?:\.[a-z][a-z0-9-]*){2,}(?::[0-9]+)?|:[0-9]{2,5})\b")
 _TEMPORARY = re.compile(r"(?<![A-Za-z])tmp\w{6,}|\b(?=[a-f]*[0-9])[0-9a-f]{6,}\b|\b0x[0-9a-fA-F]+")
 # Digits that say which fault it is, and words in which they only say where, when or how much.
 _DIGITS = re.compile(
@@ -63,7 +64,7 @@ def _parts(judged: Judged) -> Iterator[str | None]:
             xids = (re.search(r"Xid[^:]*(?:\([^)]*\))?: ([0-9]+)", each.place.quote) for each in claim.evidence)
             yield next((f"Xid {found[1]}" for found in xids if found), None)
         elif isinstance(root, Death) and claim.cause == "rank-crash":
-            yield signal_name(root.number) if root.how == "crash" and root.number else f"status {root.number}"
+            yield CRASH_SIGNALS.get(root.number or 0) if root.how == "crash" else f"status {root.number or 'unknown'}"
             said = last_words(root.ranks, judged.case) if root.how == "status" else []
             yield words(said[-1].text) if said else None
         elif isinstance(root, Absence) and root.stacks and root.stacks.odd:
@@ -87,7 +88,7 @@ def general(text: str, hosts: Iterable[str]) -> str:
     text = _PRINTED_AT_ONCE.sub(r"\1: ", text)
     for host in sorted((host for host in hosts if host in text), key=len, reverse=True):
         text = re.sub(rf"(?<![\w-]){re.escape(host)}(?:\.[\w-]+)*(?![\w-])", "0", text)
-    text = _DIGITS.sub(_without_digits, _TEMPORARY.sub("0", _FOLDERS.sub("", text)))
+    text = _DIGITS.sub(_without_digits, _TEMPORARY.sub("0", _ADDRESS.sub("0", _FOLDERS.sub("", text))))
     text = _AMOUNTS.sub(_NUMBER, _UNIT.sub("", text))
     return " ".join(re.sub(r"\b(rank|worker)s\b", r"\1", text).split())[:_LONGEST].rstrip(".")
 

@@ -137,6 +137,7 @@ def read_into(
         every_call=keep_raw or any(map(_comes_only_once, locations)),
         on_sieved=lambda: sieved.append(None),
         bookmarks=bookmarks,
+        only_file=locations[0].name if len(locations) == 1 and not earlier else None,
     )
     with _cluster(scheduler, writer) if scheduler else threads() as workers:
         for rows in read_tables(sources, options, workers, len(earlier)):

@@ -27,7 +27,9 @@ def gather(paths: Sequence[str], options: gathering.Options, tell: Callable[[str
         raise InputError(f"{run.path}: it is kept already, so it takes no --store")
     _tell_of(paths, found, tell)
     look = _illustrations if options.with_charts and len(found.jobs) <= _MOST_ILLUSTRATED else None
-    settings = batch.Settings(options.store, options.exit_code, rules, good, options.scheduler, look)
+    settings = batch.Settings(
+        options.store and options.store.absolute(), options.exit_code, rules, good, options.scheduler, look
+    )
     results: dict[int, Done | Failure] = {}
     with progress_bar.on_stderr(of_jobs=True) as on_progress:
         for number, result in batch.diagnose_each(found, settings):

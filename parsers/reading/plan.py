@@ -39,6 +39,7 @@ class ReadOptions:
     every_call: bool = False  # give all COLL lines, and not only those that the sieve lets through
     on_sieved: Callable[[], None] = lambda: None  # some lines of a log are not read
     bookmarks: Bookmarks | None = None  # to go on where an earlier reading ended, unless every line is needed
+    only_file: str | None = None  # its name, if one was given
     job_of_file: Sequence[int] = ()  # if they are of several jobs, of which none may bear on another
     piece_bytes: int = pieces.PIECE_BYTES
     window_bytes: int = 1 << 20  # read at each end of a log, so that one of twice this size is read whole
@@ -100,6 +101,8 @@ class Plan:
         assert source.stream is not None
         text = decoding.decode(source.stream, complain)
         kind, reading = table.recognise(source.name, text.head)
+        if isinstance(reading, Skipped) and reading.unless_alone and source.name == self._options.only_file:
+            reading = InPieces.LOG
         try:
             match reading:
                 case Skipped(reason, unless_alone):

@@ -11,7 +11,8 @@ import time
 import make_big_input
 import pytest
 from command import COMMAND, as_json, run
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
+from workloads import many_jobs
 
 
 @pytest.fixture
@@ -65,3 +66,13 @@ def test_an_unreachable_scheduler_is_named(job, tmp_path):
     assert done.returncode == 2
     assert done.stderr.startswith(f"stallscope: {address}: no Dask scheduler answers there")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_many_jobs_are_analysed_by_the_workers(client, tmp_path):
+    many_jobs.write(tmp_path / "logs", [many_jobs.Job.of(number) for number in range(20)])
+    each = ["diagnose", "--each", "logs", "--format", "json"]
+    with get_task_stream(client) as tasks:
+        remote = run(*each, "--scheduler", client.scheduler.address, cwd=tmp_path).stdout
+    assert (len(tasks.data), remote) == (2, run(*each, cwd=tmp_path).stdout)
+    run(*each, "--scheduler", client.scheduler.address, "--store", "store", cwd=tmp_path)
+    assert len(list((tmp_path / "store").glob("run-*"))) == 20
