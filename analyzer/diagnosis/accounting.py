@@ -109,7 +109,8 @@ def _places(job: Judged) -> Iterator[Place]:
         e.place.file for e in events if e.role not in ("context", "harmless")
     }
     files -= {event.place.file for event in output.events.in_role("host")} - {mark.place.file for mark in marks}
-    yield from (place for place in [mark.place for mark in marks] + [e.place for e in events] if place.file in files)
+    ends = [each.place for each in (*marks[:1], *filter(None, [output.progress.latest]))]
+    yield from (place for place in ends + [event.place for event in events] if place.file in files)
     yield from (alarm.place for alarm in job.case.reported.alarms)
     # Only a time at the start of a line is that of its printing.
     own = output.tables["activity"].filter(pl.col("file").is_in(files), ~pl.col("text").str.contains(_LATE_DATE))

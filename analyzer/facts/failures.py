@@ -31,7 +31,7 @@ _LINES_OF_A_MESSAGE, _LINES_OF_A_LONG_MESSAGE = 3, 16  # an exception's text can
 
 class Errors:
     def __init__(self, output: Output, ending: Ending, exits: list[Exit], last_words: LastWords, order: Order) -> None:
-        self._events, self._progress, self._last_words = output.events, output.progress, last_words
+        self._progress, self._last_words = output.progress, last_words
         self._ending, self._exits, self._order = ending, exits, order
         self._last_errors = [event for event in output.events.all if event.is_raised or event.role == "victim"][-8:]
         self._stacks = call_stacks.of_tracebacks(output)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from functools import cached_property
 from statistics import median
 
 from stallscope.analyzer.printed.events import Events
@@ -16,7 +17,7 @@ class Order:
     def __init__(self, events: Events, progress: Progress, roster: Roster) -> None:
         marks = [*progress.first, *progress.recent, *progress.kinds]
         self._roster, self._printers = roster, {m.place: m.rank for m in marks} | {e.place: e.rank for e in events.all}
-        self._offsets = self._by_common_steps(progress)
+        self._progress = progress
         self._timed = _by_file([place for place in self._printers if place.stamp])
         # Buffered stdout comes out late with early times, so only errors bound a line's time from above.
         self._timed_events = _by_file([event.place for event in events.all if event.place.stamp])
@@ -64,10 +65,11 @@ class Order:
         rank = self._printers.get(place)
         return self._roster.host_of(rank) or (place.file, rank)
 
-    def _by_common_steps(self, progress: Progress) -> dict[_Clock, float]:
+    @cached_property
+    def _offsets(self) -> dict[_Clock, float]:
         """Ranks print one step at one moment, so what its times differ by is what their clocks do."""
         by_step: dict[object, dict[_Clock, float]] = defaultdict(dict)
-        for mark in (*progress.first, *progress.recent):
+        for mark in (*self._progress.first, *self._progress.recent):
             if stamp := mark.place.stamp:
                 by_step[stamp[0], *mark.counters[:2]].setdefault(self._clock(mark.place), stamp[1])
         shared = [times for times in by_step.values() if len(times) > 1]

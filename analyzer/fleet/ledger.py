@@ -28,7 +28,7 @@ class Ledger:
         with suppress(ValueError, *READ_ERRORS):
             for source in open_sources(location, lambda _: None):
                 text = decoding.decode(source.stream, lambda *_, **__: None) if source.stream else None
-                if text and source.name == location.name and b"JobID" in text.head and sacct.is_table(text.head):
+                if text and source.name == location.name and sacct.is_table(text.head):
                     return cls(location.name)._with(table.whole(text.blocks).decode("utf-8", "replace"))
                 break
         return None

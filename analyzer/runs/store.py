@@ -292,10 +292,10 @@ def runs_in(store: Path) -> list[Path]:
 def is_store(folder: Path) -> bool:
     """It holds runs, and nothing else but reports on them."""
     try:
-        others = [entry for entry in folder.iterdir() if not entry.name.startswith(".") and not is_run_folder(entry)]
+        entries = (entry for entry in folder.iterdir() if not entry.name.startswith("."))
+        return all(e.suffix in (".html", ".md") or is_run_folder(e) for e in entries) and bool(runs_in(folder))
     except OSError:
         return False
-    return all(entry.suffix in (".html", ".md") for entry in others) and bool(runs_in(folder))
 
 
 def find_kept_run(folder: Path) -> Path | None:

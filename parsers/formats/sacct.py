@@ -29,6 +29,8 @@ _FIELDS = {
 
 def is_table(head: bytes) -> bool:
     """Not a log that only begins with one."""
+    if b"JobID" not in head:
+        return False
     lines = list(filter(str.strip, head.decode("utf-8", "replace").splitlines()))
     if not any(map(_HEADER.fullmatch, lines[:_LINES_ABOVE_THE_HEADER])):
         return False

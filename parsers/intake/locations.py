@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from stat import S_ISREG
 
 from stallscope.parsers.errors import InputError, describe_error
 
@@ -67,7 +68,9 @@ def _walk(folder: Path, shown_as: Path, root: Path, skip_folder: Callable[[Path]
         return
     for entry in entries:
         shown = shown_as / entry.name
-        if reason := _why_not_followed(entry, root):
+        if S_ISREG(_mode(entry)):
+            yield Location(printable(shown.as_posix()), entry)
+        elif reason := _why_not_followed(entry, root):
             yield Location(printable(shown.as_posix()), entry, reason)
         elif entry.is_file():
             yield Location(printable(shown.as_posix()), entry)
@@ -75,6 +78,13 @@ def _walk(folder: Path, shown_as: Path, root: Path, skip_folder: Callable[[Path]
             yield Location(printable(shown.as_posix()), entry, f"folders are nested more than {_DEEPEST_FOLDER} deep")
         elif not skip_folder(entry):
             yield from _walk(entry, shown, root, skip_folder)
+
+
+def _mode(path: Path) -> int:
+    try:
+        return path.lstat().st_mode
+    except OSError:
+        return 0
 
 
 def _why_not_followed(entry: Path, root: Path) -> str | None:

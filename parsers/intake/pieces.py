@@ -52,6 +52,18 @@ class Piece:
     def ends_in_mid_line(self) -> bool:
         return not self.is_last and not self.with_margins.endswith(b"\n", 0, self.own.stop)
 
+    def in_parts(self, size: int) -> Iterator["Piece"]:
+        """Of whole lines, with margins of their own."""
+
+        def read(offset: int, length: int) -> bytes:
+            return self.with_margins[offset : offset + length]
+
+        start, line = self.own.start, self.first_line
+        while start < self.own.stop:
+            stop = self.with_margins.find(b"\n", start + size, self.own.stop - size // 2) + 1 or self.own.stop
+            yield load(read, range(start, stop), self.file, line, has_margins=True)
+            start, line = stop, line + line_breaks(read, range(start, stop))
+
     def halves(self) -> tuple["Piece", "Piece"]:
         """For a piece of very many lines. Both have its `first_line`."""
 

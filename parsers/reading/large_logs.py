@@ -20,6 +20,7 @@ from stallscope.parsers.reading.sieving import Sieved
 from stallscope.parsers.reading.tasks import Parsed, Parser
 
 _MOST_LINES_IN_A_BATCH, _MOST_BYTES_IN_A_BATCH = 40_000, 8 << 20
+_BYTES_OF_EVERY_LINE = 4 << 20
 
 
 @dataclass
@@ -68,7 +69,7 @@ class LargeLogs:
         for each in sieving.sieved(loads, self._search, window, start):
             on_reached(each.offset + len(each.piece.own))
             if self._needs_every_line(each.piece):
-                yield partial(self._parser.every_line, self._to_send(each, read), style)
+                yield from (partial(self._parser.every_line, piece, style) for piece in self._to_send(each, read))
             if batch.settled and not each.settled:
                 yield finished()
             batch.add(each)
@@ -81,10 +82,10 @@ class LargeLogs:
         wanted = self._parser.of_every_line
         return Wanted.LINES in wanted or (bool(wanted) and nccl.COLLECTIVE.encode() in piece.with_margins)
 
-    def _to_send(self, sieved: Sieved, read: OnDisk | Streamed) -> Piece | Callable[[], Piece]:
-        """A cluster's workers read a plain file by themselves."""
+    def _to_send(self, sieved: Sieved, read: OnDisk | Streamed) -> list[Piece | Callable[[], Piece]]:
+        """A cluster's workers read a plain file by themselves. Here, records take ten times their bytes."""
         piece = sieved.piece
         if not (self._parser.shared_folder and isinstance(read, OnDisk)):
-            return piece
+            return list(piece.in_parts(_BYTES_OF_EVERY_LINE))
         extent = range(sieved.offset, sieved.offset + len(piece.own))
-        return partial(pieces.load, read, extent, piece.file, piece.first_line, has_margins=True)
+        return [partial(pieces.load, read, extent, piece.file, piece.first_line, has_margins=True)]
