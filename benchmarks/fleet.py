@@ -69,7 +69,7 @@ def first_page(store: Path) -> None:
                         page.goto("about:blank")
                         page.goto(url + query, wait_until="commit")
                         for selector, seconds in ((".runs tbody tr", shown), (".main-svg", drawn)):
-                            now = f"document.querySelector('{selector}') && performance.now()"
+                            now = f"() => document.querySelector('{selector}') && performance.now()"
                             seconds.append(page.wait_for_function(now).json_value() / 1000)
                     print(f"{statistics.median(shown):6.2f} s  {name}; {statistics.median(drawn):.2f} s with its chart")
         finally:

@@ -123,15 +123,16 @@ class History:
 
     @cached_property
     def _by_fingerprint(self) -> dict[str, list[Kept]]:
-        alike = defaultdict(list)
+        alike: dict[str, dict[object, Kept]] = defaultdict(dict)
         for each in sorted(self.current, key=lambda each: (each.when, each.origin.read_at, each.id)):
             if each.record and each.record.state in ("failed", "troubled"):
-                alike[each.record.fingerprint].append(each)
-        return alike
+                alike[each.record.fingerprint].setdefault(_failure(each, each.record), each)
+        return {fingerprint: list(own.values()) for fingerprint, own in alike.items()}
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        return {each.id: place for own in self._by_fingerprint.values() for place, each in enumerate(own)}
+    def _places(self) -> dict[object, int]:
+        numbered = (pair for own in self._by_fingerprint.values() for pair in enumerate(own))
+        return {_failure(each, each.record): place for place, each in numbered if each.record}
 
     def is_superseded(self, run: Path) -> bool:
         return run.name in self._superseded
@@ -139,14 +140,20 @@ class History:
     def name_of(self, run: Path) -> str:
         return self._by_id[run.name].name if run.name in self._by_id else ""
 
-    def added_to(self, diagnosis: Diagnosis, run: Path | None = None) -> Diagnosis:
-        """A run of the store is told of those that ended before it, and a new one of all."""
-        alike = self._by_fingerprint.get(diagnosis.verdict.fingerprint, [])
-        count = self._places.get(run.name if run else "", len(alike))
-        if not count or (run and self.is_superseded(run)) or Record.of(diagnosis).state in ("finished", "unknown"):
+    def added_to(self, diagnosis: Diagnosis, run: Path) -> Diagnosis:
+        """A run is told of those that ended before it, and one that had no record yet of all."""
+        record, own = Record.of(diagnosis), self._by_id.get(run.name)
+        alike = self._by_fingerprint.get(record.fingerprint, [])
+        count = self._places.get(own and _failure(own, record), len(alike))
+        if not count or self.is_superseded(run) or record.state in ("finished", "unknown"):
             return diagnosis
         latest = tuple(printable(each.id) for each in reversed(alike[max(0, count - _MOST_NAMED) : count]))
         return replace(diagnosis, seen_before=SeenBefore(count, alike[0].when, alike[count - 1].when, latest))
+
+
+def _failure(run: Kept, record: Record) -> object:
+    """The same for logs that were kept twice. Without a time, they cannot be told from a job that failed alike."""
+    return record.fingerprint, (run.origin.path, record.accounting) if record.accounting.ended else run.id
 
 
 def _is_one_job(older: Kept, newer: Kept) -> bool:
@@ -170,4 +177,4 @@ def concluded(report: Report, new: Path | None, paths: Sequence[str], is_plain: 
     if new and is_plain:
         with suppress(OSError):
             cache.save(new, report, is_new=True)
-    return history.added_to(report.diagnosis, None if new else run)
+    return history.added_to(report.diagnosis, run)

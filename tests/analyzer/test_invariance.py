@@ -170,3 +170,9 @@ def test_a_last_line_that_lacks_only_its_newline(report, original, kind, seed):
     after = report({name: text.removesuffix("\n") if isinstance(text, str) else text for name, text in files.items()})
     assert verdict_of(after) == verdict_of(before)
     assert [each.problems for each in after.inputs] == [each.problems for each in before.inputs]
+
+
+@pytest.mark.parametrize("copies", [1, 3000])
+def test_a_file_that_looks_like_notes_is_read_if_it_is_the_only_one(report, copies):
+    notes = "We lowered the rate again today, and the run looks a little better than it did before.\n\n" * 2 * copies
+    assert report({"notes.md": f"# Notes\n\n{notes}```\n[rank1]: {OOM}\n```\n"}).verdict.cause == "gpu-oom"

@@ -204,3 +204,35 @@ def test_an_alarm_of_run_shows_a_hang_unless_the_job_went_on_to_finish(report):
     assert "no progress for 41 s" in hung.verdict.summary
     assert "fit (a.py:5)" in hung.verdict.summary
     assert report(files | {"output.log": "step 3/9\nstep 9/9\nTraining finished\n"}).job.outcome == "completed"
+
+
+SRUN_IS_ENDED = """step 6 loss 0.5
+{}srun: forcing job termination
+slurmstepd-node0: error: *** STEP 1.0 ON node0 CANCELLED AT 2025-03-04T10:38:00 ***
+srun: error: node1: task 2: Killed
+srun: error: node0: tasks {}: Killed
+"""
+
+
+@pytest.mark.parametrize("killed", ["0-1", "1"])
+def test_ranks_that_were_alive_at_the_alarm_did_not_hang_the_job_by_being_killed(report, killed):
+    files = {"alarm.txt": "stallscope-no-progress seconds=41\n", "output.log": SRUN_IS_ENDED.format("", killed)}
+    dump = 'Process {0}: python train.py\nPython v3.11.7\n\nThread {0} (idle): "MainThread"\n    {1}\n'
+    waits = "barrier (torch/distributed/distributed_c10d.py:90)\n    main (train.py:27)"
+    for rank, frames in enumerate([waits, waits, "load (train.py:11)"]):
+        files[f"stack-{rank + 70}.txt"] = dump.format(rank + 70, frames)
+        files[f"summary-{rank}.txt"] = (
+            f"stallscope-process host=node{rank // 2} pid={rank + 70} rank={rank} world_size=3 state=S,S "
+            "wchan=futex_wait,futex_wait cpu_percent=0 io_bytes=0 rank_from=RANK\n"
+        )
+    verdict = report(files).verdict
+    assert (verdict.cause, verdict.culprit_ranks, verdict.runner_up) == ("straggler", (2,), None)
+
+
+def test_the_log_of_a_job_that_run_ended_shows_a_hang_and_leads_to_what_was_collected(report):
+    said = "stallscope: the report is /runs/a b/report.html\n"
+    said += "stallscope: ending the job, which has made no progress for 11 min\n"
+    hung = report({"slurm-1.out": SRUN_IS_ENDED.format(said, "0-1")})
+    assert (hung.job.outcome, hung.verdict.kind, hung.verdict.suspects) == ("hung", "silent-hang", ())
+    assert "no progress for 11 minutes" in hung.verdict.summary
+    assert "`stallscope diagnose '/runs/a b'`" in hung.verdict.next_steps[0]

@@ -107,6 +107,8 @@ def test_a_report_says_that_its_fault_was_seen_before(write, tmp_path):
     said = run("diagnose", second, "--store", tmp_path).stdout
     assert f"before, in 1 run of this store ({Job.of(0).end:%Y-%m-%d})" in said
     assert sorted(bool(diagnose(each).seen_before) for each in tmp_path.iterdir()) == [False, False, True]
+    assert diagnose(second, store=tmp_path).seen_before is None  # it ended before the first, and is no news to itself
+    assert diagnose(first, store=tmp_path).seen_before.count == 1
 
 
 def test_sql_and_python_across_runs(store):

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import expect
 
 from stallscope.app import reports
-from stallscope.app.reports.gathering import Options, gather
+from stallscope.app.reports import gathering, gathering_each
 from stallscope.app.reports.redaction import redacted
 
 HOSTILE = (
@@ -22,7 +22,8 @@ FORMATS = ["text", "json", "markdown", "html", "junit"]
 
 
 def contents_of(*paths):
-    return gather([str(path) for path in paths], len(paths) > 1, Options(None, None, None, with_charts=True), print)
+    gather = gathering_each.gather if len(paths) > 1 else gathering.gather
+    return gather([str(path) for path in paths], gathering.Options(None, None, None, with_charts=True), print)
 
 
 @pytest.fixture(scope="module")
@@ -63,13 +64,14 @@ def test_the_html_report_opens_offline_with_charts_and_context(page, tmp_path):
 def test_log_text_stays_text_in_html(page, hostile, tmp_path):
     (tmp_path / "report.html").write_text(reports.render(hostile, "html"), encoding="utf-8")
     page.goto((tmp_path / "report.html").as_uri())
-    expect(page.locator(".summary").last).to_contain_text("</script><img src=x onerror=alert(1)>")
+    expect(page.locator(".summary", has_text="</script><img src=x onerror=alert(1)>")).to_have_count(1)
     expect(page.locator("img")).to_have_count(0)
 
 
 @pytest.mark.parametrize("report_format", FORMATS)
 def test_no_format_carries_a_command_for_a_runner_or_a_terminal(hostile, report_format):
-    report = reports.render(hostile, report_format).partition("<script>")[0]
+    report = reports.render(hostile, report_format)
+    report = report.partition("<script>")[0] if report_format == "html" else report
     assert "onerror" in report
     assert not re.search(r"(?m)^\s*::|##\[|\x08", report)
 
@@ -102,7 +104,7 @@ def test_reports_keep_to_their_size_whatever_the_input(write):
         70,
         True,
     )
-    assert (len(markdown) < 60_000, "was left out" in markdown, "At fault more than once" in markdown) == (True,) * 3
+    assert (len(markdown) < 60_000, "was left out" in markdown, "70 of 70 jobs failed" in markdown) == (True,) * 3
 
 
 PRIVATE = {

@@ -7,6 +7,7 @@ import pytest
 
 from stallscope.analyzer import catalogue
 from stallscope.analyzer.catalogue.causes import all_causes
+from stallscope.analyzer.printed.tables import JOB_RECORDS
 from stallscope.parsers.formats.messages import CAPTURES
 
 MESSAGES = list(catalogue.messages().values())
@@ -45,7 +46,7 @@ def test_entries_are_well_formed():
             assert message.cause in all_causes(), message.id
             assert message.kind, message.id
         if message.role == "context":
-            assert message.topic, message.id
+            assert message.topic or message.id in JOB_RECORDS, message.id
 
 
 @pytest.mark.parametrize("message", [m for m in MESSAGES if m.role == "fault"], ids=lambda message: message.id)

@@ -17,7 +17,9 @@ def test_the_public_names():
 def test_every_table_comes_as_polars_and_pandas_from_logs_or_a_kept_run(tmp_path):
     with load(SAMPLES / "two-host-oom", store=tmp_path) as fresh, load(tmp_path) as kept:
         assert fresh.diagnosis == kept.diagnosis == diagnose(SAMPLES / "two-host-oom")
-        assert all(kept.pandas(name).shape == fresh.polars(name).shape for name in kept.tables)
+        for name in kept.tables:
+            assert len(kept.pandas(name)) == len(fresh.polars(name))
+            assert {*kept.pandas(name)} == {*fresh.polars(name).columns, "run"}
         assert len(kept.pandas("gpus")) == 8
         with pytest.raises(InputError, match="no table is called gpu;"):
             kept.polars("gpu")

@@ -105,5 +105,5 @@ def test_narrow_windows_have_no_overlap_and_long_names_are_whole(page, show, wri
         for width in (390, 800):
             page.set_viewport_size({"width": width, "height": 800})
             page.evaluate("scrollTo(0, 0)")
-            page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")  # charts follow a moment later
+            page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")  # charts follow later
             assert page.evaluate(OVERLAPS) == [], (tab, width)

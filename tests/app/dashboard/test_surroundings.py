@@ -68,7 +68,7 @@ def nginx(program, url, tmp_path):
 
 
 @pytest.mark.parametrize("prefix", [STRIPPED, PASSED_ON])
-def test_behind_nginx_under_a_path_prefix(page, url, nginx, prefix, tmp_path):
+def test_behind_nginx_under_a_path_prefix(url, nginx, page, prefix, tmp_path):  # the tab closes before nginx
     page.goto(f"{nginx}{prefix}/?{urlsplit(url).query}")
     expect(page.locator(".drop")).to_be_visible()
     page.set_input_files("#files", sorted((SAMPLES / "lost-gpu").iterdir()))
@@ -122,7 +122,7 @@ def test_in_firefox(firefox, url, tmp_path):
     find(".drop")
     firefox.execute_script("document.getElementById('files').hidden = false")  # the driver has no file dialog
     find("#files").send_keys("\n".join(map(str, sorted((SAMPLES / "lost-gpu").iterdir()))))
-    assert find(".headline h1").text == "gpu-fault"
+    assert find(".title h1").text == "gpu-fault"
     firefox.find_element(By.LINK_TEXT, "Ranks").click()
     assert "rank 6" in find("[id*=absences] .ytick text").get_property("textContent")
     firefox.find_element(By.LINK_TEXT, "Redacted report").click()
