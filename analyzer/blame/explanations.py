@@ -15,6 +15,7 @@ from stallscope.analyzer.blame.nodes import (
     Reinit,
 )
 from stallscope.analyzer.facts.common import Facts
+from stallscope.analyzer.facts.exits import ranks_of
 from stallscope.analyzer.facts.model import Basis
 from stallscope.analyzer.facts.order import Order
 from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS, UNSET_CLOCK_SECONDS
@@ -193,6 +194,8 @@ def _error_or_hang(error: Error, hang: Hang, time: _Time) -> Node | None:
 def _death_or_hang(death: Death, hang: Hang, facts: Facts, time: _Time) -> Node:
     if not hang.waiting.stood_still:
         return death if death.is_first or hang.place or hang.basis is Basis.SUGGESTED else hang
+    if any(stall.all_are_alive and stall.shows == "no-progress" for stall in hang.waiting.stalls):
+        return hang
     if death.ranks and death.ranks <= hang.waiting.ranks - hang.ranks and not time.before(death, hang):
         return hang
     if death.how == "crash" or time.before(death, hang):
@@ -203,7 +206,7 @@ def _death_or_hang(death: Death, hang: Hang, facts: Facts, time: _Time) -> Node:
         death.is_first and death.exits[0].is_singled_out and not any(s.all_are_alive for s in hang.waiting.stalls)
     )
     was_dead = (before_a_waiter or is_on_record or any(ended.is_first_failure for ended in death.exits)) and (
-        death.ranks <= hang.ranks or not hang.ranks
+        (death.ranks or ranks_of(death.exits)) <= hang.ranks or not hang.ranks
     )
     has_own_status = death.how == "status" and death.number != 1 and not isinstance(hang, Divergence)
     is_unexplained = not isinstance(hang, Absence | Divergence) and death.how == "status"

@@ -4,7 +4,7 @@ import tomllib
 from functools import cache
 from importlib.resources import files
 
-from stallscope.analyzer.blame.nodes import Error, HostFault
+from stallscope.analyzer.blame.nodes import Absence, Error, HostFault
 from stallscope.analyzer.diagnosis.judgement import NO_FAULT, Judged
 from stallscope.analyzer.result import RunnerUp
 
@@ -25,4 +25,6 @@ def find(job: Judged) -> RunnerUp | None:
         if cause and cause != claim.cause and node.place:
             file, line = job.output.files.locate(node.place.file, node.place.line)
             return RunnerUp(cause, f"Whether the job was still training just before the error at {file}:{line}.")
+    if claim.kind == "stuck" and isinstance(blame.root, Absence) and blame.root.stacks:
+        return None  # the stack that would decide is in the input
     return usual_ones().get(f"{claim.cause}/{claim.kind}") or usual_ones().get(claim.cause or "")

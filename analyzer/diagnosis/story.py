@@ -93,7 +93,8 @@ def _moments(job: Judged) -> Iterator[tuple[str, Place, int | None]]:
             last.reporter,
         )
     for stall in hang.waiting.stalls[:1] if hang and not job.case.reported.alarms and not job.output.timeline else ():
-        yield "First timeout in a collective" if stall.place.line else "Ranks begin to wait", stall.place, None
+        what = "First timeout in a collective" if stall.place.line else "Ranks begin to wait"
+        yield "stallscope run sees a hang" if stall.shows == "no-progress" else what, stall.place, None
     snapshots = (gpu for rank in sorted(root.ranks)[:1] if (gpu := job.roster.gpus.of_rank(rank)) and gpu.place.time)
     for gpu in snapshots:
         yield f"nvidia-smi snapshot of {gpu.label}", gpu.place, min(gpu.ranks)

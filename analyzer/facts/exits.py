@@ -40,7 +40,7 @@ def ranks_of(exits: Iterable[Exit]) -> frozenset[int]:
 def load_exits(events: Events) -> list[Exit]:
     """The first to end comes first."""
     stopped = {event.size for event in events.about("stopping-worker")}
-    cleanup = events.about("cleanup")[:1]
+    cleanup = events.about("cleanup", "collector.ended-a-hang")[:1]
     reports = events.about("exit", "signal", "first-exit", "first-exit-code")
     exits = []
     for position, event in enumerate(reports):

@@ -137,6 +137,7 @@ class Stall:
     shows: Literal["waiting", "someone-late", "all-arrived", "no-progress"] = "waiting"
     description: str = ""  # why it names no rank, if it does not
     all_are_alive: bool = False
+    collected_in: str | None = None  # the folder of what `run` saw meanwhile
 
 
 @dataclass(frozen=True)

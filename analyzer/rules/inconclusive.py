@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stallscope.analyzer import wording
+from stallscope.analyzer import commands, wording
 from stallscope.analyzer.blame import elimination
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Hang
@@ -63,6 +63,10 @@ def _stood_still(stall: Stall, case: Case) -> Claim:
     stacks, evidence = case.facts.stacks, [Cited(stall.place, "the alarm")]
     summary = f"The job made no progress for {wording.duration(stall.seconds or 0)}."
     step = dump_stacks(case.facts, frozenset())
+    if stall.collected_in:
+        step = commands.advice(
+            "Its processes were looked at then: `stallscope diagnose {dir}`.", dir=stall.collected_in
+        )
     if places := {stack.where: stack.place for stack in stacks}:
         who = "Its process" if len(stacks) == 1 else f"The {len(stacks)} processes that were seen"
         summary += f" {who} stood in {wording.some_of(places)}."

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.facts.common import Facts
@@ -20,7 +21,11 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
     seen = [] if facts.ending.finish else output.events.about("process")
     if not (facts.ending.finish or facts.failures or reported.stalls):  # the job's own words say more
         for event in output.events.about("no-progress")[:1]:
-            reported.stalls.append(Stall(event.place, "run", float(event.size or 0), shows="no-progress"))
+            seconds = float(event.size or 0) * (60 if event.code == "min" else 1)
+            folder = next((each.detail for each in output.events.about("live-report")), None)
+            stall = Stall(event.place, "run", seconds, shows="no-progress", collected_in=folder)
+            alive = printers(each for each in seen if "Z" not in (each.code or ""))
+            reported.stalls.append(replace(stall, all_are_alive=len(alive) == facts.roster.world_size))
     stopped = [event for event in seen if event.code == "T,T"]
     blocked = [event for event in seen if event.code == "D,D" and "io_bytes=0 " in event.text]
     if stopped and len(stopped) < len(seen):
