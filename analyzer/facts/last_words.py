@@ -56,7 +56,7 @@ def says_it_goes_on(text: str) -> bool:
     return bool(_GOES_ON.search(text))
 
 
-@lru_cache(maxsize=4096)  # thousands of ranks end on the same lines
+@lru_cache(maxsize=1 << 16)  # each rank's lines are asked about several times
 def _says_something(text: str) -> bool:
     if not vocabulary.is_statement(text) or vocabulary.is_a_launchers(text) or text.startswith("stallscope"):
         return False
