@@ -62,7 +62,7 @@ def upload(page: Page, root: str, file: Path) -> str:
     page.set_input_files("#files", file)
     page.wait_for_url(re.compile("/tasks/"), timeout=600_000)
     sent = time.monotonic()
-    page.wait_for_selector(".headline", timeout=600_000)
+    page.wait_for_url(re.compile("verdict$"), timeout=600_000)
     print(f"{file.name}: uploaded in {sent - began:.1f} s, analysed in {time.monotonic() - sent:.1f} s")
     return page.url.removesuffix("verdict")
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import PurePosixPath
 
@@ -20,8 +21,27 @@ _NOT_A_HOST = (
 )
 
 
+@dataclass
+class _Machine:
+    snapshots: list[Snapshot] = field(default_factory=list)
+    host: str | None = None
+    uuids: set[str] = field(default_factory=set)
+
+    def add(self, snapshot: Snapshot) -> None:
+        self.snapshots.append(snapshot)
+        self.host = self.host or snapshot.host
+        self.uuids |= snapshot.uuids
+
+    def took(self, new: Snapshot) -> bool:
+        if new.host and self.host:
+            return new.host == self.host
+        if new.uuids & self.uuids:
+            return True
+        return (new.host or self.host) is None and all(_may_be_same(new, old) for old in self.snapshots[-8:])
+
+
 def by_machine(snapshots: list[Snapshot], files: Mapping[int, str], processes: Processes) -> list[list[Snapshot]]:
-    machines: list[list[Snapshot]] = []
+    machines: list[_Machine] = []
     for snapshot in snapshots:
         snapshot.host = snapshot.host or _host_of(snapshot, files[snapshot.file], processes)
     _share_hosts_within_files(snapshots)
@@ -29,11 +49,11 @@ def by_machine(snapshots: list[Snapshot], files: Mapping[int, str], processes: P
         for snapshot in snapshots:
             snapshot.host = snapshot.host or (min(processes.hosts) if snapshot.form in _INDEX_ONLY else None)
     for snapshot in snapshots:
-        home = next((machine for machine in machines if _same_machine(snapshot, machine)), None)
+        home = next((machine for machine in machines if machine.took(snapshot)), None)
         if home is None:
-            machines.append(home := [])
-        home.append(snapshot)
-    return machines
+            machines.append(home := _Machine())
+        home.add(snapshot)
+    return [machine.snapshots for machine in machines]
 
 
 def host_in_name(name: str, hosts: frozenset[str]) -> str | None:
@@ -74,15 +94,6 @@ def _share_hosts_within_files(snapshots: list[Snapshot]) -> None:
     for snapshot in snapshots:
         if snapshot.form in _INDEX_ONLY and len(beside := hosts[snapshot.file, snapshot.tag]) == 1:
             snapshot.host = snapshot.host or next(iter(beside))
-
-
-def _same_machine(new: Snapshot, machine: list[Snapshot]) -> bool:
-    host = next((snapshot.host for snapshot in machine if snapshot.host), None)
-    if new.host and host:
-        return new.host == host
-    if any(new.uuids & old.uuids for old in machine):
-        return True
-    return (new.host or host) is None and all(_may_be_same(new, old) for old in machine[-8:])
 
 
 def _may_be_same(new: Snapshot, old: Snapshot) -> bool:
