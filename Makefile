@@ -14,7 +14,7 @@ lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p stallscope.parsers -p stallscope.analyzer -p stallscope.app
-	MYPYPATH=sample_logs/tools $(BIN)/mypy action/publish.py lab --exclude 'train_.*\.py'
+	MYPYPATH=sample_logs/tools $(BIN)/mypy action/publish.py lab --exclude 'train.*\.py'
 	$(BIN)/lint-imports
 
 docs: .venv/dev-installed

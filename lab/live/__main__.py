@@ -11,6 +11,7 @@ import statistics
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from lab.frameworks.environment import installed
 from lab.live import launch
@@ -20,7 +21,7 @@ _HOROVOD = ("horovod=0.28.1=cpu*", "pytorch=2.1.*=cpu*", "numpy<2")
 _IN_TIME_SECONDS = 60
 
 
-def _result(seed: int, root: Path) -> tuple[Plan, dict]:
+def _result(seed: int, root: Path) -> tuple[Plan, dict[str, Any]]:
     plan, folder = Plan.of(seed), root / "live" / str(seed)
     if not (kept := folder / "result.json").exists():
         shutil.rmtree(folder, ignore_errors=True)

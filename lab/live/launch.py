@@ -23,8 +23,9 @@ def hosts(count: int) -> Iterator[list[list[str]]]:
         pids = []
         for number in range(2):
             setup = f"hostname node{number} && ip link set lo up && echo && cat"
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            holder = stack.enter_context(subprocess.Popen(["unshare", "--net", "--uts", "sh", "-c", setup], **pipes))
+            command = ["unshare", "--net", "--uts", "sh", "-c", setup]
+            holder = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            assert holder.stdout
             holder.stdout.readline()
             pids.append(str(holder.pid))
         entries = [["nsenter", "--target", pid, "--net", *["--uts"] * (count > 1)] for pid in pids]
@@ -46,8 +47,10 @@ def run(plan: Plan, environment: Path, folder: Path) -> dict[str, object]:
             log = stack.enter_context((folder / f"console{number}.txt").open("wb"))
             variables = _variables(plan, environment, folder, number)
             command = [*entry, *wrapper, "--", *_command(plan, number)]
-            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            copies.append(stack.enter_context(subprocess.Popen(command, cwd=folder, env=variables, **streams)))
+            copy = subprocess.Popen(
+                command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+            copies.append(stack.enter_context(copy))
         for copy in copies:
             try:
                 copy.wait(_PATIENCE_SECONDS)
@@ -55,7 +58,8 @@ def run(plan: Plan, environment: Path, folder: Path) -> dict[str, object]:
                 kill(copy.pid)
     (folder / "state.bin").unlink(missing_ok=True)
     reached, notified = folder / "reached", folder / "notified.json"
-    facts = {"statuses": [copy.returncode for copy in copies], "load": round((load + os.getloadavg()[0]) / 2, 1)}
+    facts: dict[str, object] = {"statuses": [copy.returncode for copy in copies]}
+    facts["load"] = round((load + os.getloadavg()[0]) / 2, 1)
     facts["alarm"] = any(b"seems to hang" in log.read_bytes() for log in folder.glob("console*.txt"))
     if reached.exists():
         facts["line"] = reached.read_text()

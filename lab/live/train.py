@@ -3,9 +3,9 @@
 import os
 import sys
 
-import events
 import torch
 import torch.distributed as dist
+import train_events as events
 
 SIZE, HOSTS = int(os.environ["LAB_SIZE"]), int(os.environ["LAB_HOSTS"])
 
