@@ -205,3 +205,34 @@ def test_paths_and_runs_kept_by_the_command_line_are_listed(page, serving, tmp_p
         for verdict in ("gpu-fault", "name-mismatch", "cannot be opened"):
             expect(page.locator(".runs .badge", has_text=verdict)).to_be_visible()
         page.goto("about:blank")
+
+
+def test_a_longer_copy_of_a_file_replaces_it(page, show, write):
+    show(write("one\n"), "logs")
+    page.set_input_files("#files", as_file("job.log", "one\ntwo\n"))
+    expect(page.locator("#activity")).to_contain_text("Replaced job.log")
+    expect(page.locator(".line .text")).to_have_text(["one", "two"])
+
+
+def test_a_sample_that_is_opened_twice_is_one_run(page, url):
+    def address_of_sample():
+        page.goto(url)
+        page.locator(".sample", has_text="crashed-rank").click()
+        expect(page.locator(".headline")).to_be_visible()
+        return page.url
+
+    assert address_of_sample() == address_of_sample()
+
+
+def test_an_old_error_card_goes_with_the_next_upload(page, url):
+    page.goto(url)
+    expect(page.locator(".drop")).to_be_visible()
+    page.set_input_files("#files", as_file("old-core", bytes(range(256)) * 9))
+    expect(page.get_by_role("alert")).to_contain_text("old-core: not a text file")
+    page.goto(url)
+    expect(page.locator("main")).to_contain_text("old-core")
+    page.set_input_files("#files", as_file("next.log", "step 3\n"))
+    expect(page.locator(".run-name")).to_have_text("next.log")
+    page.get_by_role("link", name="stallscope").click()
+    expect(page.get_by_role("row", name="next.log")).to_be_visible()
+    expect(page.locator("main")).not_to_contain_text("old-core")

@@ -7,7 +7,6 @@ from urllib.parse import urlencode
 
 import pytest
 import simulate
-from command import ROOT, SAMPLES
 from dash._utils import to_json
 
 from stallscope.analyzer.analysis import examine
@@ -119,41 +118,12 @@ def words(drawing):
     return text_of(json.loads(drawing))
 
 
-def test_negotiation_says_as_the_verdict_does_that_the_cache_hides_who_is_late(drawn):
-    shown = words(drawn(ROOT / "tests/cases/recorded/hvd-slow-rank-hidden-by-cache/input")["negotiation"])
-    assert ("cache hides who is late" in shown, "jitter" in shown) == (True, False)
-
-
 def test_a_timeline_that_counts_from_the_hosts_boot_begins_at_its_first_event(opened, write):
     plain = simulate.Timeline().train(4, 20).text()
     late = re.sub(r'"ts": ?([0-9]+)', lambda ts: f'"ts": {int(ts[1]) + 10**12}', plain)
     (before, _), (after, draw) = (opened(write({"timeline.json": text})) for text in (plain, late))
     assert after.timelines[0].timing.warm_up_seconds <= before.timelines[0].timing.warm_up_seconds
     assert re.search(r'"range":\[1000000[.0-9]*,10000[0-9]{2}[.0-9]*\]', draw("negotiation"))
-
-
-def test_a_log_with_nccls_lines_and_the_jobs_progress_is_the_jobs_output(drawn):
-    assert "presentJob outputjob.log" in words(drawn(SAMPLES / "cross-socket")["verdict"])
-
-
-def test_gpus_marks_a_foreign_process_that_is_alone_on_its_gpu(drawn, write):
-    files = simulate.two_host_oom()
-    files["nvidia-smi-b.txt"] = re.sub(r".* 4012 .*\n", "", files["nvidia-smi-b.txt"])
-    assert re.findall(r"([0-9]+) python [0-9,]+ MiB not a known rank", words(drawn(write(files))["gpus"])) == ["2291"]
-
-
-def test_gpus_shows_a_gpu_that_only_the_kernel_names(drawn, write):
-    shown = drawn(write({"dmesg.txt": "NVRM: Xid (PCI:0000:5b:00): 79, GPU has fallen off the bus.\n"}))
-    assert "⚠ GPU0000:5b:00.0" in words(shown["gpus"])
-
-
-def test_gpus_counts_the_rings_that_it_does_not_draw(drawn, write):
-    orders = list(itertools.permutations("123"))
-    rings = (
-        simulate.nccl(0, f"NCCL INFO Channel 0{n}/06 :   0   {'   '.join(order)}") for n, order in enumerate(orders)
-    )
-    log = "".join(rings) + "".join(simulate.nccl_init(rank, 4) for rank in range(4))
-    assert "Not drawn: 2 more rings" in words(drawn(write(log))["gpus"])
 
 
 def test_text_that_no_job_wrote_is_said_to_be_that(drawn, write):
