@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from stallscope.analyzer import diagnose
 
 MARKUP = '<img src=x onerror=alert(1)><a href="//example.invalid">$x$%{y}</a>'
+VERDICT = ".headline:not(.fleet)"  # the first page has a headline too, once the store has runs
 
 
 def upload(page, url, folder):
@@ -17,7 +18,7 @@ def upload(page, url, folder):
     with page.expect_file_chooser() as chooser:
         page.get_by_role("button", name="Choose a folder").click()
     chooser.value.set_files(folder)
-    expect(page.locator(".headline")).to_be_visible()
+    expect(page.locator(VERDICT)).to_be_visible()
 
 
 def visit(page, tab):
@@ -218,7 +219,7 @@ def test_a_sample_that_is_opened_twice_is_one_run(page, url):
     def address_of_sample():
         page.goto(url)
         page.locator(".sample", has_text="crashed-rank").click()
-        expect(page.locator(".headline")).to_be_visible()
+        expect(page.locator(VERDICT)).to_be_visible()
         return page.url
 
     assert address_of_sample() == address_of_sample()
