@@ -26,11 +26,21 @@ def scratch_in(parent: Path) -> Iterator[Path]:
     folder.mkdir(mode=0o700, parents=True)
     with ExitStack() as held:
         held.callback(shutil.rmtree, folder, ignore_errors=True)
-        # Some NFS and Lustre mounts have no locks. Nobody can clear the folder there either.
-        with suppress(OSError), warnings.catch_warnings(action="ignore"):
-            held.enter_context(FileLock(folder / "lock"))
+        if held.enter_context(locked_if_possible(folder)):  # without locks, nobody can clear the folder either
             (folder / "locked").touch()
         yield folder
+
+
+@contextmanager
+def locked_if_possible(folder: Path) -> Iterator[bool]:
+    """Waits for the folder's lock, and says whether it is held: some NFS and Lustre mounts have no locks."""
+    from filelock import FileLock
+
+    lock = FileLock(folder / "lock")
+    with ExitStack() as held:
+        with suppress(OSError), warnings.catch_warnings(action="ignore"):
+            held.enter_context(lock)
+        yield lock.is_locked
 
 
 def _was_locked(folder: Path) -> bool:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import orjson
-from filelock import FileLock
 from pydantic import TypeAdapter
 
 from stallscope.analyzer import InputError
@@ -23,6 +22,7 @@ from stallscope.analyzer.fleet.records import is_telling
 from stallscope.analyzer.runs import additions
 from stallscope.analyzer.runs.ingest import kept_run_among, origin_of, read_into
 from stallscope.analyzer.runs.migration import up_to_date
+from stallscope.analyzer.runs.scratch import locked_if_possible
 from stallscope.analyzer.runs.store import Origin, Run, RunWriter, is_run_folder, open_run
 from stallscope.analyzer.wording import counted, some_of
 from stallscope.app.dashboard.library import name_of, set_name
@@ -71,7 +71,7 @@ def _carry_out(order: Order, store: Path, scratch: Path) -> Path:
     if order.run is None:
         return _read(order, list(locations), store, scratch)
     cache.folder_of(order.run).mkdir(parents=True, exist_ok=True)
-    with FileLock(cache.folder_of(order.run) / "lock"):
+    with locked_if_possible(cache.folder_of(order.run)):
         is_changed = locations or order.removes is not None
         return _read(order, list(locations), store, scratch) if is_changed else _analysed(order.run)
 
