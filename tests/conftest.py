@@ -1,5 +1,6 @@
 """Tests go in by a file and come out at a table or a verdict."""
 
+import errno
 import gzip
 import itertools
 import os
@@ -34,6 +35,16 @@ def write(tmp_path_factory):
         return folder
 
     return write_files
+
+
+@pytest.fixture(params=[errno.ENOLCK, errno.ENOSYS])
+def no_locks(request, monkeypatch):
+    """As on some NFS and Lustre mounts."""
+
+    def refuse(*arguments):
+        raise OSError(request.param, "no locks")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
 
 
 @pytest.fixture(scope="session")

@@ -81,3 +81,8 @@ MESSES = {
     "tags-in-mid-word": lambda text: text.replace("allreduce.loss", "allred[1,0]<stderr>:uce.loss"),
     "progress-bar": lambda text: text.replace("[1,0]<stderr>:[", "[1,0]<stderr>:\r 5%|#  | 1/20 [00:01<00:19]["),
 }
+
+
+def counted_from_boot(timeline):
+    """A timeline as if its host had been up for a million seconds."""
+    return re.sub(r'"ts": ?([0-9]+)', lambda ts: f'"ts": {int(ts[1]) + 10**12}', timeline)

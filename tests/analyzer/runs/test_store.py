@@ -1,4 +1,3 @@
-import errno
 import json
 import shutil
 import tempfile
@@ -136,10 +135,5 @@ def test_format_1_still_opens():
     assert (verdict.cause, verdict.culprit_ranks, verdict.culprit_hosts) == ("gpu-oom", (5,), ("node02",))
 
 
-@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
-def test_a_file_system_without_locks_still_keeps_a_run(write, tmp_path, monkeypatch, code):
-    def refuse(*arguments):
-        raise OSError(code, "no locks")
-
-    monkeypatch.setattr("fcntl.flock", refuse)
+def test_a_file_system_without_locks_still_keeps_a_run(write, tmp_path, no_locks):
     assert diagnose(write("step 1\n"), store=tmp_path) == diagnose(tmp_path)

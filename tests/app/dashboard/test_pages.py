@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 import pytest
 import simulate
 from dash._utils import to_json
+from messes import counted_from_boot
 
 from stallscope.analyzer.analysis import examine
 from stallscope.analyzer.fleet import cache
@@ -120,7 +121,7 @@ def words(drawing):
 
 def test_a_timeline_that_counts_from_the_hosts_boot_begins_at_its_first_event(opened, write):
     plain = simulate.Timeline().train(4, 20).text()
-    late = re.sub(r'"ts": ?([0-9]+)', lambda ts: f'"ts": {int(ts[1]) + 10**12}', plain)
+    late = counted_from_boot(plain)
     (before, _), (after, draw) = (opened(write({"timeline.json": text})) for text in (plain, late))
     assert after.timelines[0].timing.warm_up_seconds <= before.timelines[0].timing.warm_up_seconds
     assert re.search(r'"range":\[1000000[.0-9]*,10000[0-9]{2}[.0-9]*\]', draw("negotiation"))

@@ -6,6 +6,7 @@ import re
 import pytest
 import simulate
 from command import ROOT, SAMPLES
+from messes import counted_from_boot
 from playwright.sync_api import expect
 
 CASES = ROOT / "tests/cases"
@@ -76,8 +77,7 @@ def test_negotiation_says_as_the_verdict_does_that_the_cache_hides_who_is_late(p
 
 
 def test_a_timeline_that_counts_from_the_hosts_boot_begins_at_its_first_event(page, show, write):
-    plain = simulate.Timeline().train(4, 20).text()
-    late = re.sub(r'"ts": ?([0-9]+)', lambda ts: f'"ts": {int(ts[1]) + 10**12}', plain)
+    late = counted_from_boot(simulate.Timeline().train(4, 20).text())
     show(write({"timeline.json": late}), "negotiation")
     begin, end = page.locator("#region .js-plotly-plot").evaluate("plot => plot.layout.xaxis.range")
     assert 10**6 <= begin < end < 10**6 + 100
