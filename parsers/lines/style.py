@@ -112,9 +112,14 @@ def _breaks(lines: pl.DataFrame, widths: pl.DataFrame) -> pl.DataFrame:
 
     length = pl.col("length")
     lines = lines.with_columns(widths.select("width", "text_width")[lines["file"]])
+    has_room = length + 1 + following("first_word") <= pl.col("text_width")
+    # What also follows a line that had room for it is a line in its own right.
+    lines = lines.with_columns(has_room=has_room, had_room=has_room.shift(1) | pl.col("file").is_first_distinct())
+    lines = lines.with_columns(stands_alone=pl.col("had_room").any().over("file", "opening"))
     runs_on = (
         (following("file") == pl.col("file"))
-        & (length + 1 + following("first_word") > pl.col("text_width"))
+        & ~pl.col("has_room")
+        & ~following("stands_alone")
         & (following("opening") != pl.col("opening"))
         & (following("length") > 0)
         & ~following("starts_afresh")

@@ -153,7 +153,8 @@ def parse_notable(
     kept = kept.with_columns(job=pl.Series(job_of_file).gather(kept["file"]) if job_of_file else 0)
     kept = stamps.with_time(ranks.with_global_ranks(kept, names))
     notable, marks = kept.head(found.notable.height).drop("mark", "kind", "since"), kept.slice(found.notable.height)
-    tables = {"activity": schema.conform("activity", marks.sort("file", "line", "mark", "rank", "text"))}
+    marks = marks.sort("file", "line", "mark", "rank", maintain_order=True)  # a bar's redraws share one line
+    tables = {"activity": schema.conform("activity", marks)}
     if notable.is_empty():
         return tables
     notable = stamps.mend_glued_hosts(stamps.with_process(notable))

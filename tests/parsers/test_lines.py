@@ -135,3 +135,9 @@ def test_an_exception_in_a_json_record_is_a_crash_only_if_its_rank_stops(answer,
     progress = [{"message": f"step {step} loss 0.1"} for step in range(1, 5)]
     assert answer(_records(*progress, LOGGED_ERROR, **fields)) == ("rank-crash", [2])
     assert answer(_records(LOGGED_ERROR, *progress, **fields))[0] in ("healthy", "inconclusive")
+
+
+def test_a_longest_line_that_every_rank_prints_is_no_wrap(answer):
+    settings = "Settings: " + " ".join(f"option_{name}=on" for name in "abcdefghij") + "\n"
+    start = "Hello\n" + "using the device\n" + (settings + "using the device\n") * 4
+    assert answer(f"{start}{settings}n07: rank 3 died from signal 11\n") == ("rank-crash", [3])
