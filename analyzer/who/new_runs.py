@@ -18,6 +18,7 @@ GRACE_SECONDS = 120  # ranks that are told to stop go on for a while
 _OF_A_STALL_WARNING = re.compile(f"{patterns.STALL_HEADER}|{patterns.STALL_TITLE}|^{patterns.STALL_ROW}")
 _OPENING_LINES = 3
 _LINES_THAT_MAKE_A_START_UP = 3
+_LINES_OF_A_SHORT_RUN = 100
 
 
 def by_banners(banners: Sequence[Place], ends: Sequence[Place], rows: pl.DataFrame) -> Iterator[Start]:
@@ -37,7 +38,9 @@ def by_banners(banners: Sequence[Place], ends: Sequence[Place], rows: pl.DataFra
 def by_repeated_lines(ends: Sequence[Place], progress: Progress, rows: pl.DataFrame) -> Start | None:
     """The last end after which the file's first line, or several others of the start-up, come again."""
     lines = [end.line or 0 for end in ends]
-    trained_from = min((mark.place.line or 0 for mark in progress.first), default=2**32)
+    # With no step to end the start-up, what is first printed late in a long run belongs to its tear-down.
+    halfway = max(lines[0] // 2, _LINES_OF_A_SHORT_RUN)
+    trained_from = min((mark.place.line or 0 for mark in progress.first), default=halfway)
     again: dict[int, list[Mark]] = defaultdict(list)
     for mark in progress.kinds_where(pl.col("since") < min(lines[0], trained_from)):
         before = bisect_left(lines, mark.place.line or 0) - 1

@@ -55,3 +55,10 @@ def test_two_nodes_tables_are_one_attempt(report):
 def test_steps_within_the_grace_period_are_no_restart(report):
     cancelled = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-03-04T10:00:03 DUE TO PREEMPTION ***\n"
     assert len(report(steps([0]) + cancelled + steps([0], 4, 9)).attempts) == 1
+
+
+def test_a_tear_down_on_both_sides_of_the_finish_is_no_new_start(report):
+    results = "".join(f"size {2 * n} took {n} us\n" for n in range(300))
+    tear_down = "closing the endpoint\nflushing its counters\nreleasing the domain\n"
+    diagnosis = report(f"Hello\nfrom the\nbenchmark\n{results}{tear_down}# Avg bus bandwidth : 25.05\n{tear_down}")
+    assert (diagnosis.verdict.cause, len(diagnosis.attempts)) == ("healthy", 1)
