@@ -224,7 +224,17 @@ def _last_line_of_an_end(progress: Progress, epoch_done: Place | None) -> Place 
     last = [mark for mark in progress.last_words if (mark.place.file, mark.rank) in trainers]
     if epoch_done and all(mark.place in steps for mark in last):
         return epoch_done
-    said = (progress.kinds_by(own.rank, own.place.file) for own in last)
+    # The program that launched the ranks has no tag, and speaks again once they have returned.
+    drivers = [m for m in progress.last_words if m.rank is None and m not in last and _follows_every_step(m, progress)]
+    return _closing_line(last, progress) or _closing_line(drivers, progress)
+
+
+def _follows_every_step(mark: Mark, progress: Progress) -> bool:
+    return bool(progress.recent) and all(step.place.is_before(mark.place) for step in progress.recent)
+
+
+def _closing_line(last_words: list[Mark], progress: Progress) -> Place | None:
+    said = (progress.kinds_by(own.rank, own.place.file) for own in last_words)
     ends = [mark for own in said for mark in [each for each in own if vocabulary.is_statement(each.text)][-1:]]
     are_closing = all(_CLOSES.search(mark.text[:200]) and mark.since == mark.place.line for mark in ends)
     return ends[0].place if ends and are_closing else None

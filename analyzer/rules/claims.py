@@ -51,8 +51,8 @@ def last_progress(facts: Facts, ranks: frozenset[int]) -> tuple[Cited, ...]:
     return tuple(Cited(mark.place, f"the last progress of rank {mark.rank}") for mark in own[-1:])
 
 
-def dump_stacks(facts: Facts, ranks: frozenset[int]) -> str:
-    when = "If it hangs again" if facts.is_over else "While it hangs"
+def dump_stacks(facts: Facts, ranks: frozenset[int], when: str = "While it hangs") -> str:
+    when = "If it hangs again" if facts.is_over else when
     if not ranks:
         return f"{when}, run `py-spy dump --native --pid PID` on every rank, and look for the stack that differs."
     process = None if facts.is_over else facts.roster.processes.by_rank.get(min(ranks))

@@ -102,9 +102,9 @@ def without_a_failure(case: Case) -> Claim:
         summary = (
             "The log stops with no error and no sign that the job finished. It may be running, hung, or cut short."
         )
-        step = "See whether the job still runs, and whether its log still grows."
-        evidence = (Cited(latest.place, "the last progress"),)
-        return _claim(case, "just-stops", summary, evidence, step, dump_stacks(facts, frozenset()))
+        step = "See whether the job still runs. If it has ended, give `stallscope diagnose` its `--exit-code`."
+        stacks = dump_stacks(facts, frozenset(), when="If it runs and its log no longer grows")
+        return _claim(case, "just-stops", summary, (Cited(latest.place, "the last progress"),), step, stacks)
     return _claim(case, "nothing-found", "The input shows neither a failure nor the end of a job.", ())
 
 

@@ -21,6 +21,8 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
 def advise(subject: Subject, output: Output) -> Iterator[str]:
     if subject.action == "collect" and not output.events.about("collected"):
         when = "while it hangs the next time" if subject.is_over else "if possible while the job hangs"
+        if subject.kind in ("just-stops", "nothing-found"):
+            when = "if the job is stuck"
         yield (
             "Run `stallscope collect` on each host"
             + ("" if subject.kind in ("sigkill", "no-message", "exit-status") else f", {when},")

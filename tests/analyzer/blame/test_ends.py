@@ -193,3 +193,40 @@ def test_the_task_that_a_cancelled_job_loses_first_is_no_culprit(answer):
 def test_the_other_ranks_lines_of_the_last_step_do_not_undo_the_end(report):
     lines = [f"[rank{r}] step {n} loss 0.5 step_time 0.1{r}{n}\n" for n in range(9) for r in range(3)]
     assert report("".join([*lines[:-2], "Training complete\n", *lines[-2:]])).job.outcome == "completed"
+
+
+@pytest.mark.parametrize(("is_last", "cause"), [(True, "healthy"), (False, "inconclusive")])
+def test_the_program_that_launched_the_ranks_has_the_last_word(report, is_last, cause):
+    steps = "".join(f"[1,{rank}]<stdout>:step {step} loss 0.5\n" for step in range(8) for rank in range(2))
+    result = "Test accuracy: 0.91\n"
+    assert report(steps + result if is_last else result + steps).verdict.cause == cause
+
+
+def bar(last):
+    tips = "█▏▎▍▌▋▊▉"  # as text, a fuller one comes first
+    return "".join(f"\r{n / 2:3.0f}%|{tips[n % 8]}| {n}/200 [00:31<00:09, 5.0it/s]" for n in range(last + 1))
+
+
+@pytest.mark.parametrize(("last", "cause"), [(200, "healthy"), (104, "inconclusive")])
+def test_a_bars_last_redraw_is_how_far_the_job_got(report, last, cause):
+    diagnosis = report(f"Hello\n{bar(last)}\n")
+    assert (diagnosis.verdict.cause, diagnosis.reached.step) == (cause, f"{last}/200")
+
+
+@pytest.mark.parametrize(
+    ("line", "step"),
+    [
+        ("{'epoch': 11, 'loss': 0.2}", "epoch: 11"),
+        ("Batches:   4%|#    | 55/1374 [50:15<19:35:10, 53.46s/it]", "55/1374"),
+        ("Epoch 3:  40%|##   | 4/10 [00:15<00:20, 3.46s/it]", "Epoch 3, 4/10"),
+    ],
+)
+def test_the_step_reached_is_told_plainly(report, line, step):
+    assert report(f"Hello\n{line}\n").reached.step == step
+
+
+@pytest.mark.parametrize("log", [STEPS, "Hello\n"])
+def test_no_advice_takes_a_hang_for_granted_where_none_shows(report, log):
+    steps = report(log).verdict.next_steps
+    assert steps
+    assert not [step for step in steps if "hangs" in step]
