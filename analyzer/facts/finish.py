@@ -35,6 +35,7 @@ _CLOSES = re.compile(
     r"\{.*\b(?:loss|accuracy)['\"]: [0-9])"
 )
 _OF_THE_START_UP = re.compile(r"(?i)load|init|compil|build|prepar|token|warm|config|Namespace|estimat|expect|remain")
+_STEP = re.compile(r"(?i)(?:step|iter(?:ation)?)\W{0,12}([0-9]{1,9})(?![0-9%]|\.[0-9])")
 _EPOCH_WITHOUT_TOTAL = re.compile(r"(?i)epoch\W{0,4}([0-9]++)(?! ?/| of |\.[0-9])")
 
 
@@ -60,7 +61,7 @@ def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
     )
     if (success := events.about("success")) and not code:
         return Ending(has_failed, success[-1].place, is_confirmed=True)
-    said, counted = _announcements(output), _counter_at_its_total(output.progress)
+    said, counted = _announcements(output), _counter_at_its_total(output.progress) or _step_at_its_limit(output)
     work_done = counted or _said_by_all_who_failed(output, said, exits)
     epoch_done = _end_of_the_only_epoch(output.progress)
     failure = next((event.place for event in events.about("job-failed")), None)
@@ -181,6 +182,19 @@ def _counter_at_its_total(progress: Progress) -> Place | None:
     full = _full_counter(progress)
     is_of_the_run = full and (not _EPOCH_WITHOUT_TOTAL.search(full.text) or _counts_across_epochs(full, progress))
     return full.place if full and is_of_the_run else None
+
+
+def _step_at_its_limit(output: Output) -> Place | None:
+    """On every rank that prints steps. The limit is among the settings, and so above the first step."""
+    progress = output.progress
+    limits = {
+        event.size
+        for event in output.events.about("step-limit")
+        if not any(mark.place == event.place for mark in progress.recent) and not progress.began_before(event.place)
+    }
+    last = {(mark.place.file, mark.rank): mark for mark in progress.recent}.values()
+    steps = {int(found[1]) if (found := _STEP.search(mark.text)) else None for mark in last}
+    return progress.latest.place if progress.latest and len(limits) == 1 and steps == limits else None
 
 
 def _counts_across_epochs(last: Mark, progress: Progress) -> bool:

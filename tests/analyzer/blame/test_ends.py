@@ -230,3 +230,20 @@ def test_no_advice_takes_a_hang_for_granted_where_none_shows(report, log):
     steps = report(log).verdict.next_steps
     assert steps
     assert not [step for step in steps if "hangs" in step]
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (f"Namespace(lr=0.1, max_steps=8, seed=1)\n{STEPS}", "healthy"),
+        (f"  train_iters ........ 8\n{STEPS}", "healthy"),
+        (f"max_steps: 9\n{STEPS}", "inconclusive"),
+        (f"Total optimization steps = 8,000\n{STEPS}", "inconclusive"),
+        (f"eval_max_steps: 8\n{STEPS}", "inconclusive"),
+        (f"max_steps: 8\ntrain_steps: 80\n{STEPS}", "inconclusive"),
+        ("step 7 loss 0.2\ntrain_steps: 8 loss 0.1\n", "inconclusive"),
+        ("max_steps: 8\n[rank0]: step 8 loss 0.1\n[rank1]: step 7 loss 0.1\n", "inconclusive"),
+    ],
+)
+def test_the_last_step_that_the_settings_ask_for(report, log, cause):
+    assert report(log).verdict.cause == cause
