@@ -62,7 +62,7 @@ def test_a_cut_or_garbled_file_misleads_nobody(report, incidents, data, garbage)
     ("content", "line", "words"),
     [
         (OOM + "step 1\nste", 3, "may be cut off"),
-        (OOM + "step 1\n" + "\0" * 4096 + "step 9\n", 3, "NUL bytes"),
+        ("step 1\nstep 2\n" + "\0" * 4096 + "step 9\n" + OOM, 3, "NUL bytes"),
         (OOM.encode() * 3 + random.Random(0).randbytes(9000) + b"\n", 4, "garbage"),
         ("\0" * 600_000 + OOM, None, "begins with a run of NUL"),
     ],
@@ -72,6 +72,12 @@ def test_damage_is_named_with_its_line(report, content, line, words):
     diagnosis = report(content)
     assert diagnosis.verdict.culprit_ranks == (2,)
     assert [problem.line for problem in diagnosis.inputs[0].problems if words in problem.text] == [line]
+
+
+@pytest.mark.parametrize("hole", ["", "\0" * 4096], ids=["clean", "nuls"])
+def test_steps_after_an_error_count_on_both_sides_of_a_hole(report, hole):
+    diagnosis = report(f"{OOM}step 1\n{hole}step 9\n")
+    assert (diagnosis.verdict.kind, diagnosis.verdict.culprit_ranks) == ("just-stops", ())
 
 
 def test_lost_text_lowers_confidence(report):
