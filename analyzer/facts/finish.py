@@ -187,14 +187,16 @@ def _counter_at_its_total(progress: Progress) -> Place | None:
 def _step_at_its_limit(output: Output) -> Place | None:
     """On every rank that prints steps. The limit is among the settings, and so above the first step."""
     progress = output.progress
-    limits = {
-        event.size
-        for event in output.events.about("step-limit")
-        if not any(mark.place == event.place for mark in progress.recent) and not progress.began_before(event.place)
-    }
-    last = {(mark.place.file, mark.rank): mark for mark in progress.recent}.values()
-    steps = {int(found[1]) if (found := _STEP.search(mark.text)) else None for mark in last}
-    return progress.latest.place if progress.latest and len(limits) == 1 and steps == limits else None
+    step_lines = {mark.place for mark in progress.recent}
+    limits: set[int | None] = set()
+    for event in output.events.about("step-limit"):
+        # Every rank prints the same settings, and each look at the steps is over all ranks.
+        if event.size not in limits and event.place not in step_lines and not progress.began_before(event.place):
+            limits.add(event.size)
+    if len(limits) != 1 or not progress.latest:
+        return None
+    steps = {int(found[1]) if (found := _STEP.search(mark.text)) else None for mark in progress.last_steps.values()}
+    return progress.latest.place if steps == limits else None
 
 
 def _counts_across_epochs(last: Mark, progress: Progress) -> bool:
@@ -214,7 +216,7 @@ def _end_of_the_only_epoch(progress: Progress) -> Place | None:
 
 
 def _full_counter(progress: Progress) -> Mark | None:
-    last = {(mark.place.file, mark.rank): mark for mark in progress.recent}.values()
+    last = progress.last_steps.values()
     are_full = all(_is_the_last_step(mark, progress) and not _OF_THE_START_UP.search(mark.text) for mark in last)
     return progress.latest if are_full else None
 
@@ -234,12 +236,12 @@ def _is_the_last_step(mark: Mark, progress: Progress) -> bool:
 def _last_line_of_an_end(progress: Progress, epoch_done: Place | None) -> Place | None:
     """A job that hangs between two epochs can end on such a line too."""
     steps = {mark.place for mark in progress.recent}
-    trainers = {(mark.place.file, mark.rank) for mark in progress.recent}
-    last = [mark for mark in progress.last_words if (mark.place.file, mark.rank) in trainers]
+    last = [mark for mark in progress.last_words if (mark.place.file, mark.rank) in progress.last_steps]
     if epoch_done and all(mark.place in steps for mark in last):
         return epoch_done
     # The program that launched the ranks has no tag, and speaks again once they have returned.
-    drivers = [m for m in progress.last_words if m.rank is None and m not in last and _follows_every_step(m, progress)]
+    untagged = (m for m in progress.last_words if m.rank is None and (m.place.file, None) not in progress.last_steps)
+    drivers = [mark for mark in untagged if _follows_every_step(mark, progress)]
     return _closing_line(last, progress) or _closing_line(drivers, progress)
 
 

@@ -73,7 +73,7 @@ class Progress:
 
     def kinds_by(self, rank: int | None, file: int | None = None) -> list[Mark]:
         """The last line of each of that printer's last kinds of line, in order."""
-        return [mark for mark in self._kinds_by_rank.get(rank, ()) if file in (None, mark.place.file)]
+        return self._kinds_by_printer.get((file, rank), [])
 
     @cached_property
     def kinds(self) -> list[Mark]:
@@ -83,8 +83,13 @@ class Progress:
         return self._marks("kind", condition)
 
     @cached_property
-    def _kinds_by_rank(self) -> dict[int | None, list[Mark]]:
-        return _by_rank(self.kinds)
+    def _kinds_by_printer(self) -> dict[tuple[int | None, int | None], list[Mark]]:
+        """By file and rank. The file None stands for all files."""
+        by_printer = defaultdict(list)
+        for mark in self.kinds:
+            for file in (mark.place.file, None):
+                by_printer[file, mark.rank].append(mark)
+        return by_printer
 
     @cached_property
     def _last_lines(self) -> dict[tuple[int, int | None], int]:
@@ -93,7 +98,15 @@ class Progress:
 
     @cached_property
     def _recent_by_rank(self) -> dict[int | None, list[Mark]]:
-        return _by_rank(self.recent)
+        by_rank = defaultdict(list)
+        for mark in self.recent:
+            by_rank[mark.rank].append(mark)
+        return by_rank
+
+    @cached_property
+    def last_steps(self) -> dict[tuple[int, int | None], Mark]:
+        """Of each printer: a file and a rank."""
+        return {(mark.place.file, mark.rank): mark for mark in self.recent}
 
     def steps_by(self, rank: int | None) -> list[Mark]:
         return self._recent_by_rank.get(rank, [])
@@ -151,10 +164,3 @@ class Progress:
 
     def lines_after(self, place: Place, rank: int | None) -> int:
         return self._last_lines.get((place.file, rank), 0) - (place.line or 0)
-
-
-def _by_rank(marks: list[Mark]) -> dict[int | None, list[Mark]]:
-    by_rank = defaultdict(list)
-    for mark in marks:
-        by_rank[mark.rank].append(mark)
-    return by_rank
