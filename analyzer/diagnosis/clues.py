@@ -51,7 +51,7 @@ def _without_noise(job: Judged, kinds: pl.DataFrame) -> pl.DataFrame:
 
 def _last_words(job: Judged, kinds: pl.DataFrame) -> list[LastWords]:
     """The smallest groups, and the largest."""
-    steps = {mark.rank: ", ".join(mark.counters[:2]) for mark in job.output.progress.recent}
+    steps = {mark.rank: mark.step for mark in job.output.progress.recent}
     last = kinds.unique("rank", keep="last", maintain_order=True)
     last = last.with_columns(step=pl.Series([steps.get(rank) or None for rank in last["rank"]], dtype=pl.String))
     groups = last.group_by("template", "step").agg(pl.col("file", "line", "quote").first(), _RANK.sort())

@@ -1,6 +1,5 @@
 """Whether training went on after something happened, and what each rank said last."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,14 +7,11 @@ from itertools import groupby, pairwise
 
 import polars as pl
 
+from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.counters import Counter, counters_in
 from stallscope.analyzer.printed.places import Place
 from stallscope.parsers.lines.activity import KEPT_WITHOUT_RANK
 
-COUNTER = re.compile(
-    r"(?i)(?:steps?|epoch|iter(?:ation)?|batch)(?!s?[ _-]?(?:time|dur|size|loss))\D{0,12}[0-9]+(?:\.[0-9]+)?|"
-    r"(?<![0-9/])[0-9]+ ?/ ?[0-9]+(?![0-9]|/[0-9])"  # not a date
-)
-_OUT_OF = re.compile(r"(?<![0-9./-])(?<![0-9]:)([0-9]{1,12}) ?(?:/ *|of )([0-9]{1,12})(?![0-9./:]*[0-9])")
 # After a rank dies, its peers can still print the step that they were in.
 _STEPS_THAT_PROVE_PROGRESS = 2
 
@@ -28,13 +24,18 @@ class Mark:
     since: int | None = None  # for a kind of line: where it was first seen
 
     @cached_property
-    def counters(self) -> list[str]:
-        return [" ".join(counter.split()) for counter in COUNTER.findall(self.text)]
+    def counters(self) -> list[Counter]:
+        return counters_in(self.text)
 
     @property
-    def fractions(self) -> list[tuple[int, int]]:
+    def step(self) -> str:
+        """For people."""
+        return ", ".join(map(str, self.counters[:2]))
+
+    @property
+    def fractions(self) -> list[tuple[float, int]]:
         """Its first counters that have a total."""
-        return [(int(done), int(total)) for done, total in _OUT_OF.findall(self.text)[:2]]
+        return [(done, total) for _, done, total in self.counters if total is not None][:2]
 
     @property
     def is_at_its_total(self) -> bool:
@@ -128,6 +129,12 @@ class Progress:
         by_clock = all(mark.place.stamp for mark in last)
         return max(last, key=lambda m: (by_clock and m.place.stamp, m.place.line or 0), default=None)
 
+    @cached_property
+    def evaluations(self) -> list[Mark]:
+        """The last lines of loops that count and measure. Unlike steps, they do not show that peers are alive."""
+        repeated = self._marks("kind", pl.col("since") < pl.col("line"), pl.col("text").str.contains("[0-9] ?/ *[0-9]"))
+        return [mark for mark in repeated if mark.fractions and vocabulary.gives_a_result(mark.text)]
+
     def began_before(self, place: Place) -> bool:
         """Progress in another file, with no clock to compare, is taken to have come first."""
         return any(not place.is_before(mark.place) for mark in self.first or self.recent)
@@ -156,7 +163,7 @@ class Progress:
 
     def got_no_further(self, place: Place) -> bool:
         """What follows only repeats steps: a launcher can pass on one rank's output after another's."""
-        steps = [COUNTER.findall(mark.text) for mark in self.recent if mark.place.file == place.file]
+        steps = [mark.counters for mark in self.recent if mark.place.file == place.file]
         before = sum(mark.place.is_before(place) for mark in self.recent if mark.place.file == place.file)
         earlier_runs = [step for step, _ in groupby(steps)][:-1]
         is_untagged = all(mark.rank is None for mark in self.recent)

@@ -55,6 +55,10 @@ _WRAPPERS = (
     "CheckpointException ranks",
     " validation error",
 )
+_RESULT = re.compile(
+    r"(?i)(?<![a-z])(?:loss|acc(?:uracy)?|top[ _-]?[15]|ppl|perplexity|bp[bc]|m?AP|m?IoU|AUC|F1|BLEU|ROUGE\w*|[WC]ER|"
+    r"[RP]?MSE|MAE|PSNR|FID|score|reward|precision|recall)(?:@?[0-9]{1,2})?['\"]?[ :=]+-?[0-9]+\.[0-9]"
+)
 _BAD_ARGUMENT = re.compile(r"(?i)\bmust\b|\bexpected\b|invalid|(?:not |un)supported|does ?n.t support|mismatch")
 _NO_STATEMENT = re.compile(
     rf"^\s\s|^ ?{patterns.TRACEBACK}|^[^A-Za-z]*$|^Exception raised from|^During han|"
@@ -105,6 +109,11 @@ def is_plain_bug(text: str) -> bool:
 
 def refuses_an_argument(text: str) -> bool:
     return bool(_BAD_ARGUMENT.search(text))
+
+
+def gives_a_result(text: str) -> bool:
+    """One of the usual measures of a model, with its value."""
+    return bool(_RESULT.search(text[:200]))
 
 
 def is_statement(text: str) -> bool:

@@ -19,6 +19,7 @@ from stallscope.analyzer.rules.claims import Case, Claim, dump_stacks, name_call
 from stallscope.analyzer.rules.death import last_words
 
 _LAST_LINES = 5
+_ASK_HOW = "See whether the job still runs. If it has ended, give `stallscope diagnose` its `--exit-code`."
 
 
 def of_a_hang(hang: Hang, case: Case) -> Claim:
@@ -98,14 +99,14 @@ def without_a_failure(case: Case) -> Claim:
         step = "Find which program prints that line, and what it means there. See whether the job still runs."
         evidence = (Cited(place, "read this first"),)
         return _claim(case, "unknown-error", summary.rstrip(".") + ".", evidence, step, *site_rule.offer(text))
-    if latest := facts.progress.latest:
+    if latest := facts.progress.latest or next(reversed(facts.progress.evaluations), None):
         summary = (
             "The log stops with no error and no sign that the job finished. It may be running, hung, or cut short."
         )
-        step = "See whether the job still runs. If it has ended, give `stallscope diagnose` its `--exit-code`."
         stacks = dump_stacks(facts, frozenset(), when="If it runs and its log no longer grows")
-        return _claim(case, "just-stops", summary, (Cited(latest.place, "the last progress"),), step, stacks)
-    return _claim(case, "nothing-found", "The input shows neither a failure nor the end of a job.", ())
+        return _claim(case, "just-stops", summary, (Cited(latest.place, "the last progress"),), _ASK_HOW, stacks)
+    advice = [_ASK_HOW] if facts.progress.last_words and not facts.roster.gpus.all else []
+    return _claim(case, "nothing-found", "The input shows neither a failure nor the end of a job.", (), *advice)
 
 
 def _last_errors(case: Case) -> Iterator[tuple[Place, str]]:

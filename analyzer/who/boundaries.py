@@ -1,6 +1,5 @@
 """Where in a file one attempt ends and the next begins."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,9 +9,10 @@ import polars as pl
 
 from stallscope.analyzer import catalogue
 from stallscope.analyzer.catalogue import checked
+from stallscope.analyzer.printed.counters import counters_in
 from stallscope.analyzer.printed.output import Start
 from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS, Place
-from stallscope.analyzer.printed.progress import COUNTER, Progress
+from stallscope.analyzer.printed.progress import Progress
 from stallscope.analyzer.who import new_runs
 from stallscope.analyzer.who.torchrun import ENTRY, ENTRY_RANK, FIRST_FAILURE
 
@@ -175,9 +175,10 @@ class _Ending:
     def is_followed_by_training(self) -> bool:
         assert self.last is not None
         end, progress = self.last.place, self._progress
-        if not progress.went_on_after(end):
+        only_evaluates = not progress.recent and any(end.is_before(mark.first_place) for mark in progress.evaluations)
+        if not (only_evaluates or progress.went_on_after(end)):
             return False
-        latest = [mark.place for mark in progress.recent if end.is_before(mark.place)][-1]
+        latest = [mark.place for mark in progress.recent or progress.evaluations if end.is_before(mark.place)][-1]
         seconds = end.seconds_until(latest)
         is_long = (
             (latest.line or 0) - self.last.line > _GRACE_LINES if seconds is None else seconds > new_runs.GRACE_SECONDS
@@ -207,5 +208,5 @@ def _trained_again(shutdown: Place, progress: Progress) -> bool:
     return any(_counters(text) <= _counters(first.text) for text in later for first in progress.first[:1])
 
 
-def _counters(text: str) -> list[int]:
-    return [int(number) for counter in COUNTER.findall(text) for number in re.findall("[0-9]{1,18}", counter)]
+def _counters(text: str) -> list[float]:
+    return [counter.done for counter in counters_in(text)]

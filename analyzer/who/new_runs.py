@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.counters import counters_in
 from stallscope.analyzer.printed.events import Event, Events
 from stallscope.analyzer.printed.output import Start
 from stallscope.analyzer.printed.places import UNSET_CLOCK_SECONDS, Place, may_be_a_zone
-from stallscope.analyzer.printed.progress import COUNTER, Mark, Progress
+from stallscope.analyzer.printed.progress import Mark, Progress
 from stallscope.parsers.lines import patterns
 
 GRACE_SECONDS = 120  # ranks that are told to stop go on for a while
@@ -108,7 +109,7 @@ def without_the_last_runs_report(
 
 
 def _is_ordinary(text: str) -> bool:
-    is_special = vocabulary.sounds_like_trouble(text) or vocabulary.is_a_launchers(text) or COUNTER.search(text)
+    is_special = vocabulary.sounds_like_trouble(text) or vocabulary.is_a_launchers(text) or counters_in(text)
     return vocabulary.is_statement(text) and not is_special and not _OF_A_STALL_WARNING.search(text)
 
 

@@ -65,6 +65,7 @@ HARD_SPACE = "\u00a0"  # web pages keep indentation with it
 PROGRESS = (
     r"(?:[Ss]teps?|STEP|[Ee]poch|EPOCH|[Ii]ter(?:ation)?|[Bb]atch)(?:[\t:=#\[(]| {1,8}|(?:_num)?[\"']: ){0,4}[0-9]"
     r"|[0-9]/[0-9]+ \[[0-9=>.]|[0-9]%\|[^|]*\| *[0-9]+/[0-9]|(?:Epoch|Iter)\(train\) +\["
+    r"|Train: (?:[0-9]+ )?\[ *[0-9]+/[0-9]"
 )
 
 # Rows of nvidia-smi's forms, which are all of one length and never run on.

@@ -216,7 +216,11 @@ def test_a_bars_last_redraw_is_how_far_the_job_got(report, last, cause):
 @pytest.mark.parametrize(
     ("line", "step"),
     [
-        ("{'epoch': 11, 'loss': 0.2}", "epoch: 11"),
+        ("{'epoch': 11, 'loss': 0.2}", "epoch 11"),
+        ("step:40/900 avg_loss_step : 9.8 step_avg:16ms", "step 40/900"),
+        ("Iter(train) [   200/16000]  lr: 7.9e-06", "Iter 200/16000"),
+        ("Train: [2/300][80/2232] loss 5.9", "2/300, 80/2232"),
+        (" iteration       10/    1000 | time per iteration (ms): 60.3", "iteration 10/1000"),
         ("Batches:   4%|#    | 55/1374 [50:15<19:35:10, 53.46s/it]", "55/1374"),
         ("Epoch 3:  40%|##   | 4/10 [00:15<00:20, 3.46s/it]", "Epoch 3, 4/10"),
     ],
@@ -247,3 +251,48 @@ def test_no_advice_takes_a_hang_for_granted_where_none_shows(report, log):
 )
 def test_the_last_step_that_the_settings_ask_for(report, log, cause):
     assert report(log).verdict.cause == cause
+
+
+EVALUATION = "".join(f"Check: [{n}/83]\tloss 0.{n + 10}\n" for n in range(0, 83, 2))
+RESULT = " * top1 71.4\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (f"{STEPS}Early stopping triggered\npacked 9 tensors\nsmall_model val_loss:2.01\nmodel: a.bin\n", "healthy"),
+        (f"{STEPS}final_small_model val_loss:2.01\n", "healthy"),
+        (EVALUATION + RESULT, "healthy"),
+        (f"{STEPS}small_model val_loss:2.01\n", "inconclusive"),
+        (f"{STEPS}Early stopping triggered\n", "inconclusive"),
+        (f"{STEPS}Early stopping triggered\nval_loss: 2.01\nSaving the model\n", "inconclusive"),
+        (f"{STEPS}Early stopping counter: 1\nval_loss: 2.01\n", "inconclusive"),
+        (f"final_layer loss 0.3\n{STEPS}final_layer loss 0.2\n", "inconclusive"),
+        (STEPS + EVALUATION + RESULT, "inconclusive"),
+        (EVALUATION, "inconclusive"),
+        (EVALUATION[: len(EVALUATION) // 2] + "\n" + RESULT, "inconclusive"),
+        (EVALUATION + RESULT + "Starting to train\n", "inconclusive"),
+    ],
+)
+def test_a_result_is_an_end_only_once_the_loop_was_left(report, log, cause):
+    verdict = report(log).verdict
+    assert (verdict.cause, verdict.confidence) == (cause, "low")
+
+
+def test_an_evaluation_that_begins_after_an_interrupt_is_a_new_run(report):
+    diagnosis = report(traceback("KeyboardInterrupt") + EVALUATION * 4 + RESULT)
+    assert [attempt.outcome for attempt in diagnosis.attempts] == ["failed", "completed"]
+
+
+def test_a_peers_evaluation_does_not_undo_a_crash(report):
+    assert report(traceback("KeyError: 'x'") + EVALUATION + RESULT).verdict.cause == "rank-crash"
+
+
+@pytest.mark.parametrize("line", ["Epoch(train)  [{}][{:4}/20]  loss: 0.3", "Train: {} [{:4}/20 (100%)]  Loss: 0.3"])
+def test_the_end_of_an_epoch_is_not_that_of_the_job(report, line):
+    log = "".join(line.format(epoch, step) + "\n" for epoch in (1, 2) for step in (10, 20))
+    assert report(log).verdict.kind == "just-stops"
+
+
+def test_a_log_with_no_step_is_asked_for_its_exit_code(report):
+    assert "--exit-code" in report("Hello\n").verdict.next_steps[0]

@@ -147,7 +147,7 @@ def test_no_slip_on_a_runs_page_loses_the_run_or_the_users_place(page, show):
     page.get_by_role("button", name="Paste text").click()
     page.get_by_label("Log text").fill("milk and eggs")
     page.get_by_role("button", name="as a new run").click()
-    expect(page.locator(".summary")).to_contain_text("does not look like a training job")
+    expect(page.locator(".summary")).to_contain_text("may not be a training job")
 
 
 def test_a_second_upload_waits_for_the_first(page, url):

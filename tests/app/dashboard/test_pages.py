@@ -128,7 +128,7 @@ def test_a_timeline_that_counts_from_the_hosts_boot_begins_at_its_first_event(op
 
 
 def test_text_that_no_job_wrote_is_said_to_be_that(drawn, write):
-    assert "does not look like a training job" in words(drawn(write("milk\neggs\n"))["verdict"])
+    assert "may not be a training job" in words(drawn(write("milk\neggs\n"))["verdict"])
     assert "does not look like" not in words(drawn(write(simulate.steps(range(2))))["verdict"])
 
 
