@@ -26,8 +26,11 @@ _HEADS_A_SUMMARY = re.compile(
 _CLOSES = re.compile(
     r"(?i)^(?!.*(?:interrupt|signal|early|epoch|eval|valid))(?:.*\b(?:exiting|end (?:of )?train|goodbye|"
     r"final (?:model|checkpoint|weights)|test (?:acc|loss))|.*throughput.*[0-9]|"
-    r"\{.*\b(?:loss|accuracy)['\"]: [0-9])"
+    r"\{.*['\"]: \[?[0-9{]|"
+    r".*\b(?:wrote|written|saved|generated)\b.*(?:result|report|summary|\.(?:json|csv|png|pdf|html)\b)|"
+    r"Generated:$|.*\.(?:nsys-rep|qdrep)$)"  # Nsight Systems writes its report when the job has exited
 )
+_OF_AN_EVALUATION = re.compile(r"(?i)eval|valid|val_")
 _IS_FINAL = re.compile(r"(?i)(?<![a-z])final(?![a-z])")
 OF_THE_START_UP = re.compile(r"(?i)load|init|compil|build|prepar|token|warm|config|Namespace|estimat|expect|remain")
 
@@ -52,7 +55,9 @@ def last_line(progress: Progress, epoch_done: Place | None) -> Place | None:
     # The program that launched the ranks has no tag, and speaks again once they have returned.
     untagged = (m for m in progress.last_words if m.rank is None and (m.place.file, None) not in progress.last_steps)
     drivers = [mark for mark in untagged if _follows_every_step(mark, progress)]
-    return _closing_line(last, progress) or _closing_line(drivers, progress)
+    return (
+        _closing_line(last, progress) or _closing_line(drivers, progress) or _end_of_a_record(last + drivers, progress)
+    )
 
 
 def last_result(output: Output) -> Place | None:
@@ -77,6 +82,12 @@ def last_result(output: Output) -> Place | None:
         if any(place.is_before(result.place) for place in left) or any(_IS_FINAL.search(m.text) for m in measured):
             results.append(result.place)
     return results[0] if results else None
+
+
+def epilogue(progress: Progress) -> list[Mark]:
+    """What the printer of the last step said after it, and had never said while it trained."""
+    step = progress.latest
+    return [m for m in _statements(step, progress) if step.place.is_before(m.first_place)] if step else []
 
 
 def begins_work(mark: Mark) -> bool:
@@ -111,6 +122,16 @@ def _is_at_work(mark: Mark) -> bool:
 
 def _follows_every_step(mark: Mark, progress: Progress) -> bool:
     return bool(progress.recent) and all(step.place.is_before(mark.place) for step in progress.recent)
+
+
+def _end_of_a_record(last_words: list[Mark], progress: Progress) -> Place | None:
+    """Results as indented JSON, where the job had printed none."""
+    for last in last_words:
+        own = [mark for mark in progress.kinds_by(last.rank, last.place.file) if _is_new(mark, progress)]
+        is_closed = last.text == "}" and bool(own) and own[-1].place == last.place
+        if is_closed and not any(_OF_AN_EVALUATION.search(mark.text) for mark in own):
+            return last.place
+    return None
 
 
 def _closing_line(last_words: list[Mark], progress: Progress) -> Place | None:

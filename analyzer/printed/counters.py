@@ -29,13 +29,12 @@ class Counter(NamedTuple):
 
 
 def counters_in(text: str) -> list[Counter]:
-    found = []
-    for name, whole, fraction, total, done, out_of in _COUNTER.findall(text):
+    """The first of each name, since `Epoch 9 time/epoch: 17` counts once."""
+    found: dict[str | int, Counter] = {}
+    for nth, (name, whole, fraction, total, done, out_of) in enumerate(_COUNTER.findall(text)):
         if done:
-            found.append(Counter("", int(done), int(out_of)))
-        # Only an epoch is counted in fractions: `loss_per_step: 9.8` is a figure.
-        elif not fraction or name.lower() == "epoch":
-            found.append(
-                Counter(name, float(whole + fraction) if fraction else int(whole), int(total) if total else None)
-            )
-    return list(dict.fromkeys(found))
+            found[nth] = Counter("", int(done), int(out_of))
+        elif not fraction or name.lower() == "epoch":  # `loss_per_step: 9.8` is a figure
+            count = float(whole + fraction) if fraction else int(whole)
+            found.setdefault(name.lower(), Counter(name, count, int(total) if total else None))
+    return list(dict.fromkeys(found.values()))

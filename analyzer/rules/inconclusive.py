@@ -7,7 +7,7 @@ from stallscope.analyzer import commands, wording
 from stallscope.analyzer.blame import elimination
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Hang
-from stallscope.analyzer.facts import standoff
+from stallscope.analyzer.facts import closing, standoff
 from stallscope.analyzer.facts.exits import SIGTERM, how_it_ended
 from stallscope.analyzer.facts.last_words import says_it_goes_on
 from stallscope.analyzer.facts.model import Basis, Stall, Trait
@@ -103,8 +103,15 @@ def without_a_failure(case: Case) -> Claim:
         summary = (
             "The log stops with no error and no sign that the job finished. It may be running, hung, or cut short."
         )
+        cited = [Cited(latest.place, "the last progress")]
+        if later := closing.epilogue(facts.progress):
+            summary = (
+                "The job went on to something else after its last step, and the log stops with no error. "
+                "It has finished if that was its last work. Otherwise it is running, hung there, or cut short."
+            )
+            cited.append(Cited(later[-1].place, "what it did last"))
         stacks = dump_stacks(facts, frozenset(), when="If it runs and its log no longer grows")
-        return _claim(case, "just-stops", summary, (Cited(latest.place, "the last progress"),), _ASK_HOW, stacks)
+        return _claim(case, "just-stops", summary, tuple(cited), _ASK_HOW, stacks)
     advice = [_ASK_HOW] if facts.progress.last_words and not facts.roster.gpus.all else []
     return _claim(case, "nothing-found", "The input shows neither a failure nor the end of a job.", (), *advice)
 

@@ -18,6 +18,9 @@ STEPS = "".join(f"step {step} loss 0.{90 - step}\n" for step in range(1, 9))
         ("train_throughput : 416.1 images/s", "low"),
         ("Exiting the main loop.\n-------", "low"),
         ("{'loss': 0.82, 'rate': 14.0}", "low"),
+        ('{\n    "rate": 14.0,\n    "sizes": [\n        3\n    ]\n}', "low"),
+        ("Wrote the timings to out/times.csv", "low"),
+        ("Generated:\n    /tmp/report1.nsys-rep", "low"),
     ],
 )
 def test_an_end_in_a_scripts_own_words(report, end, confidence):
@@ -25,7 +28,15 @@ def test_an_end_in_a_scripts_own_words(report, end, confidence):
     assert (verdict.cause, verdict.confidence) == ("healthy", confidence)
 
 
-@pytest.mark.parametrize("end", ["Exiting the evaluation.", "{'loss': 0.9}\nstep 9 loss 0.8\n{'loss': 0.8}"])
+@pytest.mark.parametrize(
+    "end",
+    [
+        "Exiting the evaluation.",
+        '{\n    "eval_rate": 3.0\n}',
+        "saved out/model.pt",
+        "{'loss': 0.9}\nstep 9 loss 0.8\n{'loss': 0.8}",
+    ],
+)
 def test_what_a_job_also_prints_in_mid_run_is_no_end(report, end):
     assert report(f"{STEPS}{end}\n").verdict.cause == "inconclusive"
 
@@ -217,6 +228,7 @@ def test_a_bars_last_redraw_is_how_far_the_job_got(report, last, cause):
     ("line", "step"),
     [
         ("{'epoch': 11, 'loss': 0.2}", "epoch 11"),
+        ("Epoch: 9 Loss: 23.8 Time/epoch: 1.74", "Epoch 9"),
         ("step:40/900 avg_loss_step : 9.8 step_avg:16ms", "step 40/900"),
         ("Iter(train) [   200/16000]  lr: 7.9e-06", "Iter 200/16000"),
         ("Train: [2/300][80/2232] loss 5.9", "2/300, 80/2232"),
@@ -296,3 +308,9 @@ def test_the_end_of_an_epoch_is_not_that_of_the_job(report, line):
 
 def test_a_log_with_no_step_is_asked_for_its_exit_code(report):
     assert "--exit-code" in report("Hello\n").verdict.next_steps[0]
+
+
+def test_what_a_job_turned_to_after_its_last_step_is_cited(report):
+    verdict = report(STEPS + "folding the flume\n").verdict
+    assert "went on to something else" in verdict.summary
+    assert [each.text for each in verdict.evidence] == ["step 8 loss 0.82", "folding the flume"]
