@@ -164,7 +164,10 @@ class _Graph:
     def _first_sign(self) -> Place | None:
         """A line of the log, if there is one: only that can be ordered against the others."""
         waiting, first = self._waiting, None
-        for place in [stall.place for stall in waiting.stalls] + [each.place for each in waiting.complaints]:
+        firsts: dict[object, Place] = {}
+        for each in waiting.complaints:
+            firsts.setdefault(each.place if each.rank is None else (each.place.file, each.rank), each.place)
+        for place in [*(stall.place for stall in waiting.stalls), *firsts.values()]:
             if first is None or (place.line and not first.line) or self._facts.order.is_before(place, first):
                 first = place
         return first

@@ -4,10 +4,10 @@ import polars as pl
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.diagnosis.judgement import Judged
-from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.places import Place
 from stallscope.analyzer.result import Clues, Evidence, LastWords
 from stallscope.parsers.lines import patterns
+from stallscope.parsers.lines.repeats import once_each
 
 _MOST_LINES = 4
 _MOST_GROUPS = 8
@@ -23,7 +23,8 @@ def gather(job: Judged) -> Clues | None:
     explaining -= {failure.place for failure in job.case.blame.failures if failure.nature == "peer"}
     if job.case.facts.ending.finish or any(cited.place in explaining for cited in root.evidence):
         return None
-    kinds = _without_noise(job, job.output.progress.kinds_of_line).with_columns(template=_TEMPLATE)
+    kinds = _without_noise(job, job.output.progress.statements)
+    kinds = kinds.with_columns(once_each(kinds["template"], lambda distinct: distinct.select(template=_TEMPLATE)))
     if not job.roster.processes.tags_are_ranks or kinds["rank"].n_unique() < 2:
         return None
     groups = _last_words(job, kinds)
@@ -45,8 +46,9 @@ def gather(job: Judged) -> Clues | None:
 
 def _without_noise(job: Judged, kinds: pl.DataFrame) -> pl.DataFrame:
     kinds, last_words = kinds.filter(_RANK.is_not_null()), job.case.facts.last_words
-    is_kept = [vocabulary.is_statement(text) and not last_words.is_noise(text) for text in kinds["text"]]
-    return kinds.filter(pl.Series(is_kept, dtype=pl.Boolean)).sort("file", "line")
+    if last_words.has_noise:
+        kinds = kinds.filter(~pl.Series(map(last_words.is_noise, kinds["text"]), dtype=pl.Boolean))
+    return kinds.sort("file", "line")
 
 
 def _last_words(job: Judged, kinds: pl.DataFrame) -> list[LastWords]:

@@ -1,6 +1,8 @@
 """Whether a job's last lines are those of an end, in words that no catalogue has."""
 
 import re
+from collections.abc import Callable
+from itertools import tee
 
 from stallscope.analyzer.facts.last_words import says_it_goes_on
 from stallscope.analyzer.printed import vocabulary
@@ -37,7 +39,7 @@ OF_THE_START_UP = re.compile(r"(?i)load|init|compil|build|prepar|token|warm|conf
 
 def summary(progress: Progress) -> Place | None:
     """Among a printer's very last lines, one that sums up, and that it never printed while it trained."""
-    for last in progress.last_words:
+    for last in _last_words_of(progress, lambda text: _HEADS_A_SUMMARY.search(text) or _SUMMARY.search(text[:200])):
         for from_the_end, mark in enumerate(reversed(_statements(last, progress)[-KINDS_UNDER_A_HEADING:])):
             text, is_last = mark.text[:200], from_the_end < (_KINDS_IN_A_SUMMARY if progress.recent else 1)
             sums_up = _HEADS_A_SUMMARY.search(text) or (is_last and _SUMMARY.search(text))
@@ -71,6 +73,8 @@ def last_result(output: Output) -> Place | None:
     left = stops[-1:] + [mark.place for mark in loops if _is_nearly_through(mark)]
     printers = {(mark.place.file, mark.rank) for mark in loops} or progress.last_steps
     results = []
+    if not left and not _last_words_of(progress, _IS_FINAL.search):
+        return None
     for last in (mark for mark in progress.last_words if (mark.place.file, mark.rank) in printers):
         own = [mark for mark in _statements(last, progress) if _is_new(mark, progress)]
         measured = [mark for mark in own if vocabulary.gives_a_result(mark.text)]
@@ -96,7 +100,8 @@ def begins_work(mark: Mark) -> bool:
 
 def ends_in_trouble(progress: Progress) -> bool:
     """A wrapper script sums up whatever happened."""
-    ends = (progress.kinds_by(last.rank, last.place.file)[-2 * _KINDS_IN_A_SUMMARY :] for last in progress.last_words)
+    troubled_ones = _last_words_of(progress, vocabulary.sounds_like_trouble)
+    ends = (progress.kinds_by(last.rank, last.place.file)[-2 * _KINDS_IN_A_SUMMARY :] for last in troubled_ones)
     troubled = (
         m for own in ends for m in own if vocabulary.sounds_like_trouble(m.text) and not says_it_goes_on(m.text)
     )
@@ -104,7 +109,12 @@ def ends_in_trouble(progress: Progress) -> bool:
 
 
 def _statements(last: Mark, progress: Progress) -> list[Mark]:
-    return [mark for mark in progress.kinds_by(last.rank, last.place.file) if vocabulary.is_statement(mark.text)]
+    return progress.statements_by(last.rank, last.place.file)
+
+
+def _last_words_of(progress: Progress, said: Callable[[str], object]) -> list[Mark]:
+    ranks = progress.ranks_that_said(said)
+    return [mark for mark in progress.last_words if mark.rank in ranks] if ranks else []
 
 
 def _is_new(mark: Mark, progress: Progress) -> bool:
@@ -126,15 +136,15 @@ def _follows_every_step(mark: Mark, progress: Progress) -> bool:
 
 def _end_of_a_record(last_words: list[Mark], progress: Progress) -> Place | None:
     """Results as indented JSON, where the job had printed none."""
-    for last in last_words:
+    for last in (mark for mark in last_words if mark.text == "}"):
         own = [mark for mark in progress.kinds_by(last.rank, last.place.file) if _is_new(mark, progress)]
-        is_closed = last.text == "}" and bool(own) and own[-1].place == last.place
+        is_closed = bool(own) and own[-1].place == last.place
         if is_closed and not any(_OF_AN_EVALUATION.search(mark.text) for mark in own):
             return last.place
     return None
 
 
 def _closing_line(last_words: list[Mark], progress: Progress) -> Place | None:
-    ends = [mark for last in last_words for mark in _statements(last, progress)[-1:]]
+    ends, again = tee(mark for last in last_words for mark in _statements(last, progress)[-1:])
     are_closing = all(_CLOSES.search(mark.text[:200]) and mark.since == mark.place.line for mark in ends)
-    return ends[0].place if ends and are_closing else None
+    return next((mark.place for mark in again), None) if are_closing else None

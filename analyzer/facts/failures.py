@@ -78,8 +78,7 @@ class Errors:
         steps = self._progress.steps_by(event.rank) or self._progress.recent[-1:]
         if steps[-1].place.file == event.place.file or self._order.is_clearly_before(event.place, steps[-1].place):
             return False
-        above = [m for m in self._progress.kinds_by(event.rank, event.place.file) if m.place.is_before(event.place)]
-        if any(map(says_it_goes_on, [m.text for m in above if vocabulary.is_statement(m.text)][-1:])):
+        if (above := self._progress.statement_above(event.place, event.rank)) and says_it_goes_on(above.text):
             return False
         others = [other.place for other in self._last_errors if other.rank != event.rank]
         gaps = [gap for place in others if (gap := event.place.seconds_until(place)) is not None]
@@ -123,7 +122,8 @@ class Errors:
     def _error_lines(self, have_failed: set[int | None]) -> Iterator[Failure]:
         """Native code has no traceback: a rank just ends on a line that is marked as an error."""
         ranks = sorted(self._progress.ranks - have_failed)
-        for rank in () if self._ending.finish else ranks if ranks or have_failed else [None]:
+        marked = frozenset() if self._ending.finish else self._progress.ranks_that_said(vocabulary.has_error_level)
+        for rank in filter(marked.__contains__, ranks if ranks or have_failed else [None]):
             words = self._last_words.of(rank)[-_LINES_OF_A_MESSAGE:]
             errors = [
                 mark for mark in words if vocabulary.has_error_level(mark.text) and not says_it_goes_on(mark.text)

@@ -1,7 +1,7 @@
 """The lines that a printer ended on, which need not be in any catalogue."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from stallscope.analyzer.catalogue.regexes import matches
@@ -31,13 +31,17 @@ class LastWords:
         last_steps = {mark.place.file: mark.place for mark in self._progress.steps_by(rank)}
         return [
             mark
-            for mark in self._unknown(rank)
+            for mark in self._unknown(self._progress.statements_by(rank))
             if not ((step := last_steps.get(mark.place.file)) and mark.first_place.is_before(step))
             and (step or not self._progress.went_on_after(mark.place))
         ]
 
     def after(self, place: Place, rank: int | None) -> list[Mark]:
-        return [mark for mark in self._unknown(rank, place.file) if place.is_before(mark.place)]
+        return list(self._unknown(self._progress.statements_below(place, rank)))
+
+    @property
+    def has_noise(self) -> bool:
+        return bool(self._noise)
 
     def is_noise(self, text: str) -> bool:
         """By a site's rules."""
@@ -45,8 +49,8 @@ class LastWords:
             any(literal in text for literal in each.literals) and matches(each.pattern, text) for each in self._noise
         )
 
-    def _unknown(self, rank: int | None, file: int | None = None) -> Iterator[Mark]:
-        for mark in self._progress.kinds_by(rank, file):
+    def _unknown(self, statements: Iterable[Mark]) -> Iterator[Mark]:
+        for mark in statements:
             is_known = (mark.place.file, mark.place.line) in self._known
             if not is_known and _says_something(mark.text) and not self.is_noise(mark.text):
                 yield mark
@@ -58,6 +62,6 @@ def says_it_goes_on(text: str) -> bool:
 
 @lru_cache(maxsize=1 << 16)  # each rank's lines are asked about several times
 def _says_something(text: str) -> bool:
-    if not vocabulary.is_statement(text) or vocabulary.is_a_launchers(text) or text.startswith("stallscope"):
+    if vocabulary.is_a_launchers(text) or text.startswith("stallscope"):
         return False
     return not _COUNTS.search(text) or vocabulary.sounds_like_trouble(text)

@@ -15,10 +15,8 @@ _Clock = str | tuple[int, int | None]  # a host, or else a file and a rank
 
 class Order:
     def __init__(self, events: Events, progress: Progress, roster: Roster) -> None:
-        marks = [*progress.first, *progress.recent, *progress.kinds]
-        self._roster, self._printers = roster, {m.place: m.rank for m in marks} | {e.place: e.rank for e in events.all}
-        self._progress = progress
-        self._timed = _by_file([place for place in self._printers if place.stamp])
+        self._roster, self._progress, self._events = roster, progress, events
+        self._clocks: dict[Place, _Clock] = {}
         # Buffered stdout comes out late with early times, so only errors bound a line's time from above.
         self._timed_events = _by_file([event.place for event in events.all if event.place.stamp])
 
@@ -31,11 +29,11 @@ class Order:
 
     def is_clearly_before(self, one: Place, other: Place) -> bool:
         latest, earliest = one if one.stamp else self._next_timed(one), self._last_timed(other)
-        if latest is None or earliest is None or (lead := self._seconds(latest, earliest)) is None:
+        if latest is None or earliest is None or (lead := self._seconds(latest, earliest) or 0) <= CLOCK_SKEW_SECONDS:
             return False
         clocks = {self._clock(latest), self._clock(earliest)}
-        is_one_clock = len(clocks) == 1 and self._printers.get(latest) is not None
-        return lead > (CLOCK_SKEW_SECONDS if is_one_clock or clocks <= self._offsets.keys() else UNSET_CLOCK_SECONDS)
+        is_one_clock = len(clocks) == 1 and self._printer(latest) is not None
+        return lead > UNSET_CLOCK_SECONDS or is_one_clock or clocks <= self._offsets.keys()
 
     def seconds(self, one: Place, other: Place) -> float | None:
         """An estimate: a line with no time has that of the last line before it."""
@@ -58,12 +56,25 @@ class Order:
     def _seconds(self, since: Place, until: Place) -> float | None:
         if (seconds := since.seconds_until(until)) is None:
             return None
-        one, other = (self._offsets.get(self._clock(place)) for place in (since, until))
+        if (first := self._clock(since)) == (second := self._clock(until)):
+            return seconds
+        one, other = self._offsets.get(first), self._offsets.get(second)
         return seconds if one is None or other is None else seconds - other + one
 
     def _clock(self, place: Place) -> _Clock:
-        rank = self._printers.get(place)
-        return self._roster.host_of(rank) or (place.file, rank)
+        if (clock := self._clocks.get(place)) is None:
+            clock = self._clocks[place] = self._clock_of(place.file, self._printer(place))
+        return clock
+
+    def _clock_of(self, file: int, rank: int | None) -> _Clock:
+        return self._roster.host_of(rank) or (file, rank)
+
+    def _printer(self, place: Place) -> int | None:
+        return self._printers[place] if place in self._printers else self._progress.printer_of(place)
+
+    @cached_property
+    def _printers(self) -> dict[Place, int | None]:
+        return {event.place: event.rank for event in self._events.all}
 
     @cached_property
     def _offsets(self) -> dict[_Clock, float]:
@@ -71,7 +82,7 @@ class Order:
         by_step: dict[object, dict[_Clock, float]] = defaultdict(dict)
         for mark in (*self._progress.first, *self._progress.recent):
             if stamp := mark.place.stamp:
-                by_step[stamp[0], *mark.counters[:2]].setdefault(self._clock(mark.place), stamp[1])
+                by_step[stamp[0], *mark.counters[:2]].setdefault(self._clock_of(mark.place.file, mark.rank), stamp[1])
         shared = [times for times in by_step.values() if len(times) > 1]
         offsets: dict[_Clock, list[float]] = defaultdict(list)
         reference = next(iter(shared[0])) if shared else None
@@ -83,9 +94,10 @@ class Order:
     def _last_timed(self, place: Place) -> Place | None:
         if place.stamp or place.line is None:
             return place if place.stamp else None
-        timed = self._timed.get(place.file, [])
+        timed = self._timed_events.get(place.file, [])
         before = bisect_left(timed, place.line, key=lambda each: each.line or 0)
-        return timed[before - 1] if before else None
+        above = filter(None, [*timed[max(0, before - 1) : before], self._progress.last_timed(place)])
+        return max(above, key=lambda each: each.line or 0, default=None)
 
     def _next_timed(self, place: Place) -> Place | None:
         timed = self._timed_events.get(place.file, []) if place.line else []

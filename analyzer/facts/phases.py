@@ -34,7 +34,8 @@ def last_phases(output: Output, last_words: LastWords) -> Iterator[Phase]:
     """At most one for each printer."""
     progress = output.progress
     announced = {event.rank: event for event in output.events.about("evaluation", "checkpoint")}
-    for rank in dict.fromkeys(mark.rank for mark in progress.last_words):
+    busy = progress.ranks_that_said(lambda text: _kind(text) or "%|" in text).union(announced)
+    for rank in dict.fromkeys(mark.rank for mark in progress.last_words if mark.rank in busy) if busy else ():
         said = [mark for mark in last_words.of(rank) if not vocabulary.sounds_like_trouble(mark.text)]
         bars = [mark for mark in progress.kinds_by(rank) if _UNFINISHED_BAR.search(mark.text)]
         candidates = [Phase(_kind(mark.text), mark.place, rank, _elapsed(mark.text)) for mark in said[-2:] + bars[-1:]]

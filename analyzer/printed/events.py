@@ -19,6 +19,7 @@ from stallscope.parsers.schema import MOST_RANKS
 LINES_IN_A_TRACEBACK = 300
 _KEPT_AT_EACH_END = 3
 _LONGEST_FIELD = 160
+_RANKS_HEARD_OUT = 256
 
 
 @dataclass(unsafe_hash=True)  # as with Place
@@ -102,6 +103,7 @@ class Events:
 
 
 def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]:
+    rows = _one_complaint_each(rows, known)
     words = pl.col("text").str.head(80).str.replace_all("[0-9]+", "")
     key = ["file", "message", "rank", "host", "pid", "ranks", "bus_id", "code", "size", "wording"]
     rows = rows.filter(pl.col("message").is_in(list(known))).with_columns(wording=words)
@@ -132,6 +134,19 @@ def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]
     return list(_without_ignored_exceptions([event for event in events if not is_hearsay(event.message, event.text)]))
 
 
+def _one_complaint_each(rows: pl.DataFrame, known: Mapping[str, Message]) -> pl.DataFrame:
+    """A rank tells of one timeout in several lines. In a crowd, the first ranks tell it all and the rest only begin."""
+    if rows.height <= _RANKS_HEARD_OUT:
+        return rows
+    is_complaint = pl.col("message").is_in([message.id for message in known.values() if message.role == "victim"])
+    early = rows.filter(is_complaint)["rank"].drop_nulls().unique(maintain_order=True).head(_RANKS_HEARD_OUT)
+    is_in_the_crowd = ~pl.col("rank").is_in(early.implode()).fill_null(True)
+    same = ["file", "message", "rank", "raised", *CAPTURES]
+    rows = rows.with_columns(is_thinned=is_complaint & is_in_the_crowd & ~pl.col("raised").fill_null(False))
+    repeats = pl.when("is_thinned").then((pl.col("repeats") + 1).sum().over(same) - 1).otherwise("repeats")
+    return rows.with_columns(repeats=repeats).filter(~pl.col("is_thinned") | pl.struct(same).is_first_distinct())
+
+
 def _without_ignored_exceptions(events: list[Event]) -> Iterator[Event]:
     """Python announces a traceback that does not end the process."""
     announced: dict[tuple[int, int | None], Event] = {}
@@ -139,7 +154,9 @@ def _without_ignored_exceptions(events: list[Event]) -> Iterator[Event]:
         printer = (event.place.file, event.rank)
         if event.is_about("ignored-exception", "thread-exception"):
             announced[printer] = event
-        elif (event.is_raised or event.is_about("exception")) and (heading := announced.pop(printer, None)):
+        elif (
+            announced and (event.is_raised or event.is_about("exception")) and (heading := announced.pop(printer, None))
+        ):
             if heading.is_just_above(event) and heading.is_about("thread-exception"):
                 yield replace(event, is_in_a_thread=not event.is_uncaught)
                 continue
@@ -190,12 +207,7 @@ def with_logged_times(events: list[Event], progress: Progress) -> list[Event]:
     """Python stamps no traceback, but a logger's error line just above one has its time."""
 
     def timed(event: Event) -> Event:
-        marks = (
-            mark
-            for mark in reversed(progress.kinds_by(event.rank, event.place.file))
-            if mark.place.is_before(event.place)
-        )
-        above = next((mark for mark in marks if vocabulary.is_statement(mark.text)), None)
+        above = progress.statement_above(event.place, event.rank)
         if above is None or not above.place.time or not vocabulary.has_error_level(above.text):
             return event
         return replace(event, place=replace(event.place, time=above.place.time, is_utc=above.place.is_utc))

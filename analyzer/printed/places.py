@@ -7,6 +7,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
 
+import polars as pl
+
 from stallscope.analyzer.commands import is_host
 
 # Two hosts' clocks may differ by this much, and two files may be from two hosts.
@@ -17,6 +19,7 @@ NO_FILE = -1  # for what the user said, which has no line to cite
 Scale = Literal["local", "utc", "yearless", "dateless"]
 _EPOCH = datetime(1970, 1, 1)
 _WITHOUT_YEAR = re.compile(r" ?\[?(?:[IWEF](0?[1-9]|1[0-2])([0-3][0-9]) )?([0-2][0-9]):([0-5][0-9]):([0-5][0-9])")
+HAS_A_STAMP = pl.col("time").is_not_null() | pl.col("quote").str.contains(f"^{_WITHOUT_YEAR.pattern}")
 _DAYS_BEFORE_MONTH = (0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334)
 
 

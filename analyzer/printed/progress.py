@@ -1,17 +1,22 @@
 """Whether training went on after something happened, and what each rank said last."""
 
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby, pairwise
+from typing import Any
 
 import polars as pl
 
 from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.counters import Counter, counters_in
-from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.printed.places import HAS_A_STAMP, Place
 from stallscope.parsers.lines.activity import KEPT_WITHOUT_RANK
+from stallscope.parsers.lines.repeats import templates
 
+_COLUMNS = ["rank", "text", "since", "file", "line", "quote", "time", pl.col("utc").fill_null(False)]
 # After a rank dies, its peers can still print the step that they were in.
 _STEPS_THAT_PROVE_PROGRESS = 2
 
@@ -46,15 +51,38 @@ class Mark:
         return Place(self.place.file, self.since or self.place.line, "")
 
 
+def _mark(row: tuple[Any, ...]) -> Mark:
+    return Mark(Place(*row[3:]), *row[:3])
+
+
+class _ByPrinter:
+    """A mark is made only when it is asked for, since most of a large job's never are."""
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        self._rows, self._lines = rows.select(_COLUMNS), rows["line"].to_list()
+        self._numbers: dict[tuple[int | None, int | None], list[int]] = {}
+        numbered = rows.select("file", "rank").with_row_index()
+        for printers in (numbered, numbered.with_columns(file=None)):
+            grouped = printers.group_by("file", "rank").agg("index").rows()
+            self._numbers |= {(file, rank): own for file, rank, own in grouped}
+        self._mark = cache(lambda number, row=self._rows.row: _mark(row(number)))
+
+    def of(self, rank: int | None, file: int | None) -> list[Mark]:
+        return list(map(self._mark, self._numbers.get((file, rank), ())))
+
+    def around(self, place: Place, rank: int | None) -> tuple[Iterator[Mark], Iterator[Mark]]:
+        """In its file: those above it, from the nearest, and those below."""
+        own, line = self._numbers.get((place.file, rank), []), place.line or 0
+        above = (self._mark(number) for number in reversed(own) if self._lines[number] < line)
+        return above, (self._mark(number) for number in own if self._lines[number] > line)
+
+
 class Progress:
     def __init__(self, rows: pl.DataFrame) -> None:
         self._rows = rows
 
     def _marks(self, kind: str, *conditions: pl.Expr) -> list[Mark]:
-        rows = self._rows.filter(*conditions, mark=kind).select(
-            "rank", "text", "since", "file", "line", "quote", "time", pl.col("utc").fill_null(False)
-        )
-        return [Mark(Place(*row[3:]), *row[:3]) for row in rows.rows()]
+        return list(map(_mark, self._rows.filter(*conditions, mark=kind).select(_COLUMNS).rows()))
 
     @cached_property
     def first(self) -> list[Mark]:
@@ -68,13 +96,35 @@ class Progress:
     def last_words(self) -> list[Mark]:
         return self._marks("last")
 
-    @property
+    @cached_property
     def kinds_of_line(self) -> pl.DataFrame:
-        return self._rows.filter(mark="kind")
+        rows = self._rows.filter(mark="kind")
+        return rows.with_columns(template=templates(rows["text"]))
+
+    def kinds_that(self, holds: Callable[[str], object]) -> pl.DataFrame:
+        """It is asked once for each text, with 0 for every digit."""
+        distinct = self.kinds_of_line["template"].unique()
+        return self.kinds_of_line.filter(pl.col("template").is_in([text for text in distinct if holds(text)]))
+
+    def ranks_that_said(self, holds: Callable[[str], object]) -> frozenset[int | None]:
+        return frozenset(self.kinds_that(holds)["rank"].unique())
+
+    @cached_property
+    def statements(self) -> pl.DataFrame:
+        return self.kinds_that(vocabulary.is_statement)
 
     def kinds_by(self, rank: int | None, file: int | None = None) -> list[Mark]:
-        """The last line of each of that printer's last kinds of line, in order."""
-        return self._kinds_by_printer.get((file, rank), [])
+        """The last line of each of that printer's last kinds of line, in order. The file None stands for all."""
+        return self._kinds_by_printer.of(rank, file)
+
+    def statements_by(self, rank: int | None, file: int | None = None) -> list[Mark]:
+        return self._statements_by_printer.of(rank, file)
+
+    def statement_above(self, place: Place, rank: int | None) -> Mark | None:
+        return next(self._statements_by_printer.around(place, rank)[0], None)
+
+    def statements_below(self, place: Place, rank: int | None) -> Iterator[Mark]:
+        return self._statements_by_printer.around(place, rank)[1]
 
     @cached_property
     def kinds(self) -> list[Mark]:
@@ -84,13 +134,33 @@ class Progress:
         return self._marks("kind", condition)
 
     @cached_property
-    def _kinds_by_printer(self) -> dict[tuple[int | None, int | None], list[Mark]]:
-        """By file and rank. The file None stands for all files."""
-        by_printer = defaultdict(list)
-        for mark in self.kinds:
-            for file in (mark.place.file, None):
-                by_printer[file, mark.rank].append(mark)
-        return by_printer
+    def _kinds_by_printer(self) -> _ByPrinter:
+        return _ByPrinter(self.kinds_of_line)
+
+    @cached_property
+    def _statements_by_printer(self) -> _ByPrinter:
+        return _ByPrinter(self.statements)
+
+    @cached_property
+    def _timed(self) -> tuple[list[int], pl.DataFrame]:
+        rows = self._rows.filter(pl.col("mark") != "last", HAS_A_STAMP).sort("file", "line", maintain_order=True)
+        return rows.select(pl.col("file").cast(pl.Int64) * 2**32 + pl.col("line")).to_series().to_list(), rows.select(
+            _COLUMNS
+        )
+
+    def _timed_before(self, file: int, line: int) -> Mark | None:
+        positions, rows = self._timed
+        before = bisect_left(positions, file * 2**32 + line)
+        return _mark(rows.row(before - 1)) if before and positions[before - 1] >> 32 == file else None
+
+    def last_timed(self, place: Place) -> Place | None:
+        """The nearest line above it that has a time."""
+        mark = self._timed_before(place.file, place.line or 0)
+        return mark.place if mark else None
+
+    def printer_of(self, timed: Place) -> int | None:
+        mark = self._timed_before(timed.file, (timed.line or 0) + 1)
+        return mark.rank if mark and mark.place.line == timed.line else None
 
     @cached_property
     def _last_lines(self) -> dict[tuple[int, int | None], int]:

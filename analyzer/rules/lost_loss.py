@@ -15,10 +15,14 @@ _LOSS = re.compile(
     r"(?i)(?<!val.)(?<!valid.)(?<!best.)(?<!min.)(?<!test.)(?<!ation.)"
     r"loss['\"]?[ :=\[]{1,4}(-?(?:nan|inf)\b|-?[0-9])"
 )
+_LOST = re.compile(r"(?i)nan|inf\b")
 
 
 def find(case: Case) -> Iterator[Claim]:
-    marks = case.facts.progress.kinds_where(pl.col("text").str.contains("(?i)loss"))
+    progress = case.facts.progress
+    if not progress.ranks_that_said(_LOST.search):
+        return
+    marks = progress.kinds_where(pl.col("text").str.contains("(?i)loss"))
     losses = [(mark, found[1]) for mark in marks if (found := _LOSS.search(mark.text[:400]))]
     last = {(mark.place.file, mark.rank): (mark, value) for mark, value in losses}.values()
     if not last or any(value[-1].isdigit() for _, value in last):

@@ -14,6 +14,7 @@ from stallscope.analyzer.printed.places import short_host
 WORLD = "0"  # the name of PyTorch's default group
 FIRST_FAILURE, ENTRY, ENTRY_RANK = checked("launchers.torchrun-exit", "torchrun.entry-exit", "torchrun.entry-rank")
 _NUMBER_TASKS = checked("launchers.srun-exit", "launchers.mpirun-signal", "launchers.first-exit", "memory.srun")
+(_ENTRY_HOST,) = checked("torchrun.entry-host")
 _LINES_IN_AN_ENTRY = 3
 _MOST_ON_A_NODE = 8
 
@@ -24,17 +25,17 @@ def with_workers_named(events: list[Event]) -> list[Event]:
         return events
     joined, host, numbered = [], None, None
     for event in events:
-        if event.is_about("torchrun.entry-host"):
+        if event.message.id == _ENTRY_HOST:
             host = event
-        elif event.is_about(ENTRY_RANK):
+        elif event.message.id == ENTRY_RANK:
             numbered = event
-        elif event.is_about(ENTRY) and numbered and numbered.is_just_above(event, _LINES_IN_AN_ENTRY):
+        elif event.message.id == ENTRY and numbered and numbered.is_just_above(event, _LINES_IN_AN_ENTRY):
             name = short_host(host.detail) if host and host.place.file == event.place.file else None
             event = replace(
                 event, ranks=numbered.ranks, size=numbered.size, host=None if name == "localhost" else name, rank=None
             )
         joined.append(event)
-    entries = [event for event in joined if event.is_about(ENTRY)]
+    entries = [event for event in joined if event.message.id == ENTRY]
     # In containers pids repeat, and then one alone names no worker.
     sharing = Counter((entry.place.file, entry.pid) for entry in entries)
     by_pid = {(entry.place.file, entry.pid): entry for entry in entries if sharing[entry.place.file, entry.pid] == 1}

@@ -1,7 +1,6 @@
 """Text that lies in a job's folder and that no job printed: source, scripts, settings, patches, notes and data."""
 
 import re
-from pathlib import PurePosixPath
 
 from stallscope.parsers.lines import patterns
 
@@ -38,9 +37,10 @@ _SAMPLE_BYTES = 1 << 14
 
 def kind_of(name: str, head: bytes) -> str | None:
     """None for what may be a job's output. A log can begin with its own script, so a name like `x.out` is believed."""
-    base, text = PurePosixPath(name).name.lower(), head[:_SAMPLE_BYTES].decode("utf-8", "replace")
+    base = name.rpartition("/")[2].lower()
     if name == "-" or _NAMED_AS_A_LOG.search(base):
         return None
+    text = head[:_SAMPLE_BYTES].decode("utf-8", "replace")
     kind = next((kind for kind, form in _BY_NAME.items() if re.search(form, base)), None)
     kind = kind or next((kind for kind, start in _BY_CONTENT.items() if re.match(start, text)), None)
     if kind in ("settings", "data") and _RECORDS.search(text):

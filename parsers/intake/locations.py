@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from stat import S_ISREG
 
@@ -32,6 +33,12 @@ class Location:
 def find_files(paths: Sequence[str], skip_folder: Callable[[Path], bool]) -> list[Location]:
     """Every file once, in a stable order."""
     found: dict[str, Location] = {}
+    real_folder = cache(os.path.realpath)
+
+    def real(path: Path) -> str:
+        folder, name = os.path.split(path)
+        return os.path.realpath(path) if path.is_symlink() else os.path.join(real_folder(folder), name)  # noqa: PTH118
+
     for typed in paths:
         path = Path(typed)
         if typed == "-":
@@ -44,7 +51,7 @@ def find_files(paths: Sequence[str], skip_folder: Callable[[Path], bool]) -> lis
             is_device = path.is_char_device() or path.is_block_device()
             locations = [Location(printable(typed), path, "a device, not a file" if is_device else None)]
         for location in locations:
-            key = os.path.realpath(location.path) if location.path and not location.error else location.name
+            key = real(location.path) if location.path and not location.error else location.name
             found.setdefault(key, location)
     if not found:
         raise InputError(f"{', '.join(paths)}: the folder holds no files")

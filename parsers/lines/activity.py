@@ -3,6 +3,7 @@
 import polars as pl
 
 from stallscope.parsers.lines.patterns import DATE, OF_DATE, PROGRESS
+from stallscope.parsers.lines.repeats import once_each, templates
 
 _NOT_TRAINING = (
     r"(?i:eval|valid|test|checkpoint|saving|saved|restor|resum|download|loading|finish|starting at|warn|error|fail)"
@@ -22,24 +23,27 @@ _TEXT = pl.col("text")
 _OPENING_LINES = 1000
 _STAMP = rf"(?:{DATE}|[0-9]{{2}}/[0-9]{{2}}/[0-9]{{4}})[ T_][0-9]{{2}}:|{OF_DATE}|^ ?\[?[IWEF][0-9]{{3,4}} [0-9]{{2}}:"
 _HAS_A_STAMP = pl.col("prefix").str.contains(_STAMP) | _TEXT.str.head(64).str.contains(_STAMP)
-# Lines of one kind differ only in digits. NCCL's set-up differs from rank to rank anyway, and frames say nothing.
-OF_TEXT = pl.when(~_TEXT.str.contains("NCCL INFO", literal=True) & ~_TEXT.str.contains(r"^ ?frame #[0-9]")).then(
-    _TEXT.str.head(120).str.replace_many(list("0123456789"), [""]).hash()
-)
+# NCCL's set-up differs from rank to rank anyway, and frames say nothing.
+_HAS_A_KIND = ~_TEXT.str.contains("NCCL INFO", literal=True) & ~_TEXT.str.contains(r"^ ?frame #[0-9]")
 # `torchrun --tee` tags lines with a local rank, which only later becomes a global one.
-OF_PREFIX = pl.col("prefix").str.extract(r"\[default([0-9]{1,4})\]").cast(pl.UInt64).fill_null(0)
+_OF_PREFIX = pl.col("prefix").str.extract(r"\[default([0-9]{1,4})\]").cast(pl.UInt64).fill_null(0)
 _IS_TRAINING = ~_TEXT.str.contains(_NOT_TRAINING) | (_TEXT.str.contains(_METRICS) & ~_TEXT.str.contains(_NEVER))
 
 
 def are_progress(texts: pl.Series) -> pl.Series:
     has_counter = texts.str.contains(PROGRESS)
     rows = has_counter.arg_true()
-    return has_counter.scatter(rows, texts.gather(rows).to_frame("text").select(_IS_TRAINING).to_series())
+    are_training = once_each(templates(texts.gather(rows)), lambda distinct: distinct.select(_IS_TRAINING))
+    return has_counter.scatter(rows, are_training.to_series())
 
 
 def with_kind(records: pl.DataFrame) -> pl.DataFrame:
+    """Lines of one kind differ only in digits."""
+    rows = records.select(_HAS_A_KIND).to_series().arg_true()
+    hashes = templates(records["text"].gather(rows).str.head(120), without_digits=True).hash()
+    kind = pl.lit(hashes.clear(records.height).scatter(rows, hashes))
     has_local_tags = records["prefix"].str.contains("[default", literal=True).any()
-    return records.with_columns(kind=OF_TEXT + OF_PREFIX if has_local_tags else OF_TEXT)
+    return records.with_columns(kind=kind + _OF_PREFIX if has_local_tags else kind)
 
 
 def marks(progress: pl.DataFrame, spoken: pl.DataFrame) -> pl.DataFrame:

@@ -9,6 +9,16 @@ TO_TEMPLATE = bytes.maketrans(b"123456789", b"000000000")
 Compute = Callable[[pl.DataFrame], pl.DataFrame]  # one row for each row of `text`
 
 
+def templates(texts: pl.Series, without_digits: bool = False) -> pl.Series:
+    """As one string of bytes, since polars takes ten times as long to replace so many characters."""
+    if texts.is_empty():
+        return texts
+    joined = texts.fill_null("").str.replace_all("\n", " ", literal=True).str.join("\n").cast(pl.Binary).item()
+    changed = joined.translate(None, b"0123456789") if without_digits else joined.translate(TO_TEMPLATE)
+    parts: pl.Series = pl.Series([changed]).cast(pl.String).str.split("\n")[0]
+    return parts.rename(texts.name)
+
+
 def once_each(texts: pl.Series, compute: Compute) -> pl.DataFrame:
     keys = texts.hash()
     firsts = keys.is_first_distinct().arg_true()

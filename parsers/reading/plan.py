@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _Work = Callable[[], Parsed] | Parsed
 _WHOLE_LOG = 1 << 60
+_BYTES_IN_A_BATCH = 4 << 20  # of small logs, whose records take ten times as much
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Plan:
         size = 0
         for file, source in enumerate(sources, first_file):
             for each in self._of_file(file, source):
-                if batch and (not isinstance(each, SmallLog) or size >= self._size):
+                if batch and (not isinstance(each, SmallLog) or size >= min(self._size, _BYTES_IN_A_BATCH)):
                     yield partial(self._parser.small_logs, batch)
                     batch, size = [], 0
                 if isinstance(each, SmallLog):
@@ -131,6 +132,7 @@ class Plan:
         if (
             source.path
             and text.is_verbatim
+            and not (text.is_all_head and len(text.head) <= largest_whole)
             and (size := source.path.stat().st_size) > max(largest_whole, len(text.head))
         ):
             read = pieces.OnDisk(source.path.absolute(), size)

@@ -22,8 +22,10 @@ _EVENTS_END = re.compile(rb'(?:\}|\A)[\s,]*(\])\s*(?:,\s*"\w+"\s*:|\}\s*\Z|,?\s*
 
 def is_trace(head: bytes) -> bool:
     """The list of groups of a very large job can fill the head."""
+    if not _OPENING.match(head):
+        return False
     has_events = _EVENTS_BEGIN.search(head) or (b'"schemaVersion"' in head and b'"distributedInfo"' in head)
-    return bool(_OPENING.match(head) and has_events and _SIGNS.search(head))
+    return bool(has_events and _SIGNS.search(head))
 
 
 def tasks(file: int, name: str, blocks: Iterator[bytes]) -> Iterator[Callable[[], Tables]]:

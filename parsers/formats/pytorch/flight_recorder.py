@@ -33,7 +33,7 @@ def is_pickle(head: bytes) -> bool:
 def is_dump(head: bytes) -> bool:
     if is_pickle(head):
         return bool(_OWN_KEYS.search(head))
-    return bool(_BEFORE_JSON.match(head) and _OWN_JSON_KEYS.search(head))
+    return b"{" in head and bool(_BEFORE_JSON.match(head) and _OWN_JSON_KEYS.search(head))
 
 
 def name_parts(name: str) -> tuple[str, int] | None:

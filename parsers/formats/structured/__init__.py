@@ -20,6 +20,8 @@ _ROOM_FOR_REMARKS = 1 << 10
 
 
 def kind_of_json(head: bytes) -> str | None:
+    if b"{" not in head:
+        return None
     kind = next((kind for kind, keys in _JSON_KEYS.items() if all(key in head for key in keys)), None)
     return kind if kind and _is_mostly(head, documents.JSON_START, _OTHER_THAN_JSON) else None
 

@@ -20,8 +20,10 @@ class PairedPiece:
 
 def is_timeline(head: bytes) -> bool:
     """Other programs write Chrome traces too; theirs have thread ids."""
+    if not _OPENING.match(head):
+        return False
     unnamed = b'"process_sort_index"' in head and b'"tid"' not in head
-    return bool(_OPENING.match(head) and (_HOROVOD.search(head) or unnamed))
+    return bool(_HOROVOD.search(head) or unnamed)
 
 
 def is_foreign_trace(head: bytes) -> bool:
