@@ -1,16 +1,9 @@
 """From a run's tables to its Diagnosis."""
 
-from dataclasses import dataclass
-
 import polars as pl
 
-from stallscope.analyzer.comparison import baseline, messages
-from stallscope.analyzer.comparison import profile as profiles
-from stallscope.analyzer.comparison.difference import Compared
 from stallscope.analyzer.diagnosis import accounting, clues, inputs, reached, story, verdict
 from stallscope.analyzer.diagnosis.judgement import Judged, explaining_the_end, judge
-from stallscope.analyzer.explore import gather
-from stallscope.analyzer.explore.model import Details
 from stallscope.analyzer.facts.standoff import union
 from stallscope.analyzer.printed.timeline_end import read_end
 from stallscope.analyzer.result import SCHEMA_VERSION, Diagnosis, Stalls, Timeline, Timing
@@ -21,51 +14,29 @@ from stallscope.analyzer.who import host_map
 from stallscope.analyzer.who.attempts import attempts_of
 
 
-@dataclass(frozen=True)
-class Examination:
-    diagnosis: Diagnosis
-    details: Details
-    profile: profiles.Profile
-
-    def to_compare(self, run: Run) -> Compared:
-        return Compared(self.diagnosis, self.profile, messages.of(run))
+def analyse(run: Run) -> Diagnosis:
+    return diagnosis_of(run, judge_attempts(run))
 
 
-def analyse(run: Run, good: Compared | None = None) -> Diagnosis:
-    """To compare with a `good` run, both must have kept their lines."""
-    return _diagnosis(run, _judge(run), good)
-
-
-def profile(run: Run) -> Compared:
-    judged = _judge(run)
-    return _compared(explaining_the_end(judged), _diagnosis(run, judged, None))
-
-
-def examine(run: Run, good: Compared | None = None) -> Examination:
-    """With what the charts need."""
-    judged = _judge(run)
-    diagnosis, chosen = _diagnosis(run, judged, good), explaining_the_end(judged)
-    return Examination(diagnosis, gather(judged, diagnosis), profiles.of(chosen, diagnosis))
+def hosts_in(run: Run) -> tuple[str, ...]:
+    tables = ("events", "waits", "communicators", "interfaces", "links", "gpus")
+    return tuple(pl.concat([run.table(table)["host"] for table in tables]).drop_nulls().unique().sort())
 
 
 def step_table(run: Run) -> pl.DataFrame:
-    paced = explaining_the_end(_judge(run)).case.facts.paced
+    paced = explaining_the_end(judge_attempts(run)).case.facts.paced
     rows = paced.times.rows if paced else StepTimes.rows_of(pl.DataFrame()).clear()
     return rows.select(pl.when(pl.col("worker") >= 0).then("worker").alias("rank"), "step", *FIGURES)
 
 
-def _compared(chosen: Judged, diagnosis: Diagnosis) -> Compared:
-    return Compared(diagnosis, profiles.of(chosen, diagnosis), messages.of(chosen.output.run))
-
-
-def _judge(run: Run) -> list[Judged]:
+def judge_attempts(run: Run) -> list[Judged]:
     return [judge(number, output, roster) for number, (output, roster) in enumerate(attempts_of(run))]
 
 
-def _diagnosis(run: Run, judged: list[Judged], good: Compared | None) -> Diagnosis:
+def diagnosis_of(run: Run, judged: list[Judged]) -> Diagnosis:
     chosen = explaining_the_end(judged)
     alarms = [alarm for each in judged for alarm in each.case.reported.alarms]
-    diagnosis = Diagnosis(
+    return Diagnosis(
         schema_version=SCHEMA_VERSION,
         verdict=verdict.to_verdict(chosen, judged[: chosen.number]),
         findings=verdict.to_findings(judged, chosen),
@@ -83,7 +54,6 @@ def _diagnosis(run: Run, judged: list[Judged], good: Compared | None) -> Diagnos
         pace=paced.reported if (paced := chosen.case.facts.paced) else None,
         accounting=accounting.of(judged, chosen),
     )
-    return baseline.with_findings(good, _compared(chosen, diagnosis)) if good else diagnosis
 
 
 def _timelines(run: Run, last: Judged) -> tuple[Timeline, ...]:

@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -11,13 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 import polars as pl
 
-from stallscope.analyzer.analysis import analyse, step_table
-from stallscope.analyzer.fleet import kept
-from stallscope.analyzer.fleet.cache import Report
-from stallscope.analyzer.fleet.failures import Failure, attempt
-from stallscope.analyzer.fleet.kept import Kept
-from stallscope.analyzer.fleet.records import Record
-from stallscope.analyzer.fleet.tables import verdicts
+from stallscope.analyzer.analysis import analyse, hosts_in, step_table
 from stallscope.analyzer.result import Diagnosis
 from stallscope.analyzer.runs.ingest import OnProgress, Paths, kept_run_among, listed, loaded
 from stallscope.analyzer.runs.migration import up_to_date
@@ -51,11 +44,22 @@ def diagnose(
     with loaded(
         paths, store=store, exit_code=exit_code, rules=rules, on_progress=on_progress, on_kept=new.append
     ) as run:
-        report = Report(analyse(run), kept.hosts_in(run))
-    diagnosis = kept.concluded(report, next(iter(new), None), listed(paths))
+        diagnosis, hosts = analyse(run), hosts_in(run)
+    diagnosis = with_history(diagnosis, hosts, next(iter(new), None), listed(paths))
     if new and on_kept:
         on_kept(new[0])
     return diagnosis
+
+
+def with_history(
+    diagnosis: Diagnosis, hosts: tuple[str, ...], new: Path | None, paths: Sequence[str], is_plain: bool = True
+) -> Diagnosis:
+    """If it is of a run that has just been kept, or of a kept one among the paths. A plain one is saved with it."""
+    if not (run := new or kept_run_among(paths)):
+        return diagnosis
+    from stallscope.analyzer.fleet import cache, kept  # a run that is in no store is spared their start-up
+
+    return kept.concluded(cache.Report(diagnosis, hosts), run, is_new=new is not None and is_plain)
 
 
 class LoadedRun:
@@ -77,7 +81,7 @@ class LoadedRun:
     @cached_property
     def diagnosis(self) -> Diagnosis:
         found = analyse(self._run)
-        return kept.concluded(Report(found, ()), None, list(map(str, self._folders))) if self._folders else found
+        return with_history(found, (), None, list(map(str, self._folders))) if self._folders else found
 
     @cached_property
     def steps(self) -> pl.DataFrame:
@@ -114,10 +118,11 @@ class LoadedRun:
 
     @cached_property
     def _verdicts(self) -> pl.DataFrame:
+        from stallscope.analyzer.fleet import tables
+
         if self._only is None:
-            return verdicts(map(_with_its_record, self._folders))
-        own = kept.read(self._folders[0]) if self._folders else Kept(Path(self._only.origin.name), "")
-        return verdicts([replace(own, record=Record.of(self.diagnosis), problem=None)])
+            return tables.of_store(self._folders)
+        return tables.of_one(self.diagnosis, next(iter(self._folders), None), self._only.origin.name)
 
     def polars(self, table: str) -> pl.DataFrame:
         return self.scan(table).collect()
@@ -163,15 +168,3 @@ def load(
         return LoadedRun(None, resources, folders, is_a_store)
     run = resources.enter_context(loaded(typed, exit_code=exit_code, rules=rules, keep_raw=True))
     return LoadedRun(run, resources, list(filter(None, [kept_run_among(typed)])), is_a_store)
-
-
-def _with_its_record(folder: Path) -> Kept:
-    run = kept.read(folder)
-    if run.record or run.problem:
-        return run
-    report = attempt(kept.analysed, folder)
-    return (
-        replace(run, problem=report.error)
-        if isinstance(report, Failure)
-        else replace(run, record=Record.of(report.diagnosis))
-    )

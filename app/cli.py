@@ -29,7 +29,7 @@ def app() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # imports and large jobs make many objects, and few cycles
+    gc.set_threshold(500_000)  # imports and large jobs make many objects, and few cycles
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's would start with it, and never be used
     # The allocator of polars would hold on to freed memory for 1.5 s, in which a large log's pieces pile up.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")

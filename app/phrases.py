@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.comparison.changes import REGRESSION
-from stallscope.analyzer.result import Accounting, Clues, Evidence, GpuId, Input, Link, SeenBefore, Verdict
+from stallscope.analyzer.result import REGRESSION, Accounting, Clues, Evidence, GpuId, Input, Link, SeenBefore, Verdict
 from stallscope.analyzer.wording import amount, capitalized, counted, duration, name_ranks, some_of
 
 _MOST_PROBLEMS = 8

@@ -21,7 +21,8 @@ import simulate_torch
 from polars.exceptions import PanicException
 
 with atheris.instrument_imports(include=["stallscope"]):
-    from stallscope.analyzer import InputError, analysis, catalogue
+    from stallscope.analyzer import InputError, catalogue
+    from stallscope.analyzer.comparison.examination import examine
     from stallscope.analyzer.runs import ingest
     from stallscope.analyzer.timing import ticks  # noqa: F401
     from stallscope.app.reports import text
@@ -116,7 +117,7 @@ def check(data):
     beside = [SAMPLES / "torchrun-mismatch/trace_rank_2"] if PARSER == "dump" else []
     try:
         with ingest.loaded([scratch, *beside], keep_raw=True) as run:
-            diagnosis = analysis.examine(run).diagnosis
+            diagnosis = examine(run).diagnosis
         text.render(Contents((JobReport("job", diagnosis, ()),)), for_stdout=False)
     except InputError:
         pass

@@ -1,9 +1,10 @@
 """What each cause means, how it is recognised and how to fix it. The text is in causes.toml."""
 
-import tomllib
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+
+import rtoml
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Cause:
 
 @cache
 def all_causes() -> dict[str, Cause]:
-    entries = tomllib.loads((files("stallscope.analyzer.catalogue") / "causes.toml").read_text(encoding="utf-8"))
+    entries = rtoml.loads((files("stallscope.analyzer.catalogue") / "causes.toml").read_text(encoding="utf-8"))
     return {name: Cause(name, **entry | {"fix": tuple(entry["fix"])}) for name, entry in entries.items()}
 
 

@@ -1,10 +1,11 @@
 """Families of exceptions, for those that no entry knows. They never choose the root. The data is in families.toml."""
 
 import re
-import tomllib
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+
+import rtoml
 
 from stallscope.analyzer import commands
 
@@ -42,7 +43,7 @@ class Family:
 
 @cache
 def all_families() -> list[Family]:
-    entries = tomllib.loads((files("stallscope.analyzer.catalogue") / "families.toml").read_text(encoding="utf-8"))
+    entries = rtoml.loads((files("stallscope.analyzer.catalogue") / "families.toml").read_text(encoding="utf-8"))
     return [Family(name, **entry | {"examples": tuple(entry["examples"])}) for name, entry in entries.items()]
 
 

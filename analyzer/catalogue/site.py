@@ -1,7 +1,6 @@
 """A site's own messages and noise, from the TOML file of `--rules`. docs/rules.md has its form."""
 
 import re
-import tomllib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
@@ -88,6 +87,8 @@ def _cause(name: str, messages: list[Message]) -> causes.Cause:
 
 def _tables(text: str) -> dict[str, Any]:
     """The line is shown escaped, since a curly quote or a no-break space looks like the right character."""
+    import tomllib  # slow to import, and its errors name the line
+
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

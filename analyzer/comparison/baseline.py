@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stallscope.analyzer.comparison import changes
-from stallscope.analyzer.comparison.changes import REGRESSION, Change
+from stallscope.analyzer.comparison.changes import Change
 from stallscope.analyzer.comparison.difference import Compared
 from stallscope.analyzer.comparison.step_time import StepChange
 from stallscope.analyzer.diagnosis.verdict import ROLE_ORDER
-from stallscope.analyzer.result import Diagnosis, Finding, Role
+from stallscope.analyzer.result import REGRESSION, Diagnosis, Finding, Role
 
 # How many times, and how many milliseconds, a figure must grow to be more than jitter.
 _STEP_TIME, _LATENCY = (1.15, 1), (1.5, 5)

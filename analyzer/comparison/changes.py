@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from stallscope.analyzer import wording
 from stallscope.analyzer.comparison.messages import Messages
 from stallscope.analyzer.comparison.profile import Profile
-from stallscope.analyzer.result import Evidence
+from stallscope.analyzer.result import REGRESSION, Evidence
 
-REGRESSION = "regression-"
 _SLOWER_TRANSPORTS = {"NET/IB": "NET/Socket", "P2P": "SHM"}
 _LOWER_CLOCK = 0.9
 _MOST_EVIDENCE = 6

@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from stallscope.analyzer.comparison.changes import REGRESSION
-from stallscope.analyzer.result import Confidence, Diagnosis
+from stallscope.analyzer.result import REGRESSION, Confidence, Diagnosis
 from stallscope.analyzer.rules import teardown
 
 LEVELS = ("failure", "warning")

@@ -1,8 +1,9 @@
 """The other cause that fits a verdict which is not sure."""
 
-import tomllib
 from functools import cache
 from importlib.resources import files
+
+import rtoml
 
 from stallscope.analyzer.blame.nodes import Absence, Error, HostFault
 from stallscope.analyzer.diagnosis.judgement import NO_FAULT, Judged
@@ -11,7 +12,7 @@ from stallscope.analyzer.result import RunnerUp
 
 @cache
 def usual_ones() -> dict[str, RunnerUp]:
-    entries = tomllib.loads((files("stallscope.analyzer.diagnosis") / "runners_up.toml").read_text(encoding="utf-8"))
+    entries = rtoml.loads((files("stallscope.analyzer.diagnosis") / "runners_up.toml").read_text(encoding="utf-8"))
     return {name: RunnerUp(**fields) for name, fields in entries.items()}
 
 

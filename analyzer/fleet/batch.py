@@ -8,9 +8,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
-from stallscope.analyzer.analysis import analyse
+from stallscope.analyzer.analysis import analyse, hosts_in
 from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.comparison.difference import Compared
+from stallscope.analyzer.comparison.examination import against
 from stallscope.analyzer.fleet import cache, kept, parallel
 from stallscope.analyzer.fleet.cache import Report
 from stallscope.analyzer.fleet.failures import Failure, attempt
@@ -166,7 +167,7 @@ def _diagnose(settings: Settings, tables: Tables | None, job: Job) -> Done:
         )
     )
     with opened as run:
-        report = Report(analyse(run, settings.good), kept.hosts_in(run))
+        report = Report(against(run, settings.good) if settings.good else analyse(run), hosts_in(run))
         seen = settings.look(run) if settings.look else None
     if new and settings.good is None:
         with suppress(OSError):

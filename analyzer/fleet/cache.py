@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 import orjson
 
-from stallscope.analyzer.analysis import Examination
+from stallscope.analyzer.comparison.examination import Examination
 from stallscope.analyzer.fleet.records import Record
 from stallscope.analyzer.result import Diagnosis
 from stallscope.analyzer.runs.store import MANIFEST

@@ -10,16 +10,13 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
-import polars as pl
-
-from stallscope.analyzer.analysis import analyse
+from stallscope.analyzer.analysis import analyse, hosts_in
 from stallscope.analyzer.fleet import cache
 from stallscope.analyzer.fleet.cache import Refusal, Report
 from stallscope.analyzer.fleet.records import Listed, Record, telling_name
 from stallscope.analyzer.result import Diagnosis, SeenBefore
-from stallscope.analyzer.runs.ingest import kept_run_among
 from stallscope.analyzer.runs.migration import up_to_date
-from stallscope.analyzer.runs.store import MANIFEST, Origin, Run, heading_of, open_run, runs_in
+from stallscope.analyzer.runs.store import MANIFEST, Origin, heading_of, open_run, runs_in
 from stallscope.parsers.errors import InputError, describe_error
 from stallscope.parsers.intake.locations import printable
 
@@ -87,11 +84,6 @@ def set_name(run: Path, name: str) -> None:
     unfinished = run / f".{secrets.token_hex(4)}"
     unfinished.write_text(name, encoding="utf-8")
     unfinished.replace(run / _NAME_FILE)
-
-
-def hosts_in(run: Run) -> tuple[str, ...]:
-    tables = ("events", "waits", "communicators", "interfaces", "links", "gpus")
-    return tuple(pl.concat([run.table(table)["host"] for table in tables]).drop_nulls().unique().sort())
 
 
 def analysed(folder: Path) -> Report:
@@ -167,14 +159,11 @@ def _is_one_job(older: Kept, newer: Kept) -> bool:
     return before.started == now.started and (before.started is not None or older.record.state == "unknown")
 
 
-def concluded(report: Report, new: Path | None, paths: Sequence[str], is_plain: bool = True) -> Diagnosis:
+def concluded(report: Report, run: Path, is_new: bool) -> Diagnosis:
     """Save the report of a run that has just been kept, and tell of its fault's history in the store that it is in."""
-    run = new or kept_run_among(paths)
-    if run is None:
-        return report.diagnosis
     run = run.resolve()
     history = History.of(run.parent) if len(runs_in(run.parent)) > 1 else History([])
-    if new and is_plain:
+    if is_new:
         with suppress(OSError):
-            cache.save(new, report, is_new=True)
+            cache.save(run, report, is_new=True)
     return history.added_to(report.diagnosis, run)

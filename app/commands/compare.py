@@ -21,14 +21,14 @@ def compare(
     GOOD and NEW are each a file, a folder, an archive, or a kept run.
     """
     from stallscope.app import phrases
-    from stallscope.app.reports import gathering
+    from stallscope.app.reports import gathering_details
     from stallscope.app.reports.two_runs import TwoRuns
 
     percent, targets = 0 if fail_above is None else _percent(fail_above), outputs.targets(files, report_format)
     if good == new == "-":
         console.fail("only one of the two runs can come from standard input")
     with console.refusing_bad_input():
-        both = TwoRuns(*gathering.two_runs(good, new, rules, "html" in targets.values()), percent)
+        both = TwoRuns(*gathering_details.two_runs(good, new, rules, "html" in targets.values()), percent)
     comparison = both.comparison
     for side, run in ((comparison.good, both.good), (comparison.new, both.new)):
         for problem in phrases.problems(run.diagnosis):

@@ -20,7 +20,7 @@ from stallscope.app.dashboard.state import State
 from stallscope.app.dashboard.uploads import CHUNK_BYTES
 from stallscope.app.dashboard.worker import Order
 from stallscope.app.reports.contents import Contents
-from stallscope.app.reports.gathering import illustrated
+from stallscope.app.reports.gathering_details import illustrated
 from stallscope.app.reports.redaction import redacted
 from stallscope.parsers.errors import describe_error
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from stallscope.analyzer import InputError
-from stallscope.analyzer.analysis import Examination
+from stallscope.analyzer.comparison.examination import Examination
 from stallscope.analyzer.explore.log_search import Logs
 from stallscope.analyzer.fleet import cache, kept
 from stallscope.analyzer.fleet.kept import Kept

@@ -14,9 +14,10 @@ import orjson
 from pydantic import TypeAdapter
 
 from stallscope.analyzer import InputError
-from stallscope.analyzer.analysis import Examination, examine
+from stallscope.analyzer.analysis import hosts_in
 from stallscope.analyzer.catalogue.site import SiteRules
-from stallscope.analyzer.fleet import batch, cache, jobs, kept
+from stallscope.analyzer.comparison.examination import Examination, examine
+from stallscope.analyzer.fleet import batch, cache, jobs
 from stallscope.analyzer.fleet.failures import Failure
 from stallscope.analyzer.fleet.records import is_telling
 from stallscope.analyzer.runs import additions
@@ -96,7 +97,7 @@ def _read(order: Order, locations: list[Location], store: Path, scratch: Path) -
 
 def _results(run: Run) -> tuple[Examination, cache.Report]:
     examination = examine(run)
-    return examination, cache.Report(examination.diagnosis, kept.hosts_in(run))
+    return examination, cache.Report(examination.diagnosis, hosts_in(run))
 
 
 def _add(writer: RunWriter, locations: list[Location]) -> bool:

@@ -1,16 +1,21 @@
 """What a report is made from."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.explore.log_search import LogLine
-from stallscope.analyzer.explore.model import Details
-from stallscope.analyzer.explore.span_window import SpanWindow
-from stallscope.analyzer.fleet.overview import Overview, overview
-from stallscope.analyzer.fleet.records import Listed, Record
-from stallscope.analyzer.fleet.survey import Survey, Unreadable, survey
+
+if TYPE_CHECKING:  # one job's plain report needs none of them
+    from stallscope.analyzer.explore.log_search import LogLine
+    from stallscope.analyzer.explore.model import Details
+    from stallscope.analyzer.explore.span_window import SpanWindow
+    from stallscope.analyzer.fleet.overview import Overview
+    from stallscope.analyzer.fleet.records import Listed
+    from stallscope.analyzer.fleet.survey import Survey, Unreadable
 
 # By this a report that lies among the logs is not taken for one.
 MARKER = "<!-- stallscope report -->"
@@ -49,16 +54,22 @@ class Contents:
     @cached_property
     def listed(self) -> list[Listed]:
         """A name lacks the folders that all have."""
+        from stallscope.analyzer.fleet.records import Listed, Record
+
         levels = zip(*(job.name.rstrip("/").split("/")[:-1] for job in self.jobs), strict=False)
         shared = sum(len(names[0]) + 1 for names in takewhile(lambda names: len(set(names)) == 1, levels))
         return [Listed(job.name, job.title or job.name[shared:], Record.of(job.diagnosis)) for job in self.jobs]
 
     @cached_property
     def overview(self) -> Overview:
+        from stallscope.analyzer.fleet.overview import overview
+
         return overview(self.listed)
 
     @cached_property
     def survey(self) -> Survey:
+        from stallscope.analyzer.fleet.survey import survey
+
         return survey([(job.name, job.diagnosis) for job in self.jobs], self.unreadable, self.overview)
 
     @property

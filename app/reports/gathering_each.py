@@ -4,8 +4,9 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from stallscope.analyzer import InputError, analysis
+from stallscope.analyzer import InputError
 from stallscope.analyzer.catalogue.site import SiteRules
+from stallscope.analyzer.comparison.examination import examine
 from stallscope.analyzer.fleet import batch, jobs, kept
 from stallscope.analyzer.fleet.batch import Done
 from stallscope.analyzer.fleet.failures import Failure
@@ -13,7 +14,7 @@ from stallscope.analyzer.fleet.survey import Unreadable
 from stallscope.analyzer.runs.store import Run
 from stallscope.analyzer.wording import counted, some_of
 from stallscope.app import progress_bar
-from stallscope.app.reports import gathering
+from stallscope.app.reports import gathering, gathering_details
 from stallscope.app.reports.contents import Contents, Illustrations, JobReport
 
 _MOST_ILLUSTRATED = 12
@@ -22,7 +23,12 @@ _MOST_TOLD = 10
 
 def gather(paths: Sequence[str], options: gathering.Options, tell: Callable[[str], None]) -> Contents:
     rules = SiteRules.read(options.rules).text if options.rules else None
-    good, found = gathering.baseline(options), jobs.of_paths(paths)
+    good = (
+        None
+        if options.baseline is None
+        else gathering_details.baseline(options.baseline, options.rules, options.scheduler)
+    )
+    found = jobs.of_paths(paths)
     if options.store and (run := next((job for job in found.jobs if job.kept), None)):
         raise InputError(f"{run.path}: it is kept already, so it takes no --store")
     _tell_of(paths, found, tell)
@@ -82,4 +88,4 @@ def _reports(
 
 
 def _illustrations(run: Run) -> Illustrations | None:
-    return gathering.illustrated("", run, analysis.examine(run)).illustrations
+    return gathering_details.illustrated("", run, examine(run)).illustrations

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from stallscope.analyzer.comparison.changes import REGRESSION
-from stallscope.analyzer.result import Evidence, Finding
+from stallscope.analyzer.result import REGRESSION, Evidence, Finding
 from stallscope.analyzer.wording import some_of
 from stallscope.app import phrases
 from stallscope.app.inert import INVISIBLE, inert

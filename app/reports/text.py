@@ -12,7 +12,7 @@ from stallscope.analyzer.result import Evidence
 from stallscope.analyzer.wording import counted, shortened
 from stallscope.app import phrases, terminal
 from stallscope.app.inert import without_ci_commands
-from stallscope.app.reports import text_details, text_overview
+from stallscope.app.reports import text_details
 from stallscope.app.reports.contents import Contents
 from stallscope.app.terminal import hanging, plain
 
@@ -24,7 +24,12 @@ _HEADLINE = {"healthy": "bold green", "inconclusive": "bold yellow"}
 
 def render(contents: Contents, for_stdout: bool) -> str:
     width = terminal.width(for_stdout)
-    parts = text_overview.parts(contents, width) if contents.is_survey else _whole(contents.jobs[0].diagnosis, width)
+    if contents.is_survey:
+        from stallscope.app.reports import text_overview  # one job's report is spared its start-up
+
+        parts = text_overview.parts(contents, width)
+    else:
+        parts = _whole(contents.jobs[0].diagnosis, width)
     return without_ci_commands(terminal.to_string(parts, for_stdout))
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from stallscope.analyzer.analysis import Examination
-from stallscope.analyzer.comparison.changes import REGRESSION
 from stallscope.analyzer.comparison.difference import Comparison
+from stallscope.analyzer.comparison.examination import Examination
+from stallscope.analyzer.result import REGRESSION
 from stallscope.app import comparison_phrases as phrases
 from stallscope.app.inert import without_ci_commands
 from stallscope.app.phrases import where

@@ -1,7 +1,7 @@
 """Two runs together."""
 
-from stallscope.analyzer.analysis import Examination
 from stallscope.analyzer.comparison.difference import Comparison
+from stallscope.analyzer.comparison.examination import Examination
 from stallscope.app import comparison_phrases as phrases
 from stallscope.app.charts import steps as charts
 from stallscope.app.phrases import where

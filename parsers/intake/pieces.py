@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 
 import polars as pl
@@ -16,6 +16,8 @@ LONGEST_LINE_BYTES = 16 << 20
 LINE_END = re.compile(rb"\n")
 OBJECT_END = re.compile(rb"\}\s*,\s*(?=\{)")
 _CHARACTER_START = re.compile(rb"\r|[\x00-\x7f]\Z|(?=[\xc0-\xff][\x80-\xbf]*\Z)")
+_CONTINUATION = re.compile(rb"[\x80-\xbf]{0,3}")
+_CACHED_BYTES = 512 << 10
 
 Read = Callable[[int, int], bytes]  # by offset and length
 
@@ -80,9 +82,13 @@ class Piece:
 
 
 def is_utf8(data: bytes) -> bool:
+    if data.isascii():
+        return True
+    # polars is many times as fast as `decode`. It copies what it checks, and a small copy stays in the cache.
+    starts = (_CONTINUATION.match(data, at).end() for at in range(_CACHED_BYTES, len(data), _CACHED_BYTES))  # type: ignore[union-attr]
     try:
-        if not data.isascii():
-            pl.Series([data]).cast(pl.String)  # many times as fast as `decode`
+        for start, stop in pairwise([0, *starts, len(data)]):
+            pl.Series([data[start:stop]]).cast(pl.String)
     except pl.exceptions.ComputeError:
         return False
     return True

@@ -43,7 +43,9 @@ def with_quotes(records: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
 def _are_within(texts: pl.Series, lines: pl.Series, rows: pl.Series) -> pl.Series:
     """A giant line has thousands of records, so each search of it goes on from the last find."""
     is_giant = (lines.str.len_bytes() > _GIANT_BYTES).gather(rows)
-    found = pl.select(pl.when(~is_giant).then(lines.gather(rows)).str.contains(pl.lit(texts), literal=True)).to_series()
+    usual = (~is_giant).arg_true()
+    in_usual = lines.gather(rows.gather(usual)).str.contains(pl.lit(texts.gather(usual)), literal=True)
+    found = is_giant.clone().scatter(usual, in_usual)
     places, line_at, at = is_giant.arg_true(), cache(lambda row: lines[row]), 0
     are_in_giants = []
     for text, row in zip(texts.gather(places), rows.gather(places), strict=True):

@@ -15,8 +15,8 @@ import simulate
 from command import ROOT, SAMPLES, as_json, run
 from simulate import GRADIENTS, Timeline, stall, steps, tagged
 
-from stallscope.analyzer import analysis, diagnose
-from stallscope.analyzer.comparison import gate
+from stallscope.analyzer import diagnose
+from stallscope.analyzer.comparison import examination, gate
 from stallscope.parsers.intake.sources import zstd
 
 STOPS = steps(range(4))
@@ -114,8 +114,8 @@ def healthy_job(network="IB", late_ms=0, version="2.18.3", warning="step 7: User
     ],
 )
 def test_a_regression_against_the_baseline_is_a_finding(read, changes, kinds):
-    good = analysis.profile(read(healthy_job(), keep_raw=True))
-    diagnosis = analysis.analyse(read(healthy_job(**changes), keep_raw=True), good)
+    good = examination.profile(read(healthy_job(), keep_raw=True))
+    diagnosis = examination.against(read(healthy_job(**changes), keep_raw=True), good)
     assert [f.kind for f in diagnosis.findings if f.kind.startswith(("regression", "changed"))] == kinds
 
 

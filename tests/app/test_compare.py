@@ -11,7 +11,7 @@ from make_traces import Job
 from simulate import Timeline, tagged
 
 from stallscope.analyzer import diagnose
-from stallscope.app.reports.gathering import two_runs
+from stallscope.app.reports.gathering_details import two_runs
 
 
 def traces(job):

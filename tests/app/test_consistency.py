@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from command import ROOT
 
-from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.comparison.examination import examine
 from stallscope.analyzer.explore.log_search import LogFilter, Logs
 from stallscope.analyzer.runs.ingest import loaded
 from stallscope.app.dashboard.address import Address

@@ -8,7 +8,7 @@ import simulate_torch
 from command import ROOT, SAMPLES
 from simulate import GRADIENTS, Timeline, stall, steps, tagged
 
-from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.comparison.examination import examine
 from stallscope.analyzer.explore.span_window import span_window
 from stallscope.analyzer.runs.ingest import loaded
 

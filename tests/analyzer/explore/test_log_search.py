@@ -4,7 +4,7 @@ import simulate_torch
 from command import SAMPLES
 
 from stallscope.analyzer import InputError
-from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.comparison.examination import examine
 from stallscope.analyzer.explore.log_search import LogFilter, Logs, Tally
 from stallscope.analyzer.runs import store
 

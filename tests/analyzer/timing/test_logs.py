@@ -7,7 +7,7 @@ from itertools import accumulate
 import pytest
 
 from stallscope.analyzer import load
-from stallscope.app.reports.gathering import two_runs
+from stallscope.app.reports.gathering_details import two_runs
 
 FORMS = {
     "stamps": "{at:%F %T},{ms:03} INFO step {n} loss 1.5",

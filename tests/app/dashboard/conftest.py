@@ -10,7 +10,7 @@ from command import COMMAND
 from playwright.sync_api import expect
 from werkzeug.test import Client
 
-from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.comparison.examination import examine
 from stallscope.analyzer.fleet import cache
 from stallscope.analyzer.runs.ingest import loaded
 from stallscope.app.dashboard import dash_app, state

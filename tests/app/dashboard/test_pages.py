@@ -10,7 +10,7 @@ import simulate
 from dash._utils import to_json
 from messes import counted_from_boot
 
-from stallscope.analyzer.analysis import examine
+from stallscope.analyzer.comparison.examination import examine
 from stallscope.analyzer.fleet import cache
 from stallscope.analyzer.runs import store
 from stallscope.analyzer.runs.ingest import loaded, read_into

@@ -1,0 +1,43 @@
+"""A run's Diagnosis with what charts and comparisons need besides. A plain report never loads this."""
+
+from dataclasses import dataclass
+
+from stallscope.analyzer.analysis import diagnosis_of, judge_attempts
+from stallscope.analyzer.comparison import baseline, messages
+from stallscope.analyzer.comparison import profile as profiles
+from stallscope.analyzer.comparison.difference import Compared
+from stallscope.analyzer.diagnosis.judgement import Judged, explaining_the_end
+from stallscope.analyzer.explore import gather
+from stallscope.analyzer.explore.model import Details
+from stallscope.analyzer.result import Diagnosis
+from stallscope.analyzer.runs.store import Run
+
+
+@dataclass(frozen=True)
+class Examination:
+    diagnosis: Diagnosis
+    details: Details
+    profile: profiles.Profile
+
+    def to_compare(self, run: Run) -> Compared:
+        return Compared(self.diagnosis, self.profile, messages.of(run))
+
+
+def profile(run: Run) -> Compared:
+    return _compared(run, judge_attempts(run))
+
+
+def against(run: Run, good: Compared) -> Diagnosis:
+    """Both runs must have kept their lines."""
+    return baseline.with_findings(good, profile(run))
+
+
+def examine(run: Run, good: Compared | None = None) -> Examination:
+    judged = judge_attempts(run)
+    diagnosis = baseline.with_findings(good, _compared(run, judged)) if good else diagnosis_of(run, judged)
+    return Examination(diagnosis, gather(judged, diagnosis), profiles.of(explaining_the_end(judged), diagnosis))
+
+
+def _compared(run: Run, judged: list[Judged]) -> Compared:
+    diagnosis = diagnosis_of(run, judged)
+    return Compared(diagnosis, profiles.of(explaining_the_end(judged), diagnosis), messages.of(run))
