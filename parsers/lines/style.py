@@ -16,6 +16,7 @@ _NARROWEST_TERMINAL = 60
 _WIDEST_REFLOW = 200
 _LINES_IN_A_SNIPPET = 12
 _CODE_BLOCK_INDENT = 4
+_USUAL_SHARE, _FEW_BREAKS = 0.25, 0.1  # of all lines
 _LABELLED_TORCH = rf"^ *[0-9]+: (?:{patterns.TORCH_TAG}|\[[IWEF][0-9 ])"
 # They begin their messages with their name, which has a digit as a host's does. Here every digit is 0.
 _PROGRAMS = r"^(?:(?:python|pip|perl|mlx|libibverbs|sqlite|c00d|hdf|boto|urllib|ext|ipv)[0.]*(?:_[a-z]+)?|\w+Error): "
@@ -94,6 +95,7 @@ def _traits(lines: pl.DataFrame) -> pl.DataFrame:
         tags=whole.str.count_matches("<std", literal=True) + mpich_tags,
         spaced_tags=whole.str.count_matches(f" {patterns.STREAM_TAG}") + mpich_tags,
         length=whole.str.len_chars(),
+        wording=whole.hash(),
         has_words=whole.str.contains("[^ ] "),
         first_word=whole.str.extract("^[^ ]*", 0).str.len_chars(),
         opening=whole.str.head(8).str.replace_all(" ", "0", literal=True).hash(),
@@ -125,15 +127,20 @@ def _breaks(lines: pl.DataFrame, widths: pl.DataFrame) -> pl.DataFrame:
         & ~following("starts_afresh")
         & ~columns.is_row()
     )
-    return (
-        lines.select(
-            "file",
-            full=runs_on & (length + 1 >= pl.col("width")),
-            broken=runs_on & (following("first_word") > 0),
-            in_mid_sentence=runs_on & following("is_lower_case") & ~pl.col("ends_a_sentence"),
-        )
-        .group_by("file")
-        .sum()
+    marked = lines.select(
+        "file",
+        "wording",
+        full=runs_on & (length + 1 >= pl.col("width")),
+        broken=runs_on & (following("first_word") > 0),
+        in_mid_sentence=runs_on & following("is_lower_case") & ~pl.col("ends_a_sentence"),
+        begins_small=pl.when(pl.col("had_room") & (length > 0)).then(
+            pl.col("is_lower_case") & ~pl.col("starts_afresh")
+        ),
+    )
+    return marked.group_by("file").agg(
+        pl.col("full", "broken", "in_mid_sentence").sum(),
+        pl.col("begins_small").mean(),
+        kinds_of_full=pl.col("wording").filter("full").n_unique(),
     )
 
 
@@ -171,13 +178,18 @@ def _highest_mpich_rank(head: bytes) -> int | None:
     return highest
 
 
-def _wrap(found: Mapping[str, int]) -> Wrap | None:
+def _wrap(found: Mapping[str, Any]) -> Wrap | None:
     if found["width"] < _NARROWEST_TERMINAL:
         return None
     # In a few lines, one break in mid-sentence is all the evidence that there can be.
-    is_snippet = found["all_lines"] <= _LINES_IN_A_SNIPPET and found["in_mid_sentence"]
+    is_snippet = found["all_lines"] <= _LINES_IN_A_SNIPPET and found["in_mid_sentence"] > 0
     enough = 1 if is_snippet else max(2, found["all_lines"] // 100)
-    if found["full"] >= enough and 3 * found["full"] >= 2 * found["broken"]:
+    # Where whole lines often begin in lower case, a few such beginnings show no break.
+    are_few = not is_snippet and found["in_mid_sentence"] < _FEW_BREAKS * found["all_lines"]
+    in_mid_sentence = 0 if are_few and found["begins_small"] >= _USUAL_SHARE else found["in_mid_sentence"]
+    # Every log has a longest message, and every rank prints it.
+    is_no_accident = found["kinds_of_full"] > 1 or in_mid_sentence
+    if is_no_accident and found["full"] >= enough and 3 * found["full"] >= 2 * found["broken"]:
         return Wrap(found["width"], at_spaces=False)
-    is_reflowed = found["in_mid_sentence"] >= enough and _NARROWEST_TERMINAL <= found["text_width"] <= _WIDEST_REFLOW
+    is_reflowed = in_mid_sentence >= enough and _NARROWEST_TERMINAL <= found["text_width"] <= _WIDEST_REFLOW
     return Wrap(found["text_width"], at_spaces=True) if is_reflowed else None

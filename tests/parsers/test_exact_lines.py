@@ -114,3 +114,16 @@ def test_a_program_s_name_is_no_host(read, label, message):
 def test_sacct_s_columns_are_read_by_their_names(report, table):
     verdict = report({"sacct.txt": table}).verdict
     assert (verdict.cause, verdict.kind) == ("killed", "time-limit")
+
+
+def test_a_longest_message_that_every_rank_prints_is_no_wrap(read):
+    warning = "Note: " + "the shelf is older than the flume and " * 3 + "may be slow"
+    lines = [line for name in "abcd" for line in (warning, f"Rank {name} died", "Some other words")] * 2
+    assert {text for _, _, text in last_words(read("\n".join(lines) + "\n"))} == set(lines)
+
+
+def test_a_script_that_writes_in_lower_case_is_not_taken_for_reflowed_text(read):
+    short = [f"{name * 9} is set" for name in "abcdefghijklmnopqrstuvwx"]
+    lines = [*short, "flume holds " + "many words and " * 6 + "more", "parcels done"]
+    lines[10:10] = ["crate holds " + "other words and " * 5 + "some more", "weighing_them now"]
+    assert {text for _, _, text in last_words(read("\n".join(lines) + "\n"))} == set(lines)
