@@ -26,6 +26,7 @@ from stallscope.parsers.schema import Tables
 
 _T = TypeVar("_T")
 _FEWEST_IN_A_LOT, _MOST_IN_A_LOT, _LOT_BYTES = 16, 50, 4 << 20
+_LEAST_FILE_BYTES = 6 << 10  # so that a lot never has as many files as a job whose step lines are thinned
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,8 @@ def _lots(jobs: Mapping[int, Job]) -> Iterator[list[int]]:
     lot: list[int] = []
     size, most = 0.0, min(_MOST_IN_A_LOT, max(_FEWEST_IN_A_LOT, len(jobs) // (2 * core_count())))
     for number, job in jobs.items():
-        if (own := 0 if job.kept else together.size_of(job.all_files)) > _LOT_BYTES // 4:
+        own = 0 if job.kept else max(together.size_of(job.all_files), len(job.all_files) * _LEAST_FILE_BYTES)
+        if own > _LOT_BYTES // 4:
             yield [number]
             continue
         lot.append(number)

@@ -126,9 +126,11 @@ class Streamed:
 
 
 def extents(read: Read, size: int, boundary: re.Pattern[bytes], start: int = 0) -> Iterator[range]:
-    """Each ends at the first boundary after `size` bytes."""
+    """Each ends at the first boundary after `size` bytes. The rest of a line that was cut comes in small parts."""
     while read(start, 1):
-        stop = _next_boundary(read, start + size, boundary)
+        is_in_mid_line = boundary is LINE_END and start > 0 and read(start - 1, 1) != b"\n"
+        least, reach = (0, LONGEST_LINE_BYTES // 2) if is_in_mid_line else (size, LONGEST_LINE_BYTES)
+        stop = _next_boundary(read, start + least, reach, boundary)
         yield range(start, stop)
         start = stop
 
@@ -143,14 +145,14 @@ def of(read: OnDisk | Streamed, file: int, size: int, start: int = 0) -> Iterato
             read.release(extent)
 
 
-def _next_boundary(read: Read, start: int, boundary: re.Pattern[bytes]) -> int:
+def _next_boundary(read: Read, start: int, reach: int, boundary: re.Pattern[bytes]) -> int:
     for at in count(start, MARGIN_BYTES):
         window = read(at, MARGIN_BYTES)
         found = None if boundary is LINE_END else boundary.search(window)
         found = found or LINE_END.match(window, max(0, window.find(b"\n")))  # `find` is far quicker than `search`
-        if not found and at - start >= LONGEST_LINE_BYTES:
+        if not found and at - start >= reach:
             found = _CHARACTER_START.search(window)
-        if found or len(window) < MARGIN_BYTES or at - start > 2 * LONGEST_LINE_BYTES:
+        if found or len(window) < MARGIN_BYTES or at - start > 2 * reach:
             break
     return at + (found.end() if found else len(window))
 

@@ -18,6 +18,7 @@ KEPT_PER_RANK = 4
 KEPT_WITHOUT_RANK = 64
 KINDS_KEPT = 32
 LONGEST_SERIES = 4096  # of one file
+_MOST_FILES_WITH_A_SERIES, _FILES_THAT_SHOW_IT, _LAST_STEPS = 1024, 64, 12
 _STRETCHES, _ROWS_IN_A_RUN = 64, 16
 _TEXT = pl.col("text")
 _OPENING_LINES = 1000
@@ -83,10 +84,19 @@ def _kept(
             recent.filter(is_recent).with_columns(mark=pl.lit("progress")),
             last.filter(_WRITER.is_last_distinct()).with_columns(mark=pl.lit("last")),
             kinds.filter(from_end <= KINDS_KEPT * (1 + 3 * pl.col("rank").is_null())).with_columns(mark=pl.lit("kind")),
-            _spread(series).with_columns(mark=pl.lit("series")),
+            _spread(_of_many_files(series)).with_columns(mark=pl.lit("series")),
             stamped.filter(pl.col("file").is_first_distinct()).with_columns(mark=pl.lit("opening")),
         ]
     )
+
+
+def _of_many_files(series: pl.DataFrame) -> pl.DataFrame:
+    """Where each of thousands of ranks has a file, a few show how the job went, and the others' last steps who lags."""
+    files = series["file"].unique().sort()
+    if len(files) <= _MOST_FILES_WITH_A_SERIES:
+        return series
+    is_late = pl.col("line").cum_count(reverse=True).over("file") <= _LAST_STEPS
+    return series.filter(is_late | (pl.col("file") < files[_FILES_THAT_SHOW_IT]))
 
 
 def _spread(series: pl.DataFrame) -> pl.DataFrame:

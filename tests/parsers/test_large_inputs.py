@@ -217,3 +217,10 @@ class TestALogThatGrows:
             with loaded(log, bookmarks=bookmarks) as run:
                 causes.append(analyse(run).verdict.cause)
         assert causes == ["inconclusive", "gpu-oom"]
+
+
+def test_of_a_thousand_files_a_few_give_all_their_steps_and_the_others_their_last(read):
+    steps = "".join(f"step {step} loss 0.5\n" for step in range(20))
+    series = read({f"{number:04}.log": steps for number in range(1100)}).table("activity").filter(mark="series")
+    firsts = dict(series.group_by("file").agg(pl.col("line").min()).rows())
+    assert (firsts[0], firsts[1099], len(firsts)) == (1, 9, 1100)

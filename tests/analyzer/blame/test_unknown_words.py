@@ -196,3 +196,16 @@ def test_another_size_among_gradients_is_another_call(report, frames, cause):
     sizes = "  what():  [enforce fail at pair.cc:446] op.preamble.length <= op.nbytes. 64 vs 16\n"
     lost = peers("10:00:01", but=2, error="zephyr.FlumeError: lost contact with a peer", frames=frames)
     assert report(training() + sizes + lost).verdict.cause == cause
+
+
+def test_a_crowd_that_complains_in_many_lines_leaves_the_one_silent_rank(report):
+    lead = "[rank{0}]:[E302 10:10:00.1 ProcessGroupNCCL.cpp:616] [Rank {0}] "
+    said = (
+        "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE, NumelIn=4, NumelOut=4, "
+        "Timeout(ms)=600000) ran for 600012 milliseconds before timing out.",
+        "Some NCCL operations have failed or timed out.",
+        "To avoid data inconsistency, we are taking the entire process down.",
+    )
+    log = "".join(f"{lead.format(rank)}{line}\n" for rank in range(400) if rank != 311 for line in said)
+    verdict = report(f"World Size: 400\n{log}").verdict
+    assert (verdict.cause, verdict.culprit_ranks) == ("straggler", (311,))
