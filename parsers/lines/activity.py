@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from stallscope.parsers.lines.patterns import DATE, OF_DATE, PROGRESS
+from stallscope.parsers.lines.patterns import DATE, FRAME, OF_DATE, PROGRESS
 from stallscope.parsers.lines.repeats import once_each, templates
 
 _NOT_TRAINING = (
@@ -39,8 +39,12 @@ def are_progress(texts: pl.Series) -> pl.Series:
 
 
 def with_kind(records: pl.DataFrame) -> pl.DataFrame:
-    """Lines of one kind differ only in digits."""
-    rows = records.select(_HAS_A_KIND).to_series().arg_true()
+    """Lines of one kind differ only in digits. A long traceback must not push out what its rank said before."""
+    has_a_kind, are_frames = _HAS_A_KIND, records["text"].str.contains(f"^{FRAME}")
+    if are_frames.any():
+        is_frame = pl.col("is_frame")
+        has_a_kind &= ~is_frame & ~(is_frame.shift(1, fill_value=False).over(_WRITER) & _TEXT.str.starts_with("    "))
+    rows = records.with_columns(is_frame=are_frames).select(has_a_kind).to_series().arg_true()
     hashes = templates(records["text"].gather(rows).str.head(120), without_digits=True).hash()
     kind = pl.lit(hashes.clear(records.height).scatter(rows, hashes))
     has_local_tags = records["prefix"].str.contains("[default", literal=True).any()

@@ -314,3 +314,11 @@ def test_what_a_job_turned_to_after_its_last_step_is_cited(report):
     verdict = report(STEPS + "folding the flume\n").verdict
     assert "went on to something else" in verdict.summary
     assert [each.text for each in verdict.evidence] == ["step 8 loss 0.82", "folding the flume"]
+
+
+def test_a_long_traceback_leaves_its_ranks_earlier_words(read):
+    frames = "".join(
+        f'[rank1]:   File "/w/{a}{b}.py", line 3, in f\n[rank1]:     {a}{b}()\n' for a in "abcdef" for b in "xyz"
+    )
+    log = f"[rank1]: folding the flume\n[rank1]: Traceback (most recent call last):\n{frames}[rank1]: KeyError: 3\n"
+    assert "folding the flume" in read(log).table("activity").filter(mark="kind")["text"].str.strip_chars()
