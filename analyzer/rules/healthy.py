@@ -18,7 +18,7 @@ def find(case: Case) -> Claim | None:
     elif ending.basis is Basis.INFERRED:
         summary = "The log ends as that of a finished job does, with a full counter, a summary or a clean-up."
     else:
-        summary = "The job seems to have finished, by its last line alone. If more work was to follow, it hung there."
+        summary = "The job seems to have finished, by its last lines alone. If more work was to follow, it hung there."
         advice = ("Check that the job has exited, and with code 0.",)
     support = Support(ending.basis, ending.is_confirmed)
     return Claim("healthy", "completed", summary, (Cited(ending.finish),), advice=advice, support=support)

@@ -322,3 +322,16 @@ def test_a_long_traceback_leaves_its_ranks_earlier_words(read):
     )
     log = f"[rank1]: folding the flume\n[rank1]: Traceback (most recent call last):\n{frames}[rank1]: KeyError: 3\n"
     assert "folding the flume" in read(log).table("activity").filter(mark="kind")["text"].str.strip_chars()
+
+
+@pytest.mark.parametrize(
+    ("line", "is_saved"),
+    [
+        ("Checkpoint of epoch 3 saved", True),
+        ("The model has been saved", True),
+        ("Checkpoints will be saved to /work/out", False),
+        ("The checkpoint was not saved", False),
+    ],
+)
+def test_a_checkpoint_that_is_only_spoken_of_is_not_the_last(report, line, is_saved):
+    assert (report(f"{line}\n{STEPS}").reached.last_checkpoint is not None) == is_saved
