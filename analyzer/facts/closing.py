@@ -6,9 +6,10 @@ from itertools import tee
 
 from stallscope.analyzer.facts.last_words import says_it_goes_on
 from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.marks import Mark
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import Place
-from stallscope.analyzer.printed.progress import Mark, Progress
+from stallscope.analyzer.printed.progress import Progress
 
 _KINDS_IN_A_SUMMARY, KINDS_UNDER_A_HEADING = 3, 16
 _NEARLY_ALL = 0.95  # a loop that prints every tenth batch does not print its last

@@ -7,9 +7,9 @@ from functools import lru_cache
 from stallscope.analyzer.catalogue.regexes import matches
 from stallscope.analyzer.catalogue.site import IGNORED
 from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.marks import Mark
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import Place
-from stallscope.analyzer.printed.progress import Mark
 from stallscope.parsers.lines.patterns import PROGRESS
 
 _COUNTS = re.compile(PROGRESS)

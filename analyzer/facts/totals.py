@@ -4,9 +4,10 @@ import re
 from itertools import pairwise
 
 from stallscope.analyzer.facts.closing import OF_THE_START_UP
+from stallscope.analyzer.printed.marks import Mark
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import Place
-from stallscope.analyzer.printed.progress import Mark, Progress
+from stallscope.analyzer.printed.progress import Progress
 
 _HEADS_AN_EPOCH = re.compile(r"(?i)epoch\W*[0-9]+ ?(?:/|of) ?[0-9]+\W*$")
 _BRIEF_BAR = re.compile(r"^\s*100%\|.*\[00:00<[^,]*,[^,]*\]\s*$")  # with no name or loss, it is a chore's

@@ -3,78 +3,19 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import groupby, pairwise
-from typing import Any
 
 import polars as pl
 
 from stallscope.analyzer.printed import vocabulary
-from stallscope.analyzer.printed.counters import Counter, counters_in
+from stallscope.analyzer.printed.marks import COLUMNS, ByPrinter, Mark, mark_of
 from stallscope.analyzer.printed.places import HAS_A_STAMP, Place
 from stallscope.parsers.lines.activity import KEPT_WITHOUT_RANK
 from stallscope.parsers.lines.repeats import templates
 
-_COLUMNS = ["rank", "text", "since", "file", "line", "quote", "time", pl.col("utc").fill_null(False)]
 # After a rank dies, its peers can still print the step that they were in.
 _STEPS_THAT_PROVE_PROGRESS = 2
-
-
-@dataclass(unsafe_hash=True)  # as with Place
-class Mark:
-    place: Place
-    rank: int | None
-    text: str
-    since: int | None = None  # for a kind of line: where it was first seen
-
-    @cached_property
-    def counters(self) -> list[Counter]:
-        return counters_in(self.text)
-
-    @property
-    def step(self) -> str:
-        """For people."""
-        return ", ".join(map(str, self.counters[:2]))
-
-    @property
-    def fractions(self) -> list[tuple[float, int]]:
-        """Its first counters that have a total."""
-        return [(done, total) for _, done, total in self.counters if total is not None][:2]
-
-    @property
-    def is_at_its_total(self) -> bool:
-        return bool(self.fractions) and all(done == total > 1 for done, total in self.fractions)
-
-    @property
-    def first_place(self) -> Place:
-        return Place(self.place.file, self.since or self.place.line, "")
-
-
-def _mark(row: tuple[Any, ...]) -> Mark:
-    return Mark(Place(*row[3:]), *row[:3])
-
-
-class _ByPrinter:
-    """A mark is made only when it is asked for, since most of a large job's never are."""
-
-    def __init__(self, rows: pl.DataFrame) -> None:
-        self._rows, self._lines = rows.select(_COLUMNS), rows["line"].to_list()
-        self._numbers: dict[tuple[int | None, int | None], list[int]] = {}
-        numbered = rows.select("file", "rank").with_row_index()
-        for printers in (numbered, numbered.with_columns(file=None)):
-            grouped = printers.group_by("file", "rank").agg("index").rows()
-            self._numbers |= {(file, rank): own for file, rank, own in grouped}
-        self._mark = cache(lambda number, row=self._rows.row: _mark(row(number)))
-
-    def of(self, rank: int | None, file: int | None) -> list[Mark]:
-        return list(map(self._mark, self._numbers.get((file, rank), ())))
-
-    def around(self, place: Place, rank: int | None) -> tuple[Iterator[Mark], Iterator[Mark]]:
-        """In its file: those above it, from the nearest, and those below."""
-        own, line = self._numbers.get((place.file, rank), []), place.line or 0
-        above = (self._mark(number) for number in reversed(own) if self._lines[number] < line)
-        return above, (self._mark(number) for number in own if self._lines[number] > line)
 
 
 class Progress:
@@ -82,7 +23,7 @@ class Progress:
         self._rows = rows
 
     def _marks(self, kind: str, *conditions: pl.Expr) -> list[Mark]:
-        return list(map(_mark, self._rows.filter(*conditions, mark=kind).select(_COLUMNS).rows()))
+        return list(map(mark_of, self._rows.filter(*conditions, mark=kind).select(COLUMNS).rows()))
 
     @cached_property
     def first(self) -> list[Mark]:
@@ -134,24 +75,23 @@ class Progress:
         return self._marks("kind", condition)
 
     @cached_property
-    def _kinds_by_printer(self) -> _ByPrinter:
-        return _ByPrinter(self.kinds_of_line)
+    def _kinds_by_printer(self) -> ByPrinter:
+        return ByPrinter(self.kinds_of_line)
 
     @cached_property
-    def _statements_by_printer(self) -> _ByPrinter:
-        return _ByPrinter(self.statements)
+    def _statements_by_printer(self) -> ByPrinter:
+        return ByPrinter(self.statements)
 
     @cached_property
     def _timed(self) -> tuple[list[int], pl.DataFrame]:
         rows = self._rows.filter(pl.col("mark") != "last", HAS_A_STAMP).sort("file", "line", maintain_order=True)
-        return rows.select(pl.col("file").cast(pl.Int64) * 2**32 + pl.col("line")).to_series().to_list(), rows.select(
-            _COLUMNS
-        )
+        positions = rows["file"].cast(pl.Int64) * 2**32 + rows["line"]
+        return positions.to_list(), rows.select(COLUMNS)
 
     def _timed_before(self, file: int, line: int) -> Mark | None:
         positions, rows = self._timed
         before = bisect_left(positions, file * 2**32 + line)
-        return _mark(rows.row(before - 1)) if before and positions[before - 1] >> 32 == file else None
+        return mark_of(rows.row(before - 1)) if before and positions[before - 1] >> 32 == file else None
 
     def last_timed(self, place: Place) -> Place | None:
         """The nearest line above it that has a time."""

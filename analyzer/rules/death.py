@@ -8,8 +8,8 @@ from stallscope.analyzer.blame.nodes import Death
 from stallscope.analyzer.facts.exits import CRASH_SIGNALS, SIGKILL, signal_name
 from stallscope.analyzer.facts.model import Basis
 from stallscope.analyzer.printed import vocabulary
+from stallscope.analyzer.printed.marks import Mark
 from stallscope.analyzer.printed.places import Cited
-from stallscope.analyzer.printed.progress import Mark
 from stallscope.analyzer.rules import site_rule
 from stallscope.analyzer.rules.claims import Case, Claim, last_progress
 

@@ -10,9 +10,10 @@ import polars as pl
 from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.counters import counters_in
 from stallscope.analyzer.printed.events import Event, Events
+from stallscope.analyzer.printed.marks import Mark
 from stallscope.analyzer.printed.output import Start
 from stallscope.analyzer.printed.places import UNSET_CLOCK_SECONDS, Place, may_be_a_zone
-from stallscope.analyzer.printed.progress import Mark, Progress
+from stallscope.analyzer.printed.progress import Progress
 from stallscope.parsers.lines import patterns
 
 GRACE_SECONDS = 120  # ranks that are told to stop go on for a while
