@@ -80,7 +80,11 @@ def patterns(known: Mapping[str, Message]) -> list[MessagePattern]:
 @cache
 def checked(*names: str) -> tuple[str, ...]:
     """Topics or ids that code asks for. A misspelt one would never match, and nothing would say so."""
-    known = {*messages(), *(entry.topic for entry in messages().values())}
-    if unknown := [name for name in names if name not in known]:
+    if unknown := [name for name in names if name not in _ids_and_topics()]:
         raise LookupError(f"the catalogue has no topic or message called {unknown[0]}")
     return names
+
+
+@cache
+def _ids_and_topics() -> set[str | None]:
+    return {*messages(), *(entry.topic for entry in messages().values())}

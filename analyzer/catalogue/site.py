@@ -98,7 +98,7 @@ def _tables(text: str) -> dict[str, Any]:
 
 
 def _parse(text: str) -> list[Message]:
-    sections = _tables(text)
+    sections = _tables(text) if text else {}
     for section, entries in sections.items():
         if section not in _FIELDS or not isinstance(entries, dict):
             raise ValueError(f"`{section}` is not known; each entry is [message.NAME] or [ignore.NAME]")

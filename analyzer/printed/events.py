@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import polars as pl
 
@@ -83,23 +84,27 @@ class Events:
 
     def __init__(self, events: list[Event]) -> None:
         self.all = events
-        self._kinds = {event.message.id: event.message.topic for event in events}
         self.by_printer: dict[int | None, list[Event]] = defaultdict(list)
-        for event in events:
+        self._places: dict[str, list[int]] = defaultdict(list)  # in `all`, of each message
+        for at, event in enumerate(events):
             self.by_printer[event.rank].append(event)
+            self._places[event.message.id].append(at)
 
     def about(self, *names: str) -> list[Event]:
         """By their topics, or by their ids."""
         catalogue.checked(*names)
-        ids = {each for each, topic in self._kinds.items() if topic in names or each in names}
-        return [event for event in self.all if event.message.id in ids] if ids else []
+        return self._of_messages(lambda message: message.topic in names or message.id in names)
 
     def in_role(self, *roles: catalogue.Role) -> list[Event]:
-        return [event for event in self.all if event.role in roles]
+        return self._of_messages(lambda message: message.role in roles)
+
+    def _of_messages(self, is_wanted: Callable[[Message], bool]) -> list[Event]:
+        wanted = (places for places in self._places.values() if is_wanted(self.all[places[0]].message))
+        return [self.all[at] for at in sorted(chain.from_iterable(wanted))]
 
     def are_from(self, *files: str) -> bool:
         """Whether any is of one of these files of the catalogue."""
-        return any(each.partition(".")[0] in files for each in self._kinds)
+        return any(each.partition(".")[0] in files for each in self._places)
 
 
 def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]:

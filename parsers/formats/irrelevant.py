@@ -19,11 +19,12 @@ _KINDS = {
     rb".{0,200}<!-- stallscope report -->|[a-z-]+ \([a-z-]+\), (?:high|medium|low) confidence\n|"
     rb"[0-9,]+ of [0-9,]+ jobs? failed[,;\n]",
 }
+_STARTS = {kind: re.compile(start, re.DOTALL) for kind, start in _KINDS.items()}
 _PYTHON_STATEMENT = re.compile(rb"\n(?:import \w|from [\w.]+ import |def \w+\(|class \w+[:(])")
 
 
 def kind_of(head: bytes) -> str | None:
-    kind = next((kind for kind, start in _KINDS.items() if re.match(start, head, re.DOTALL)), None)
+    kind = next((kind for kind, start in _STARTS.items() if start.match(head)), None)
     return kind or ("Python source" if _is_python(head) else None)
 
 

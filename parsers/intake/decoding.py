@@ -68,7 +68,8 @@ def is_text(head: bytes) -> bool:
     sample = head[:16384]
     if b"\x00" in sample:  # network file systems leave runs of NULs in real logs, so only scattered ones count
         sample = re.sub(rb"\x00{16,}", b"", sample)
-    controls, plain = (len(sample) - len(sample.translate(None, kind)) for kind in (_CONTROL, _PLAIN))
+    odd = sample.translate(None, _PLAIN)
+    controls, plain = len(odd) - len(odd.translate(None, _CONTROL)), len(sample) - len(odd)
     if controls <= len(sample) // 50 and plain > len(sample) // 20:
         return True
     # A log with garbage in it still has whole lines, before the garbage or in quantity.

@@ -105,7 +105,7 @@ def _of_many_files(series: pl.DataFrame) -> pl.DataFrame:
 
 def _spread(series: pl.DataFrame) -> pl.DataFrame:
     """Runs of neighbouring rows, as many from each stretch of a file."""
-    if series.height <= LONGEST_SERIES:
+    if series.height <= LONGEST_SERIES or series["file"].unique_counts().le(LONGEST_SERIES).all():
         return series
     line, stretch = pl.col("line").cast(pl.Int64), ["file", "stretch"]
     marked = series.select("file", stretch=line * _STRETCHES // (line.max().over("file") + 1))

@@ -19,12 +19,12 @@ def thinned(records: pl.DataFrame, never: str) -> pl.DataFrame:
     is_flood = key.select(pl.len().over("key") > FEWEST).to_series()
     if not is_flood.any():
         return records
-    records = records.hstack(key)
+    records = records.hstack(key.select(pl.when(is_flood).then("key")))  # each further key slows the counting
     kinds = records.filter(is_flood).unique("key").filter(~pl.col("text").str.contains(never))["key"]
     nth, repeats = pl.col("nth"), pl.col("repeats")
     records = records.with_columns(nth=pl.int_range(1, pl.len() + 1).over("key"), total=pl.len().over("key"))
     is_left_out = (nth > KEPT_AT_EACH_END) & (nth + KEPT_AT_EACH_END <= pl.col("total"))
-    records = records.with_columns(out=is_left_out & pl.col("key").is_in(kinds.implode()))
+    records = records.with_columns(out=is_left_out & pl.col("key").is_in(kinds.implode()).fill_null(False))
     left_out = ((repeats + 1) * pl.col("out")).sum().over("key")
     counted = records.with_columns((repeats + left_out * (nth == KEPT_AT_EACH_END)).cast(pl.UInt32))
     return counted.filter(~pl.col("out")).drop("key", "nth", "total", "out")

@@ -38,13 +38,11 @@ def split_glued(records: pl.DataFrame) -> pl.DataFrame:
         .str.replace_all(_PREFIXED_ROW, "${1}" + _CUT + "${2}")
     )
     # A traceback on one line: its exception is the part that matters.
-    marked = (
-        pl.when(text.str.contains(_GLUED_TRACEBACK))
-        .then(marked.str.replace_all(_EXCEPTION, _CUT + "${1}"))
-        .otherwise(marked)
-    )
-    rows = text.str.replace_all(r"([|+]) ?([|+])", "${1}" + _CUT + "${2}")
-    marked = pl.when(text.str.contains(_GLUED_TABLE)).then(rows).otherwise(marked)
+    if (is_traceback := records["text"].str.contains(_GLUED_TRACEBACK)).any():
+        marked = pl.when(is_traceback).then(marked.str.replace_all(_EXCEPTION, _CUT + "${1}")).otherwise(marked)
+    if (is_table := records["text"].str.contains(_GLUED_TABLE)).any():
+        rows = text.str.replace_all(r"([|+]) ?([|+])", "${1}" + _CUT + "${2}")
+        marked = pl.when(is_table).then(rows).otherwise(marked)
     return (
         records.with_columns(marked.str.strip_prefix(_CUT).str.split(_CUT))
         .explode("text")

@@ -42,10 +42,11 @@ def with_quotes(records: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
 
 def _are_within(texts: pl.Series, lines: pl.Series, rows: pl.Series) -> pl.Series:
     """A giant line has thousands of records, so each search of it goes on from the last find."""
-    is_giant = (lines.str.len_bytes() > _GIANT_BYTES).gather(rows)
-    usual = (~is_giant).arg_true()
+    found = lines.gather(rows).str.ends_with(pl.lit(texts))  # as nearly all do, and it is ten times as quick to see
+    is_giant = (lines.str.len_bytes() > _GIANT_BYTES).gather(rows) & ~found
+    usual = (~is_giant & ~found).arg_true()
     in_usual = lines.gather(rows.gather(usual)).str.contains(pl.lit(texts.gather(usual)), literal=True)
-    found = is_giant.clone().scatter(usual, in_usual)
+    found = found.scatter(usual, in_usual)
     places, line_at, at = is_giant.arg_true(), cache(lambda row: lines[row]), 0
     are_in_giants = []
     for text, row in zip(texts.gather(places), rows.gather(places), strict=True):

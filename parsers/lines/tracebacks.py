@@ -3,6 +3,7 @@
 import polars as pl
 
 from stallscope.parsers.lines import patterns
+from stallscope.parsers.lines.repeats import once_each
 
 EXCEPTION_MESSAGE = "python.exception"
 _ANY_NAME = (
@@ -13,7 +14,7 @@ _ANOTHERS = (
     r"^ ?(?:Warning|Node|Note|Info|Epoch|Step|Iter|Train|Eval|Valid|Test|Load|Map|Killed|Terminated|Aborted)[a-z]*\b"
 )
 _LIBRARY = r"site-packages|dist-packages|/lib/python[0-9]|^<"
-_LINES_PER_FRAME = 4
+_LINES_PER_FRAME, _LINES_TO_AN_OWN_FRAME = 4, 200
 IS_KEPT = pl.col("raised_at").is_not_null() | pl.col("is_telling")
 _MARK_IF_NAMED = pl.when(pl.col("text").str.contains(f"^{patterns.EXCEPTION}")).then(pl.lit(""))
 
@@ -24,33 +25,58 @@ def with_raised_at(records: pl.DataFrame) -> pl.DataFrame:
     Add `is_telling`, for the innermost frame, and for the two where the user's code calls a library.
     """
     text, records = pl.col("text"), _with_times_in_the_prefix(records)
-    if not records["text"].str.contains(f"^{patterns.FRAME}").any():
-        return records.with_columns(raised_at=_MARK_IF_NAMED, is_telling=False)
-    frame = text.str.extract_groups(r'^ +File "([^"]+)", line ([0-9]+)').struct
-    records = records.with_columns(
-        is_frame=frame[0].is_not_null(),
-        own=pl.when(~frame[0].str.contains(_LIBRARY)).then(
-            pl.format("{}:{}", frame[0].str.extract("[^/]*$", 0), frame[1])
-        ),
-        stream=pl.col("prefix").str.contains("<stdout>", literal=True),
-    )
-    writer = ["file", "rank", "stream"]
-    after_frame = pl.col("is_frame").shift(1).forward_fill().cast(pl.Int8).rolling_max(_LINES_PER_FRAME, min_samples=1)
-    in_traceback = (after_frame == 1).over(writer)
-    ends_it = in_traceback & text.shift(1).str.starts_with("  ").over(writer) & text.str.contains(_ANY_NAME)
+    are_frames = records["text"].str.contains(f"^{patterns.FRAME}")
+    records = records.with_columns(raised_at=_MARK_IF_NAMED, is_telling=False)
+    if not are_frames.any():
+        return records
+    rows = _by_writer(records.with_columns(is_frame=are_frames))
+    frames = rows["is_frame"].arg_true()
+    own_places = once_each(rows["text"].gather(frames), _own_places).to_series()
+    rows = rows.with_columns(own=own_places.clear(rows.height).scatter(frames, own_places))
+    rows = rows.with_columns(in_traceback=_has_above(pl.col("is_frame"), _LINES_PER_FRAME))
+    in_traceback, own = pl.col("in_traceback"), pl.col("own")
+    ends_it = in_traceback & text.shift(1).str.starts_with("  ") & text.str.contains(_ANY_NAME)
     ends_it &= ~text.str.contains(_ANOTHERS)
-    own_frame = pl.col("own").forward_fill(limit=200).over(writer)
-    place = pl.when(in_traceback).then(own_frame).fill_null("")
-    raised_at = pl.when(ends_it | _MARK_IF_NAMED.is_not_null()).then(place)
-    records = records.with_columns(raised_at=raised_at).with_row_index("record")
-    is_own, is_end = pl.col("own").is_not_null(), pl.col("raised_at").is_not_null()
-    calls_a_library, is_called = is_own & ~is_own.shift(-1, fill_value=False), ~is_own & is_own.shift(1)
-    is_telling = ~is_end & (calls_a_library | is_called | is_end.shift(-1)).over(writer)
+    is_own, is_end = own.is_not_null(), pl.col("raised_at").is_not_null()
+    place = pl.when(in_traceback & _has_above(is_own, _LINES_TO_AN_OWN_FRAME)).then(own.forward_fill()).fill_null("")
+    rows = rows.with_columns(raised_at=pl.when(ends_it | is_end).then(place))
     passes_through = ~is_own & text.str.contains(f", in {patterns.PASS_THROUGH}$")
-    telling = records.filter(pl.col("is_frame") & ~passes_through | is_end).filter(is_telling)["record"]
-    return records.with_columns(is_telling=pl.col("record").is_in(telling.implode())).drop(
-        "is_frame", "own", "stream", "record"
+    calls_a_library, is_called = is_own & ~_of_neighbour(is_own, -1), ~is_own & _of_neighbour(is_own, 1)
+    is_telling = ~is_end & (calls_a_library | is_called | _of_neighbour(is_end, -1))
+    telling = rows.filter(pl.col("is_frame") & ~passes_through | is_end).filter(is_telling)["record"]
+    ends = rows.filter(is_end)
+    return records.with_columns(
+        records["raised_at"].clone().scatter(ends["record"], ends["raised_at"]),
+        records["is_telling"].clone().scatter(telling, True),
     )
+
+
+def _by_writer(records: pl.DataFrame) -> pl.DataFrame:
+    """Each writer's records together, numbered as `record` and `writer`. Windows over thousands of writers are slow."""
+    writer = ["file", "rank", "stream"]
+    rows = records.select(
+        "file", "rank", "text", "is_frame", "raised_at", stream=pl.col("prefix").str.contains("<stdout>", literal=True)
+    )
+    return (
+        rows.with_row_index("record").sort(writer, maintain_order=True).with_columns(writer=pl.struct(writer).rle_id())
+    )
+
+
+def _own_places(frames: pl.DataFrame) -> pl.DataFrame:
+    frame = pl.col("text").str.extract_groups(r'^ +File "([^"]+)", line ([0-9]+)').struct
+    place = pl.format("{}:{}", frame[0].str.extract("[^/]*$", 0), frame[1])
+    return frames.select(pl.when(~frame[0].str.contains(_LIBRARY)).then(place))
+
+
+def _has_above(condition: pl.Expr, reach: int) -> pl.Expr:
+    """Whether it holds for one of that many of the writer's records before this one."""
+    row, writer = pl.int_range(pl.len()), pl.col("writer")
+    nearest, its_writer = (pl.when(condition).then(each).forward_fill().shift(1) for each in (row, writer))
+    return ((row - nearest <= reach) & (its_writer == writer)).fill_null(False)
+
+
+def _of_neighbour(condition: pl.Expr, shift: int) -> pl.Expr:
+    return (condition.shift(shift) & (pl.col("writer").shift(shift) == pl.col("writer"))).fill_null(False)
 
 
 def _with_times_in_the_prefix(records: pl.DataFrame) -> pl.DataFrame:

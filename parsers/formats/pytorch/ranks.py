@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from stallscope.parsers.lines.repeats import once_each
+
 _LOG_FOLDER = re.compile(r"(?:^|/)attempt_([0-9]{1,6})/([0-9]{1,4})/(?:std(?:out|err)\.log|error\.json)")
 _LAUNCHER = (
     r"failed \(exitcode: |closing signal SIG|ChildFailedError|Setting OMP_NUM_THREADS environment|"
@@ -21,18 +23,14 @@ def log_folder(name: str) -> tuple[int, int] | None:
 
 def with_global_ranks(records: pl.DataFrame, names: Mapping[int, str]) -> pl.DataFrame:
     """`records` are all that are kept of the input, with `job`, `file`, `prefix`, `rank` and `text`."""
-    prefix, text, rank = pl.col("prefix"), pl.col("text"), pl.col("rank")
+    text, rank = pl.col("text"), pl.col("rank")
     in_folder = {file: found[1] for file, name in names.items() if (found := log_folder(name))}
     glued = text.str.extract(r"^\[rank([0-9]{1,7})\]:").cast(pl.Int32)  # split off the end of another's line
-    marked = records.with_columns(
+    marked = records.hstack(once_each(records["prefix"], _tags)).with_columns(
         rank=pl.coalesce(glued, rank),
         text=text.str.replace(r"^\[rank[0-9]+\]:", ""),
-        inner=pl.coalesce(glued, prefix.str.extract(r"\[rank ?([0-9]{1,7})\]").cast(pl.Int32)),
-        outer=prefix.str.extract(r"(?:,|(?:^|[ >\[]))([0-9]{1,7})(?:\]<std|\] |: )").cast(pl.Int32),
-        local=pl.coalesce(
-            prefix.str.extract(r"\[default([0-9]{1,4})\]").cast(pl.Int32),
-            pl.col("file").replace_strict(in_folder, default=None, return_dtype=pl.Int32),
-        ),
+        inner=pl.coalesce(glued, "inner"),
+        local=pl.coalesce("local", pl.col("file").replace_strict(in_folder, default=None, return_dtype=pl.Int32)),
         said=text.str.extract(r"\[Rank ([0-9]+)\] Watchdog caught"),
     )
     inner, outer = pl.col("inner"), pl.col("outer")
@@ -49,6 +47,15 @@ def with_global_ranks(records: pl.DataFrame, names: Mapping[int, str]) -> pl.Dat
         mended = (_from_local(own, list(in_folder)) if own["local"].count() else own for own in jobs)
         marked = pl.concat(own.select(columns) for own in mended).sort("row")
     return marked.select(records.columns)
+
+
+def _tags(prefixes: pl.DataFrame) -> pl.DataFrame:
+    prefix = pl.col("text")
+    return prefixes.select(
+        inner=prefix.str.extract(r"\[rank ?([0-9]{1,7})\]"),
+        outer=prefix.str.extract(r"(?:,|(?:^|[ >\[]))([0-9]{1,7})(?:\]<std|\] |: )"),
+        local=prefix.str.extract(r"\[default([0-9]{1,4})\]"),
+    ).cast(pl.Int32)
 
 
 def _from_local(marked: pl.DataFrame, folder_files: list[int]) -> pl.DataFrame:

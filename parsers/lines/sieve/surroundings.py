@@ -59,7 +59,7 @@ def _copies(parts: Parts, found: Numbers, signs: Numbers, writers: Keys, is_own:
     raw = parts.texts(found)
     rows = rows.with_columns(same=pl.Series(raw, dtype=pl.Binary).hash())
     firsts = rows["same"].is_first_distinct().arg_true()
-    texts = pl.Series([raw[first].decode("utf-8", "replace") for first in firsts], dtype=pl.String)
+    texts = pl.Series([raw[first].decode("utf-8", "replace") for first in firsts.to_list()], dtype=pl.String)
     distinct = rows[firsts].with_columns(text=texts)
     text, is_loose = pl.col("text"), distinct["is_vague"] | activity.are_progress(texts)
     digitless = text.str.replace_all("[0-9]+", "").hash().xor(pl.col("writer").hash())
@@ -71,7 +71,9 @@ def _copies(parts: Parts, found: Numbers, signs: Numbers, writers: Keys, is_own:
         ]
     )
     rows = rows.join(keys, on="same", how="left", maintain_order="left")
-    nth, total = pl.int_range(pl.len()).over("key", "is_own"), pl.len().over("key", "is_own")
+    total = pl.col("total")
+    rows = rows.with_columns(total=pl.len().over("key", "is_own"))
+    nth = pl.int_range(pl.len()).over(pl.when(total > floods.FEWEST).then("key"), "is_own")  # of floods alone: quicker
     is_kept = (total <= floods.FEWEST) | (nth < _KEPT_AT_EACH_END) | (nth + _KEPT_AT_EACH_END >= total)
     return rows.select("is_own", "key", is_kept=is_kept)
 
