@@ -42,6 +42,10 @@ class Piece:
         return self.with_margins[self.own.start : self.own.stop]
 
     @property
+    def line_breaks(self) -> int:
+        return line_breaks(self._read, self.own)
+
+    @property
     def lines_before(self) -> int:
         return self.with_margins.count(b"\n", 0, self.own.start)
 
@@ -56,29 +60,24 @@ class Piece:
 
     def in_parts(self, size: int) -> Iterator["Piece"]:
         """Of whole lines, with margins of their own."""
-
-        def read(offset: int, length: int) -> bytes:
-            return self.with_margins[offset : offset + length]
-
         start, line = self.own.start, self.first_line
         while start < self.own.stop:
             stop = self.with_margins.find(b"\n", start + size, self.own.stop - size // 2) + 1 or self.own.stop
-            yield load(read, range(start, stop), self.file, line, has_margins=True)
-            start, line = stop, line + line_breaks(read, range(start, stop))
+            yield load(self._read, range(start, stop), self.file, line, has_margins=True)
+            start, line = stop, line + line_breaks(self._read, range(start, stop))
 
     def halves(self) -> tuple["Piece", "Piece"]:
         """For a piece of very many lines. Both have its `first_line`."""
-
-        def read(offset: int, length: int) -> bytes:
-            return self.with_margins[offset : offset + length]
-
         middle = self.with_margins.rfind(b"\n", self.own.start, self.own.start + len(self.own) // 2) + 1
         middle = middle or self.with_margins.index(b"\n", self.own.start) + 1
         first, second = (
-            load(read, extent, self.file, self.first_line, has_margins=True)
+            load(self._read, extent, self.file, self.first_line, has_margins=True)
             for extent in (range(self.own.start, middle), range(middle, self.own.stop))
         )
         return first, replace(second, is_last=self.is_last)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        return self.with_margins[offset : offset + length]
 
 
 def is_utf8(data: bytes) -> bool:

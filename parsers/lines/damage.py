@@ -37,7 +37,7 @@ def problems(piece: Piece) -> list[pl.DataFrame]:
 def of_its_end(piece: Piece) -> list[pl.DataFrame]:
     if piece.ends_in_mid_line:
         problem = f"a line of more than {LONGEST_LINE_BYTES >> 20} MiB was read in parts"
-        return [schema.problem(piece.file, problem, piece.first_line + piece.data.count(b"\n"))]
+        return [schema.problem(piece.file, problem, piece.first_line + piece.line_breaks)]
     return [schema.from_rows("problems", unfinished(piece.file, piece.first_line, piece.data))] if piece.is_last else []
 
 

@@ -13,6 +13,7 @@ _LONGEST_SEARCH_LINES = 100
 _ANCHOR_LENGTH = 16
 _GOOD_LENGTH = 30
 _GIANT_BYTES = 1 << 16
+_LINE, _TEXT = pl.col("line"), pl.col("text")
 
 
 def with_quotes(records: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
@@ -42,11 +43,13 @@ def with_quotes(records: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
 
 def _are_within(texts: pl.Series, lines: pl.Series, rows: pl.Series) -> pl.Series:
     """A giant line has thousands of records, so each search of it goes on from the last find."""
-    found = lines.gather(rows).str.ends_with(pl.lit(texts))  # as nearly all do, and it is ten times as quick to see
-    is_giant = (lines.str.len_bytes() > _GIANT_BYTES).gather(rows) & ~found
-    usual = (~is_giant & ~found).arg_true()
-    in_usual = lines.gather(rows.gather(usual)).str.contains(pl.lit(texts.gather(usual)), literal=True)
-    found = found.scatter(usual, in_usual)
+    is_giant = (lines.str.len_bytes() > _GIANT_BYTES).gather(rows)
+    found = is_giant.clone()
+    # Nearly all end their line, which is ten times as quick to see.
+    for holds in (_LINE.str.ends_with(_TEXT), _LINE.str.contains(_TEXT, literal=True)):
+        if len(unsure := (~found).arg_true()):
+            pairs = pl.DataFrame({"line": lines.gather(rows.gather(unsure)), "text": texts.gather(unsure)})
+            found.scatter(unsure, pairs.select(holds).to_series())
     places, line_at, at = is_giant.arg_true(), cache(lambda row: lines[row]), 0
     are_in_giants = []
     for text, row in zip(texts.gather(places), rows.gather(places), strict=True):

@@ -56,4 +56,4 @@ def _scans(piece: Piece | Callable[[], Piece], search: Search) -> list[_Scanned]
     if len(parts) > pieces.MOST_LINES:
         del parts
         return [each for half in piece.halves() for each in _scans(half, search)]
-    return [(choice.scan(piece, parts, search), damage.problems(piece))]
+    return [(choice.scan(piece, parts, search), [] if parts.is_plain else damage.problems(piece))]

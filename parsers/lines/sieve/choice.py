@@ -47,13 +47,8 @@ def scan(piece: Piece, parts: Parts, search: Search) -> Scan:
     samples = [at for stretch in stretches if (at := search.first_progress(data, stretch)) is not None]
     end = search.end_of_progress(data, piece.own) if samples else None
     found = surroundings.of(search.hits(data), parts, keys, own)
-    return Scan(piece, parts, own, keys, _counted(keys[own]), found, np.array(samples, int), end)
-
-
-def _counted(keys: Keys) -> tuple[Keys, Numbers]:
-    """As `np.unique` does, which sorts them all."""
-    names, counts = pl.Series("key", keys).value_counts().sort("key")
-    return names.to_numpy(), counts.cast(pl.Int64).to_numpy()
+    counted = np.unique(keys[own], return_counts=True)
+    return Scan(piece, parts, own, keys, counted, found, np.array(samples, int), end)
 
 
 def excerpt(this: Scan, following: Scan | None, offset: int, follows_progress: bool, window: int) -> Excerpt:

@@ -18,24 +18,27 @@ class Parts:
     data: bytes
     bounds: Numbers  # one more than there are parts
     lines: Numbers  # of each part, from 0
+    is_plain: bool  # ASCII with no NUL
 
     @classmethod
     def of(cls, data: bytes) -> "Parts":
-        view = np.frombuffer(data, np.uint8)
-        blocks = range(0, len(data) - 1, _CACHED_BYTES)
-        starts = [np.flatnonzero(view[:-1][at : at + _CACHED_BYTES] == ord("\n")) + (at + 1) for at in blocks]
+        view, starts, is_plain = np.frombuffer(data, np.int8)[:-1], [], b"\0" < data[-1:] < b"\x80"
+        for at in range(0, len(view), _CACHED_BYTES):
+            block = view[at : at + _CACHED_BYTES]
+            starts.append(np.flatnonzero(block == ord("\n")) + (at + 1))
+            is_plain = is_plain and block.min() > 0  # while it is in the cache
         bounds = np.concatenate([[0], *starts, [len(data)]])
         lines = np.arange(len(bounds) - 1)
         long = np.flatnonzero(np.diff(bounds) > 2 * LONGEST_PART_BYTES)
         if not len(long):
-            return cls(data, bounds, lines)
+            return cls(data, bounds, lines, is_plain)
         cuts = [
             _cut_near(data, at)
             for start, stop in zip(bounds[long].tolist(), bounds[long + 1].tolist(), strict=True)
             for at in range(start + LONGEST_PART_BYTES, stop - LONGEST_PART_BYTES, LONGEST_PART_BYTES)
         ]
         places = np.searchsorted(bounds, cuts)
-        return cls(data, np.insert(bounds, places, cuts), np.insert(lines, places, places - 1))
+        return cls(data, np.insert(bounds, places, cuts), np.insert(lines, places, places - 1), is_plain)
 
     def __len__(self) -> int:
         return len(self.lines)
