@@ -1,6 +1,6 @@
 """Race `stallscope diagnose` against other tools, as whole processes, and check its verdicts.
 
-FOLDER gets the simulated inputs (3 GB, and 25 GB more with --tenfold), which are made once. It needs GNU time; lnav and
+FOLDER gets the simulated inputs (4 GB, and 35 GB more with --tenfold), which are made once. It needs GNU time; lnav and
 duckdb are left out if they are missing.
 """
 
@@ -70,14 +70,20 @@ def repaired_timeline(times: int) -> Iterator[str]:
     yield from (*whole, last.removesuffix(",") + "]")
 
 
-def a_file_for_each_rank(folder: Path, times: int) -> int:
-    by_rank: dict[str, list[str]] = defaultdict(list)
-    for line in "".join(log(90 * times, 10_000)).splitlines(keepends=True):
-        by_rank[line[3 : line.index("]")]].append(line)
-    folder.mkdir()
-    for rank, lines in by_rank.items():
-        (folder / f"{rank}.log").write_text("".join(lines))
-    return CULPRIT
+def a_file_for_each_rank(megabytes: int, ranks: int) -> Write:
+    def write(folder: Path, times: int) -> int:
+        folder.mkdir()
+        lines = (line for part in log(megabytes * times, ranks) for line in part.splitlines(keepends=True))
+        while some := list(itertools.islice(lines, 2_000_000)):
+            by_rank: dict[str, list[str]] = defaultdict(list)
+            for line in some:
+                by_rank[line[3 : line.index("]")]].append(line)
+            for rank, own in by_rank.items():
+                with (folder / f"{rank}.log").open("a") as out:
+                    out.writelines(own)
+        return CULPRIT
+
+    return write
 
 
 def repeated(source: Path) -> Write:
@@ -96,7 +102,8 @@ def works(own: list[Path]) -> Iterator[Work]:
     yield Work("512 dumps", lambda path, times: flight_dumps.write(path, 512 * times), "straggler")
     yield Work("500 MB timeline", of_text(lambda times: timeline(500 * times)), "straggler", "duckdb")
     yield Work("100 MB line", of_text(lambda times: (part.replace("\n", " ") for part in log(100 * times))), "gpu-oom")
-    yield Work("10,000 files", a_file_for_each_rank, "gpu-oom")
+    yield Work("1 GB in 1,024 files", a_file_for_each_rank(1000, 1024), "gpu-oom")
+    yield Work("10,000 files", a_file_for_each_rank(90, 10_000), "gpu-oom")
     yield Work("14 kB log", of_text(lambda times: log(0.002 * times, 8)), "gpu-oom")
     for path in own:
         yield Work(f"100 MB of {path}", repeated(path), None, "lnav")

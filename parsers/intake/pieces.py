@@ -9,6 +9,8 @@ from pathlib import Path
 
 import polars as pl
 
+from stallscope.parsers.errors import InputError, describe_error
+
 PIECE_BYTES = 16 << 20
 MOST_LINES = 1 << 19  # in a piece, since memory goes by lines too
 MARGIN_BYTES = 64 << 10
@@ -142,6 +144,13 @@ def of(read: OnDisk | Streamed, file: int, size: int, start: int = 0) -> Iterato
         else:
             yield load(read, extent, file, 0, has_margins=True)
             read.release(extent)
+
+
+def in_memory(piece: Piece | Callable[[], Piece]) -> Piece:
+    try:
+        return piece() if callable(piece) else piece
+    except OSError as error:
+        raise InputError(f"{error.filename}: {describe_error(error)}, in the middle of reading it") from error
 
 
 def _next_boundary(read: Read, start: int, reach: int, boundary: re.Pattern[bytes]) -> int:

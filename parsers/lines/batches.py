@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -18,17 +17,40 @@ class SmallLog:
     file: int
     name: str
     data: bytes
+    window: int = field(default=0, kw_only=True)  # if it is to be sieved: the bytes that are read at each end
+
+    @property
+    def head(self) -> bytes:
+        return self.data[: min(self.window or HEAD_BYTES, HEAD_BYTES)]
 
 
 def pieces(logs: Sequence[SmallLog]) -> Iterator[tuple[Piece, Style]]:
     alike: dict[Style, list[tuple[SmallLog, int | None]]] = defaultdict(list)
-    for log, style in zip(logs, detect_styles([(log.name, log.data[:HEAD_BYTES]) for log in logs]), strict=True):
+    for log, style in zip(logs, detect_styles([(log.name, log.head) for log in logs]) if logs else (), strict=True):
         if can_be_batched(log.data, style):
             alike[style if style.rank is None else replace(style, rank=None)].append((log, style.rank))
         else:
             yield Piece.whole(log.file, log.data), style
     for style, members in alike.items():
         yield _joined(members), style
+
+
+def excerpts(of_files: Sequence[Excerpt], styles: Sequence[Style]) -> Iterator[tuple[Excerpt, Style]]:
+    """One for each style. A gap stands after each file, and no line is joined across a gap."""
+    alike: dict[Style, list[tuple[Excerpt, int | None]]] = defaultdict(list)
+    for excerpt, style in zip(of_files, styles, strict=True):
+        alike[replace(style, rank=None)].append((excerpt, style.rank))
+    for style, members in alike.items():
+        files = _files([(excerpt.file, len(excerpt.own), rank) for excerpt, rank in members])
+        placed = [(excerpt, before) for (excerpt, _), before in zip(members, files["before"], strict=True)]
+        lines = pl.concat((_moved(excerpt.lines, before) for excerpt, before in placed), rechunk=True)
+        repeats = [_moved(excerpt.repeats, before) for excerpt, before in placed if excerpt.repeats is not None]
+        own, has_escapes = range(1, lines["line"][-1] + 1), any(excerpt.has_escapes for excerpt, _ in members)
+        yield Excerpt(files["file"][0], lines, own, has_escapes, pl.concat(repeats) if repeats else None, files), style
+
+
+def _moved(rows: pl.DataFrame, lines: int) -> pl.DataFrame:
+    return rows.clone().replace_column(rows.get_column_index("line"), rows["line"] + lines)
 
 
 def can_be_batched(data: bytes, style: Style) -> bool:
@@ -41,13 +63,14 @@ def can_be_batched(data: bytes, style: Style) -> bool:
 def _joined(members: Sequence[tuple[SmallLog, int | None]]) -> Piece:
     """A blank line stands after each file."""
     texts = [log.data + (b"\n" if log.data.endswith(b"\n") else b"\n\n") for log, _ in members]
-    counts = [text.count(b"\n") for text in texts]
-    rows = [
-        (log.file, before, count - 1, rank)
-        for (log, rank), before, count in zip(members, accumulate(counts, initial=0), counts, strict=False)
-    ]
-    columns = {"file": pl.UInt32, "before": pl.UInt32, "length": pl.UInt32, "rank": pl.Int32}
-    return Piece.whole(rows[0][0], b"".join(texts), pl.DataFrame(rows, schema=columns, orient="row"))
+    files = _files([(log.file, text.count(b"\n") - 1, rank) for (log, rank), text in zip(members, texts, strict=True)])
+    return Piece.whole(files["file"][0], b"".join(texts), files)
+
+
+def _files(rows: Sequence[tuple[int, int, int | None]]) -> pl.DataFrame:
+    """Adds how many lines of the batch stand `before` each."""
+    files = pl.DataFrame(rows, schema={"file": pl.UInt32, "length": pl.UInt32, "rank": pl.Int32}, orient="row")
+    return files.with_columns(before=(files["length"] + 1).cum_sum() - files["length"] - 1)
 
 
 def with_file(lines: pl.DataFrame, excerpt: Excerpt) -> pl.DataFrame:

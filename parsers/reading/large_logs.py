@@ -6,14 +6,13 @@ from functools import partial
 
 import polars as pl
 
-from stallscope.parsers.formats import nccl, stacks
+from stallscope.parsers.formats import nccl
 from stallscope.parsers.intake import pieces
 from stallscope.parsers.intake.pieces import OnDisk, Piece, Streamed
 from stallscope.parsers.lines import damage
 from stallscope.parsers.lines.excerpts import Excerpt
-from stallscope.parsers.lines.sieve.search import Search
 from stallscope.parsers.lines.style import Style
-from stallscope.parsers.reading import log, sieving
+from stallscope.parsers.reading import sieving
 from stallscope.parsers.reading.log import Wanted
 from stallscope.parsers.reading.positions import Position
 from stallscope.parsers.reading.sieving import Sieved
@@ -46,7 +45,7 @@ class _Batch:
 class LargeLogs:
     def __init__(self, parser: Parser, piece_bytes: int) -> None:
         self._parser, self._piece_bytes = parser, piece_bytes
-        self._search = Search((*parser.sieve.literals, *stacks.LITERALS), log.BLOCK_OPENERS)
+        self._search = sieving.search_for(parser.sieve)
 
     def work(
         self,
@@ -57,13 +56,13 @@ class LargeLogs:
         start: Position,
         on_reached: Callable[[int], None],
     ) -> Iterator[Callable[[], Parsed]]:
-        batch, wanted = _Batch(), Wanted.FINDINGS | (Wanted.COLLECTIVES & ~self._parser.of_every_line)
+        batch = _Batch()
 
         def finished() -> Callable[[], Parsed]:
             nonlocal batch
             full, batch = batch, _Batch()
             excerpt = Excerpt.joined(full.excerpts)
-            return partial(self._parser.excerpt, excerpt, style, wanted, full.problems, full.settled)
+            return partial(self._parser.excerpt, excerpt, style, full.problems, full.settled)
 
         loads = pieces.of(read, file, self._piece_bytes, start.offset)
         for each in sieving.sieved(loads, self._search, window, start):

@@ -37,6 +37,7 @@ _RECORD = {"file": pl.UInt32, "line": pl.UInt32, "rank": pl.Int32} | dict.fromke
 _NOTABLE = {**_RECORD, "raised_at": pl.String, "repeats": pl.UInt32}
 _MARK = {**_RECORD, "mark": pl.String, "kind": pl.UInt64, "since": pl.UInt32}
 _LONGEST_MARK = 400
+_WHOLE_LOG = 1 << 60
 
 
 @dataclass(frozen=True)
@@ -168,9 +169,9 @@ def parse_notable(
     }
 
 
-def is_mostly_blocks(head: bytes, style: Style) -> bool:
-    """As the output of a monitoring loop is. Its rows can stand any distance below their header."""
+def window_for(head: bytes, style: Style, usual: int) -> int:
+    """The output of a monitoring loop is read whole. Its rows can stand any distance below their header."""
     if not any(opener.encode() in head for opener in BLOCK_OPENERS):
-        return False
+        return usual
     texts = records.to_records(records.without_escapes(Excerpt.whole(Piece.whole(0, head)).lines), style)["text"]
-    return 5 * texts.str.contains(SHAPES).sum() > len(texts)
+    return _WHOLE_LOG if 5 * texts.str.contains(SHAPES).sum() > len(texts) else usual

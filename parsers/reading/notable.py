@@ -23,13 +23,17 @@ class Notable:
         notable, problems = smi.without_orphan_rows(piece.notable, self._files_with_header)
         self._pieces.append(SievedPiece(notable, piece.marks))
         self._rows += notable.height + piece.marks.height
-        if self._rows > 3 * self._rows_when_merged + _FEWEST_WORTH_MERGING and (so_far := self.all()):
-            self._pieces = [so_far]
+        if self._rows > 3 * self._rows_when_merged + _FEWEST_WORTH_MERGING:
+            self._pieces = [so_far := merged(self._pieces)]
             self._rows = self._rows_when_merged = so_far.notable.height + so_far.marks.height
         return problems
 
     def all(self) -> SievedPiece | None:
-        return merged(self._pieces) if self._pieces else None
+        """Only once, at the end."""
+        if not self._pieces:
+            return None
+        found, self._pieces = merged(self._pieces), []
+        return SievedPiece(found.notable, activity.within_bounds(found.marks))
 
 
 def merged(pieces: Sequence[SievedPiece]) -> SievedPiece:

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from stallscope.parsers.reading.large_logs import LargeLogs
 
 _Work = Callable[[], Parsed] | Parsed
-_WHOLE_LOG = 1 << 60
 _BYTES_IN_A_BATCH = 4 << 20  # of small logs, whose records take ten times as much
+_SIEVED_IN_A_BATCH = 4  # times as many bytes
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,9 @@ class ReadOptions:
     job_of_file: Sequence[int] = ()  # if they are of several jobs, of which none may bear on another
     piece_bytes: int = pieces.PIECE_BYTES
     window_bytes: int = 1 << 20  # read at each end of a log, so that one of twice this size is read whole
+    # Where each rank has a log, those windows would be the whole input. Once they have taken this much, they shrink.
+    bytes_in_wide_windows: int = 16 << 20
+    narrow_window_bytes: int = 32 << 10
 
 
 class Plan:
@@ -58,6 +61,7 @@ class Plan:
         self._readable: set[int] = set()
         self._problems: list[tuple[int, str, bool]] = []
         self._set_aside: list[SmallLog] = []
+        self._bytes_in_windows = 0
 
     def files(self) -> Tables:
         files = ({"file": file, "name": name, "readable": file in self._readable} for file, name in self.names.items())
@@ -75,7 +79,9 @@ class Plan:
                     batch, size = [], 0
                 if isinstance(each, SmallLog):
                     batch.append(each)
-                    size += len(each.data)
+                    size += len(each.data) // (
+                        _SIEVED_IN_A_BATCH if each.window and not self._parser.of_every_line else 1
+                    )
                 else:
                     yield each
         # Someone who gives only a page of notes means the log that is pasted into it.
@@ -127,35 +133,50 @@ class Plan:
         except ValueError as error:
             complain(f"{kind} that was not used: {error}")
             return False
-        largest_whole = min(2 * self._options.window_bytes, self._size)
+        window, largest_whole, largest_small = self._limits()
         read: pieces.OnDisk | pieces.Streamed = pieces.Streamed(text.blocks)
         if (
             source.path
             and text.is_verbatim
-            and not (text.is_all_head and len(text.head) <= largest_whole)
-            and (size := source.path.stat().st_size) > max(largest_whole, len(text.head))
+            and not (text.is_all_head and len(text.head) <= largest_small)
+            and (size := source.path.stat().st_size) > max(largest_small, len(text.head))
         ):
             read = pieces.OnDisk(source.path.absolute(), size)
         on_reached = _Progress(source, len(text.head)) if isinstance(read, pieces.OnDisk) else lambda offset: None
         if reading is InPieces.TIMELINE:
             yield from (partial(self._parser.timeline, piece) for piece in self._of_timeline(file, read, on_reached))
-        elif not read(largest_whole, 1):
-            yield SmallLog(file, source.name, read(0, largest_whole))
+        elif isinstance(read, pieces.OnDisk) or read(largest_small, 1):
+            self._bytes_in_windows += largest_whole
+            head = text.head if window == self._options.window_bytes else text.head[:window]
+            yield from self._of_large_log(file, source.name, head, window, read, on_reached)
+        elif len(data := read(0, largest_small)) > largest_whole:
+            self._options.on_sieved()
+            yield SmallLog(file, source.name, data, window=window)
         else:
-            yield from self._of_large_log(file, source.name, text.head, read, on_reached)
+            self._bytes_in_windows += len(data)
+            yield SmallLog(file, source.name, data)
         return True
+
+    def _limits(self) -> tuple[int, int, int]:
+        """For the next log: its window, up to which size it is read whole, and up to which in a batch with others."""
+        options = self._options
+        if self._bytes_in_windows < options.bytes_in_wide_windows or options.job_of_file:
+            return options.window_bytes, (whole := min(2 * options.window_bytes, self._size)), whole
+        in_a_batch = min(self._size, _BYTES_IN_A_BATCH) if self._parser.of_every_line else self._size
+        return options.narrow_window_bytes, min(4 * options.narrow_window_bytes, in_a_batch), in_a_batch
 
     def _of_large_log(
         self,
         file: int,
         name: str,
         head: bytes,
+        window: int,
         read: pieces.OnDisk | pieces.Streamed,
         on_reached: Callable[[int], None],
     ) -> Iterator[_Work]:
         self._options.on_sieved()
         (style,) = detect_styles([(name, head)])
-        window = _WHOLE_LOG if log.is_mostly_blocks(head, style) else self._options.window_bytes
+        window = log.window_for(head, style, window)
         start, bookmarks = Position(), self._options.bookmarks
         can_resume = not (self._parser.of_every_line or self._workers.shared_folder)
         if bookmarks and can_resume and isinstance(read, pieces.OnDisk):

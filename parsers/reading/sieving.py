@@ -1,21 +1,24 @@
-"""Pass a large log through the sieve, piece by piece. It is as fast as a disk, so it runs on this host."""
+"""Pass a log through the sieve, piece by piece."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, pairwise
 
 import polars as pl
 
+from stallscope.parsers.formats import stacks
 from stallscope.parsers.intake import pieces
-from stallscope.parsers.intake.pieces import Piece
+from stallscope.parsers.intake.pieces import Piece, in_memory
 from stallscope.parsers.lines import damage
+from stallscope.parsers.lines.batches import SmallLog
 from stallscope.parsers.lines.excerpts import Excerpt
 from stallscope.parsers.lines.sieve import choice
 from stallscope.parsers.lines.sieve.parts import Parts
 from stallscope.parsers.lines.sieve.search import Search
+from stallscope.parsers.lines.style import Style
+from stallscope.parsers.reading import log
 from stallscope.parsers.reading.positions import Position
-from stallscope.parsers.reading.tasks import in_memory
 from stallscope.parsers.reading.workers import threads
 
 _THREADS = 2  # one searches while the other reads and counts
@@ -31,23 +34,39 @@ class Sieved:
     settled: Position | None  # where to go on from, if no growth of the file can change this excerpt
 
 
+@lru_cache(maxsize=1)
+def search_for(sieve: log.Sieve) -> Search:
+    return Search((*sieve.literals, *stacks.LITERALS), log.BLOCK_OPENERS)
+
+
+def of_small_log(sieve: log.Sieve, small: SmallLog, style: Style) -> tuple[Excerpt, list[pl.DataFrame]]:
+    """With the problems."""
+    scans = _scans(Piece(small.file, 0, small.data, range(len(small.data))), search_for(sieve))
+    found = list(_in_turn(scans, log.window_for(small.head, style, small.window), Position()))
+    return Excerpt.joined([each.excerpt for each in found]), [rows for each in found for rows in each.problems]
+
+
 def sieved(
     parts: Iterable[Piece | Callable[[], Piece]], search: Search, window: int, position: Position
 ) -> Iterator[Sieved]:
     """The pieces come with a `first_line` of 0, since lines are counted only here."""
     with threads(_THREADS) as workers:
         scans: Iterator[list[_Scanned]] = workers.in_order(partial(_scans, part, search) for part in parts)
-        for this, following in pairwise(chain(chain.from_iterable(scans), [None])):
-            assert this is not None
-            scan, ahead = this[0].from_line(position.line), following and following[0]
-            problems = [rows.with_columns(pl.col("line") + position.line) for rows in this[1]]
-            excerpt = choice.excerpt(scan, ahead, position.offset, position.follows_progress, window)
-            after = Position(
-                position.offset + len(scan.piece.own), position.line + scan.line_breaks, bool(len(scan.samples))
-            )
-            is_settled = ahead is not None and not ahead.piece.is_last
-            yield Sieved(scan.piece, position.offset, excerpt, problems, after if is_settled else None)
-            position = after
+        yield from _in_turn(chain.from_iterable(scans), window, position)
+
+
+def _in_turn(scans: Iterable[_Scanned], window: int, position: Position) -> Iterator[Sieved]:
+    for this, following in pairwise(chain(scans, [None])):
+        assert this is not None
+        scan, ahead = this[0].from_line(position.line), following and following[0]
+        problems = [rows.with_columns(pl.col("line") + position.line) for rows in this[1]]
+        excerpt = choice.excerpt(scan, ahead, position.offset, position.follows_progress, window)
+        after = Position(
+            position.offset + len(scan.piece.own), position.line + scan.line_breaks, bool(len(scan.samples))
+        )
+        is_settled = ahead is not None and not ahead.piece.is_last
+        yield Sieved(scan.piece, position.offset, excerpt, problems, after if is_settled else None)
+        position = after
 
 
 def _scans(piece: Piece | Callable[[], Piece], search: Search) -> list[_Scanned]:

@@ -1,7 +1,9 @@
 """The work on one piece. It may run on another host, so it takes and gives only what can be pickled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -10,11 +12,11 @@ from stallscope.parsers import schema
 from stallscope.parsers.errors import InputError, describe_error
 from stallscope.parsers.formats import retelling
 from stallscope.parsers.formats.timeline import PairedPiece
-from stallscope.parsers.intake.pieces import Piece
+from stallscope.parsers.intake.pieces import Piece, in_memory
 from stallscope.parsers.lines import batches, damage
 from stallscope.parsers.lines.batches import SmallLog
 from stallscope.parsers.lines.excerpts import Excerpt
-from stallscope.parsers.lines.style import Style
+from stallscope.parsers.lines.style import Style, detect_styles
 from stallscope.parsers.reading import log, parts, rank_limit
 from stallscope.parsers.reading.log import SievedPiece, Wanted
 from stallscope.parsers.reading.parts import Part
@@ -37,10 +39,12 @@ class Parser:
     of_every_line: Wanted  # otherwise `collectives` has only the lines that the sieve lets through
     shared_folder: Path | None
 
-    def excerpt(
-        self, excerpt: Excerpt, style: Style, wanted: Wanted, problems: list[pl.DataFrame], settled: Position | None
-    ) -> Parsed:
-        tables, found = log.parse(excerpt, style, self.sieve, wanted)
+    @property
+    def of_excerpts(self) -> Wanted:
+        return Wanted.FINDINGS | (Wanted.COLLECTIVES & ~self.of_every_line)
+
+    def excerpt(self, excerpt: Excerpt, style: Style, problems: list[pl.DataFrame], settled: Position | None) -> Parsed:
+        tables, found = log.parse(excerpt, style, self.sieve, self.of_excerpts)
         tables["problems"] = pl.concat([schema.empty("problems"), *problems])
         return self._handed_over(Parsed(tables, sieved=found, settled=(excerpt.file, settled) if settled else None))
 
@@ -52,7 +56,9 @@ class Parser:
         return self._handed_over(Parsed(parse()))
 
     def small_logs(self, logs: Sequence[SmallLog]) -> Parsed:
-        tables, together = log.in_file_order([self._whole(piece, style) for piece, style in batches.pieces(logs)])
+        whole, sieved = [each for each in logs if not each.window], [each for each in logs if each.window]
+        parsed = [self._whole(piece, style) for piece, style in batches.pieces(whole)]
+        tables, together = log.in_file_order([*parsed, *(self._sieved(sieved) if sieved else ())])
         if Wanted.LINES in self.of_every_line:
             tables["lines"] = retelling.with_original_lines(tables["lines"], logs)
         cut = [row for each in logs for row in damage.unfinished(each.file, 1, each.data)]
@@ -68,6 +74,17 @@ class Parser:
         of_text, found = self._whole(piece, Style()) if parsed.has_stray_text else ({}, None)
         return self._handed_over(Parsed(schema.add(tables, of_text), sieved=found, paired=paired))
 
+    def _sieved(self, logs: Sequence[SmallLog]) -> Iterator[tuple[Tables, SievedPiece | None]]:
+        from stallscope.parsers.reading import sieving  # it loads numpy and Hyperscan
+
+        styles = detect_styles([(each.name, each.head) for each in logs])
+        excerpts, problems = zip(*map(partial(sieving.of_small_log, self.sieve), logs, styles), strict=True)
+        yield {"problems": pl.concat([schema.empty("problems"), *chain.from_iterable(problems)])}, None
+        for excerpt, style in batches.excerpts(excerpts, styles):
+            yield log.parse(excerpt, style, self.sieve, self.of_excerpts)
+        for piece, style in batches.pieces(logs) if self.of_every_line else ():
+            yield log.parse(Excerpt.whole(piece), style, self.sieve, self.of_every_line)
+
     def _whole(self, piece: Piece, style: Style) -> tuple[Tables, SievedPiece | None]:
         wanted = Wanted.FINDINGS | Wanted.COLLECTIVES | self.of_every_line
         tables, found = log.parse(Excerpt.whole(piece), style, self.sieve, wanted)
@@ -81,10 +98,3 @@ class Parser:
             except OSError as error:
                 raise InputError(f"{self.shared_folder}: cannot write there: {describe_error(error)}") from error
         return parsed
-
-
-def in_memory(piece: Piece | Callable[[], Piece]) -> Piece:
-    try:
-        return piece() if callable(piece) else piece
-    except OSError as error:
-        raise InputError(f"{error.filename}: {describe_error(error)}, in the middle of reading it") from error

@@ -67,7 +67,7 @@ def excerpt(this: Scan, following: Scan | None, offset: int, follows_progress: b
     elif this.end_of_progress is not None:
         ends.append(this.end_of_progress)
     for end in ends:
-        chosen[parts.covering(end - window, end)] = True
+        chosen[parts.covering(end - window, end + window // 16)] = True  # what follows the last step matters too
     return _of_parts(this, chosen)
 
 
