@@ -103,9 +103,12 @@ class OnDisk:
     size: int  # a log may still be growing
 
     def __call__(self, offset: int, length: int) -> bytes:
-        with self.path.open("rb") as stream:
-            stream.seek(offset)
-            return stream.read(max(0, min(length, self.size - offset)))
+        try:
+            with self.path.open("rb") as stream:
+                stream.seek(offset)
+                return stream.read(max(0, min(length, self.size - offset)))
+        except OSError as error:
+            raise InputError(f"{self.path}: {describe_error(error)}, in the middle of reading it") from error
 
 
 class Streamed:
@@ -147,10 +150,7 @@ def of(read: OnDisk | Streamed, file: int, size: int, start: int = 0) -> Iterato
 
 
 def in_memory(piece: Piece | Callable[[], Piece]) -> Piece:
-    try:
-        return piece() if callable(piece) else piece
-    except OSError as error:
-        raise InputError(f"{error.filename}: {describe_error(error)}, in the middle of reading it") from error
+    return piece() if callable(piece) else piece
 
 
 def _next_boundary(read: Read, start: int, reach: int, boundary: re.Pattern[bytes]) -> int:

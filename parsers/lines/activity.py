@@ -18,8 +18,6 @@ KEPT_PER_RANK = 4
 KEPT_WITHOUT_RANK = 64
 KINDS_KEPT = 32
 LONGEST_SERIES = 4096  # of one file
-_MOST_FILES_WITH_A_SERIES, _FILES_THAT_SHOW_IT, _LAST_STEPS = 1024, 64, 12
-_MOST_STEPS = 1 << 18  # of all files
 _STRETCHES, _ROWS_IN_A_RUN = 64, 16
 _TEXT = pl.col("text")
 _OPENING_LINES = 1000
@@ -89,28 +87,10 @@ def _kept(
             recent.filter(is_recent).with_columns(mark=pl.lit("progress")),
             last.filter(_WRITER.is_last_distinct()).with_columns(mark=pl.lit("last")),
             kinds.filter(from_end <= KINDS_KEPT * (1 + 3 * pl.col("rank").is_null())).with_columns(mark=pl.lit("kind")),
-            _spread(_of_many_files(series)).with_columns(mark=pl.lit("series")),
+            _spread(series).with_columns(mark=pl.lit("series")),
             stamped.filter(pl.col("file").is_first_distinct()).with_columns(mark=pl.lit("opening")),
         ]
     )
-
-
-def within_bounds(rows: pl.DataFrame) -> pl.DataFrame:
-    """For all marks of the input, since how many steps are too many must not depend on when pieces were merged."""
-    series, others = (rows.filter(pl.col("mark").eq("series") == wanted) for wanted in (True, False))
-    if series.height <= _MOST_STEPS or (files := series["file"].n_unique()) <= _FILES_THAT_SHOW_IT:
-        return rows
-    return pl.concat([others, _last_steps(series, max(_LAST_STEPS, _MOST_STEPS // 4 // files))])
-
-
-def _of_many_files(series: pl.DataFrame) -> pl.DataFrame:
-    return series if series["file"].n_unique() <= _MOST_FILES_WITH_A_SERIES else _last_steps(series, _LAST_STEPS)
-
-
-def _last_steps(series: pl.DataFrame, count: int) -> pl.DataFrame:
-    """Where each of many ranks has a file, a few show how the job went, and the others' last steps who lags."""
-    is_late = pl.col("line").cum_count(reverse=True).over("file") <= count
-    return series.filter(is_late | (pl.col("file") < series["file"].unique().sort()[_FILES_THAT_SHOW_IT]))
 
 
 def _spread(series: pl.DataFrame) -> pl.DataFrame:

@@ -6,11 +6,16 @@ import polars as pl
 
 from stallscope.parsers.formats import smi
 from stallscope.parsers.lines import activity
+from stallscope.parsers.lines.repeats import detached
 from stallscope.parsers.reading import log
 from stallscope.parsers.reading.log import SievedPiece
 from stallscope.parsers.schema import Tables
 
 _FEWEST_WORTH_MERGING = 100_000
+# Where each of many ranks has a file, a few show how the job went, and the others' last steps who lags.
+_MOST_FILES_WITH_STEPS, _MOST_STEPS = 1024, 1 << 18
+_FILES_THAT_SHOW_IT, _LAST_STEPS = 64, 12
+_IS_A_STEP = pl.col("mark") == "series"
 
 
 class Notable:
@@ -18,11 +23,14 @@ class Notable:
         self._pieces: list[SievedPiece] = []
         self._rows = self._rows_when_merged = 0
         self._files_with_header: set[int] = set()
+        self._files_with_steps: set[int] = set()
 
     def add(self, piece: SievedPiece) -> Tables:
         notable, problems = smi.without_orphan_rows(piece.notable, self._files_with_header)
-        self._pieces.append(SievedPiece(notable, piece.marks))
-        self._rows += notable.height + piece.marks.height
+        self._files_with_steps.update(piece.marks["file"].filter(piece.marks["mark"] == "series").unique())
+        marks = detached(self._with_last_steps(piece.marks, _LAST_STEPS)) if self._are_many else piece.marks
+        self._pieces.append(SievedPiece(notable, marks))
+        self._rows += notable.height + marks.height
         if self._rows > 3 * self._rows_when_merged + _FEWEST_WORTH_MERGING:
             self._pieces = [so_far := merged(self._pieces)]
             self._rows = self._rows_when_merged = so_far.notable.height + so_far.marks.height
@@ -33,7 +41,23 @@ class Notable:
         if not self._pieces:
             return None
         found, self._pieces = merged(self._pieces), []
-        return SievedPiece(found.notable, activity.within_bounds(found.marks))
+        files = len(self._files_with_steps)
+        if self._are_many or (
+            files > _FILES_THAT_SHOW_IT and found.marks.select(_IS_A_STEP.sum()).item() > _MOST_STEPS
+        ):
+            count = _LAST_STEPS if self._are_many else _MOST_STEPS // 4 // files
+            return SievedPiece(found.notable, self._with_last_steps(found.marks, count))
+        return found
+
+    @property
+    def _are_many(self) -> bool:
+        return len(self._files_with_steps) > _MOST_FILES_WITH_STEPS
+
+    def _with_last_steps(self, marks: pl.DataFrame, count: int) -> pl.DataFrame:
+        is_late = _IS_A_STEP.cum_sum(reverse=True).over("file") <= count
+        return marks.filter(
+            ~_IS_A_STEP | is_late | (pl.col("file") < sorted(self._files_with_steps)[_FILES_THAT_SHOW_IT])
+        )
 
 
 def merged(pieces: Sequence[SievedPiece]) -> SievedPiece:

@@ -138,19 +138,20 @@ class Plan:
         if (
             source.path
             and text.is_verbatim
-            and not (text.is_all_head and len(text.head) <= largest_small)
-            and (size := source.path.stat().st_size) > max(largest_small, len(text.head))
+            and not (text.is_all_head and len(text.head) <= largest_whole)
+            and (size := source.path.stat().st_size) > max(largest_whole, len(text.head))
         ):
             read = pieces.OnDisk(source.path.absolute(), size)
         on_reached = _Progress(source, len(text.head)) if isinstance(read, pieces.OnDisk) else lambda offset: None
         if reading is InPieces.TIMELINE:
             yield from (partial(self._parser.timeline, piece) for piece in self._of_timeline(file, read, on_reached))
-        elif isinstance(read, pieces.OnDisk) or read(largest_small, 1):
+        elif read(largest_small, 1):
             self._bytes_in_windows += largest_whole
             head = text.head if window == self._options.window_bytes else text.head[:window]
             yield from self._of_large_log(file, source.name, head, window, read, on_reached)
         elif len(data := read(0, largest_small)) > largest_whole:
             self._options.on_sieved()
+            on_reached(len(data))
             yield SmallLog(file, source.name, data, window=window)
         else:
             self._bytes_in_windows += len(data)

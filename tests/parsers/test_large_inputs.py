@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from simulate import GRADIENTS, Timeline, nccl, nccl_init, tagged
 
-from stallscope.analyzer import catalogue, diagnose
+from stallscope.analyzer import InputError, catalogue, diagnose
 from stallscope.analyzer.analysis import analyse
 from stallscope.analyzer.runs.ingest import loaded
 from stallscope.parsers.intake import pieces
@@ -176,6 +176,12 @@ def test_calls_are_compared_in_full_when_nothing_else_explains_the_end(tmp_path,
     (tmp_path / "job.log").write_bytes(gzip.compress(data, 1) if compress else data)
     verdict = diagnose(tmp_path / "job.log").verdict
     assert (verdict.cause, verdict.culprit_ranks) == ("collective-mismatch", (2,))
+
+
+def test_a_log_that_is_removed_while_it_is_read_is_named(read, tmp_path):
+    (log := tmp_path / "job.log").write_text(chatter(60_000))
+    with pytest.raises(InputError, match=r"job\.log: .*in the middle of reading it"):
+        read(log, on_sieved=log.unlink)
 
 
 class TestALogThatGrows:

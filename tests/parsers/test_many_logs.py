@@ -9,7 +9,7 @@ from simulate import nccl, nccl_init, tagged
 
 from stallscope.analyzer import diagnose
 from stallscope.analyzer.analysis import analyse
-from stallscope.parsers.lines import activity
+from stallscope.parsers.reading import notable
 from stallscope.parsers.schema import SCHEMAS
 
 CALL = "NCCL INFO AllReduce: opCount {:x} sendbuff 0x1 recvbuff 0x1 count 8 datatype 7 op 0 root 0 comm 0x2 [nranks=6]"
@@ -89,7 +89,7 @@ def test_a_monitoring_loop_among_them_is_read_to_its_last_row(read):
 
 
 def test_of_too_many_steps_most_files_give_only_their_last(read, monkeypatch):
-    monkeypatch.setattr(activity, "_MOST_STEPS", 8000)
+    monkeypatch.setattr(notable, "_MOST_STEPS", 8000)
     steps = "".join(f"step {step} loss 0.5\n" for step in range(100))
     series = read({f"{number:03}.log": steps for number in range(100)}).table("activity").filter(mark="series")
     firsts = dict(series.group_by("file").agg(pl.col("line").min()).rows())
