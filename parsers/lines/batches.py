@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import polars as pl
 
@@ -17,16 +17,18 @@ class SmallLog:
     file: int
     name: str
     data: bytes
-    window: int = field(default=0, kw_only=True)  # if it is to be sieved: the bytes that are read at each end
+    _: KW_ONLY
+    window: int = HEAD_BYTES  # the bytes that tell its style, and that the sieve reads at each end
+    is_sieved: bool = False
 
     @property
     def head(self) -> bytes:
-        return self.data[: min(self.window or HEAD_BYTES, HEAD_BYTES)]
+        return self.data[: self.window]
 
 
 def pieces(logs: Sequence[SmallLog]) -> Iterator[tuple[Piece, Style]]:
     alike: dict[Style, list[tuple[SmallLog, int | None]]] = defaultdict(list)
-    for log, style in zip(logs, detect_styles([(log.name, log.head) for log in logs]) if logs else (), strict=True):
+    for log, style in zip(logs, detect_styles([(log.name, log.head) for log in logs]), strict=True):
         if can_be_batched(log.data, style):
             alike[style if style.rank is None else replace(style, rank=None)].append((log, style.rank))
         else:

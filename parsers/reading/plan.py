@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
@@ -49,6 +49,15 @@ class ReadOptions:
     narrow_window_bytes: int = 32 << 10
 
 
+class _Limits(NamedTuple):
+    """In bytes."""
+
+    window: int
+    head: int  # that tells a log's style
+    read_whole: int  # the largest such log
+    batched: int  # the largest log that is parsed together with others
+
+
 class Plan:
     def __init__(self, options: ReadOptions, workers: Workers) -> None:
         of_every_line = Wanted.COLLECTIVES if options.keep_raw or options.every_call else Wanted(0)
@@ -61,7 +70,7 @@ class Plan:
         self._readable: set[int] = set()
         self._problems: list[tuple[int, str, bool]] = []
         self._set_aside: list[SmallLog] = []
-        self._bytes_in_windows = 0
+        self._bytes_read_whole = 0
 
     def files(self) -> Tables:
         files = ({"file": file, "name": name, "readable": file in self._readable} for file, name in self.names.items())
@@ -79,9 +88,8 @@ class Plan:
                     batch, size = [], 0
                 if isinstance(each, SmallLog):
                     batch.append(each)
-                    size += len(each.data) // (
-                        _SIEVED_IN_A_BATCH if each.window and not self._parser.of_every_line else 1
-                    )
+                    is_mostly_skipped = each.is_sieved and not self._parser.of_every_line
+                    size += len(each.data) // (_SIEVED_IN_A_BATCH if is_mostly_skipped else 1)
                 else:
                     yield each
         # Someone who gives only a page of notes means the log that is pasted into it.
@@ -133,51 +141,51 @@ class Plan:
         except ValueError as error:
             complain(f"{kind} that was not used: {error}")
             return False
-        window, largest_whole, largest_small = self._limits()
+        limits = self._limits()
         read: pieces.OnDisk | pieces.Streamed = pieces.Streamed(text.blocks)
         if (
             source.path
             and text.is_verbatim
-            and not (text.is_all_head and len(text.head) <= largest_whole)
-            and (size := source.path.stat().st_size) > max(largest_whole, len(text.head))
+            and not (text.is_all_head and len(text.head) <= limits.read_whole)
+            and (size := source.path.stat().st_size) > max(limits.read_whole, len(text.head))
         ):
             read = pieces.OnDisk(source.path.absolute(), size)
         on_reached = _Progress(source, len(text.head)) if isinstance(read, pieces.OnDisk) else lambda offset: None
         if reading is InPieces.TIMELINE:
             yield from (partial(self._parser.timeline, piece) for piece in self._of_timeline(file, read, on_reached))
-        elif read(largest_small, 1):
-            self._bytes_in_windows += largest_whole
-            head = text.head if window == self._options.window_bytes else text.head[:window]
-            yield from self._of_large_log(file, source.name, head, window, read, on_reached)
-        elif len(data := read(0, largest_small)) > largest_whole:
-            self._options.on_sieved()
-            on_reached(len(data))
-            yield SmallLog(file, source.name, data, window=window)
+        elif read(limits.batched, 1):
+            yield from self._of_large_log(file, source.name, text.head[: limits.head], limits, read, on_reached)
         else:
-            self._bytes_in_windows += len(data)
-            yield SmallLog(file, source.name, data)
+            on_reached(len(data := read(0, limits.batched)))
+            self._bytes_read_whole += len(data)
+            if is_sieved := len(data) > limits.read_whole:
+                self._options.on_sieved()
+            yield SmallLog(file, source.name, data, window=limits.head, is_sieved=is_sieved)
         return True
 
-    def _limits(self) -> tuple[int, int, int]:
-        """For the next log: its window, up to which size it is read whole, and up to which in a batch with others."""
+    def _limits(self) -> _Limits:
+        """For the next log."""
         options = self._options
-        if self._bytes_in_windows < options.bytes_in_wide_windows or options.job_of_file:
-            return options.window_bytes, (whole := min(2 * options.window_bytes, self._size)), whole
-        in_a_batch = min(self._size, _BYTES_IN_A_BATCH) if self._parser.of_every_line else self._size
-        return options.narrow_window_bytes, min(4 * options.narrow_window_bytes, in_a_batch), in_a_batch
+        if self._bytes_read_whole < options.bytes_in_wide_windows or options.job_of_file:
+            whole = min(2 * options.window_bytes, self._size)
+            return _Limits(options.window_bytes, decoding.HEAD_BYTES, whole, whole)
+        window = options.narrow_window_bytes
+        batched = min(self._size, _BYTES_IN_A_BATCH) if self._parser.of_every_line else self._size
+        return _Limits(window, window, min(4 * window, batched), batched)
 
     def _of_large_log(
         self,
         file: int,
         name: str,
         head: bytes,
-        window: int,
+        limits: _Limits,
         read: pieces.OnDisk | pieces.Streamed,
         on_reached: Callable[[int], None],
     ) -> Iterator[_Work]:
         self._options.on_sieved()
+        self._bytes_read_whole += limits.read_whole
         (style,) = detect_styles([(name, head)])
-        window = log.window_for(head, style, window)
+        window = log.window_for(head, style, limits.window)
         start, bookmarks = Position(), self._options.bookmarks
         can_resume = not (self._parser.of_every_line or self._workers.shared_folder)
         if bookmarks and can_resume and isinstance(read, pieces.OnDisk):

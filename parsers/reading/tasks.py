@@ -56,9 +56,12 @@ class Parser:
         return self._handed_over(Parsed(parse()))
 
     def small_logs(self, logs: Sequence[SmallLog]) -> Parsed:
-        whole, sieved = [each for each in logs if not each.window], [each for each in logs if each.window]
-        parsed = [self._whole(piece, style) for piece, style in batches.pieces(whole)]
-        tables, together = log.in_file_order([*parsed, *(self._sieved(sieved) if sieved else ())])
+        parsed: list[tuple[Tables, SievedPiece | None]] = []
+        if whole := [each for each in logs if not each.is_sieved]:
+            parsed += (self._whole(piece, style) for piece, style in batches.pieces(whole))
+        if sieved := [each for each in logs if each.is_sieved]:
+            parsed += self._sieved(sieved)
+        tables, together = log.in_file_order(parsed)
         if Wanted.LINES in self.of_every_line:
             tables["lines"] = retelling.with_original_lines(tables["lines"], logs)
         cut = [row for each in logs for row in damage.unfinished(each.file, 1, each.data)]
