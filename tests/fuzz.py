@@ -13,7 +13,7 @@ import sys
 import tarfile
 import traceback
 import zipfile
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import atheris
@@ -28,7 +28,7 @@ with atheris.instrument_imports(include=["stallscope"]):
     from stallscope.app.reports import text
     from stallscope.app.reports.contents import Contents, JobReport
     from stallscope.parsers.formats.timeline import events, spans  # noqa: F401  (loaded late otherwise)
-    from stallscope.parsers.reading import large_logs
+    from stallscope.parsers.reading import large_logs  # noqa: F401
 
 from parsers import test_exact_lines as lines
 from parsers import test_nvidia_smi, test_sources, test_structured
@@ -86,6 +86,7 @@ def containers():
 SEEDS = {
     "log": logs,
     "sieve": lambda: [*logs(), *containers(), b"[1,2]<stderr>:" + b"\r 5%|#| 5/99 [00:01<00:09] \xe2\x96\x88" * 700],
+    "many": lambda: SEEDS["sieve"](),
     "smi": lambda: [
         *samples("*/nvidia-smi*"),
         *(text.encode() for name, text in vars(test_nvidia_smi).items() if name.isupper() and isinstance(text, str)),
@@ -96,6 +97,7 @@ SEEDS = {
     "csv": lambda: [CSV, CSV.replace(b", ", b";"), b"srun: error: Node failure on a[01-03,7]b[1-2],c\n"],
     "archive": archives,
 }
+BESIDE = {"dump": "torchrun-mismatch/trace_rank_2", "many": "two-host-oom/job.log"}
 
 
 def mutated(data, longest, seed):
@@ -114,7 +116,7 @@ def mutated(data, longest, seed):
 
 def check(data):
     (scratch := FOLDER / "trace_rank_1").write_bytes(data)
-    beside = [SAMPLES / "torchrun-mismatch/trace_rank_2"] if PARSER == "dump" else []
+    beside = [SAMPLES / BESIDE[PARSER]] if PARSER in BESIDE else []
     try:
         with ingest.loaded([scratch, *beside], keep_raw=True) as run:
             diagnosis = examine(run).diagnosis
@@ -130,7 +132,8 @@ if __name__ == "__main__":
     PARSER, FOLDER, seconds = sys.argv[1], Path(sys.argv[2]), (sys.argv[3:] or ["600"])[0]
     if PARSER == "sieve":  # so that small inputs are cut into pieces, and most of their lines are left out
         ingest.ReadOptions = partial(ingest.ReadOptions, piece_bytes=9000, window_bytes=200)
-        large_logs.Search = cache(large_logs.Search)
+    if PARSER == "many":  # as the later logs of a large job are read
+        ingest.ReadOptions = partial(ingest.ReadOptions, bytes_in_wide_windows=0, narrow_window_bytes=200)
     (corpus := FOLDER / "corpus").mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(SEEDS[PARSER]()):
         (corpus / str(number)).write_bytes(seed)
