@@ -7,7 +7,10 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 
+import polars as pl
+
 from stallscope.parsers.formats.retelling import RetoldLine
+from stallscope.parsers.lines.patterns import ESCAPES, HARD_SPACE
 
 _LINES_ABOVE_THE_HEADER = 5
 _LONGEST_ROW = 1 << 16  # the csv module refuses a cell of twice that
@@ -31,7 +34,7 @@ def is_table(head: bytes) -> bool:
     """Not a log that only begins with one."""
     if b"JobID" not in head:
         return False
-    lines = list(filter(str.strip, head.decode("utf-8", "replace").splitlines()))
+    lines = list(filter(str.strip, _plain(head.decode("utf-8", "replace")).splitlines()))
     if not any(map(_HEADER.fullmatch, lines[:_LINES_ABOVE_THE_HEADER])):
         return False
     others = sum(not row for _, _, row in rows("\n".join(lines)))
@@ -48,7 +51,8 @@ def retell(data: bytes) -> list[RetoldLine]:
 
 def rows(text: str) -> Iterator[tuple[int, str, Row | None]]:
     """Each line that is not blank, with its number, and its cells if it is a row."""
-    lines = [(number, line.removesuffix("\r")) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    numbered = enumerate(_plain(text).split("\n"), 1)
+    lines = [(number, line.removesuffix("\r")) for number, line in numbered if line.strip()]
     names, cells = list[str](), _delimited("|")
     for (number, line), (_, following) in zip(lines, [*lines[1:], (0, "")], strict=False):
         if _HEADER.fullmatch(line):
@@ -58,6 +62,12 @@ def rows(text: str) -> Iterator[tuple[int, str, Row | None]]:
         row = dict(zip(names, cells(line), strict=False))
         row["JobID"] = row.get("JobID") or row.get("JobIDRaw") or ""
         yield number, line, row if _JOB.fullmatch(row["JobID"]) and row.get("State") else None
+
+
+def _plain(text: str) -> str:
+    """Without what a terminal or a web page adds to a paste."""
+    plain: str = pl.Series([text]).str.replace_all(ESCAPES, "").item()
+    return plain.replace(HARD_SPACE, " ")
 
 
 def _retold(row: Row) -> Iterator[str]:

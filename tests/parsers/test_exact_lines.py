@@ -116,6 +116,25 @@ def test_sacct_s_columns_are_read_by_their_names(report, table):
     assert (verdict.cause, verdict.kind) == ("killed", "time-limit")
 
 
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        lambda line: line.replace(" ", "\u00a0"),
+        lambda line: f"\x1b[32m{line}\x1b[0m",
+        lambda line: line.replace("TIMEOUT", "\x1b[01;31mTIMEOUT\x1b[m"),
+        lambda line: line + "\0" * ("JobID" in line),
+    ],
+)
+def test_sacct_s_table_is_read_through_what_a_paste_adds(report, pasted):
+    table = [
+        "JobID           JobName      State    Elapsed ",
+        "------------ ---------- ---------- ---------- ",
+        "88                  fit    TIMEOUT   01:00:00 ",
+    ]
+    found = report({"sacct.txt": "".join(f"{pasted(line)}\n" for line in table)})
+    assert (found.verdict.kind, found.accounting.name, found.accounting.elapsed_seconds) == ("time-limit", "fit", 3600)
+
+
 def test_a_longest_message_that_every_rank_prints_is_no_wrap(read):
     warning = "Note: " + "the shelf is older than the flume and " * 3 + "may be slow"
     lines = [line for name in "abcd" for line in (warning, f"Rank {name} died", "Some other words")] * 2
