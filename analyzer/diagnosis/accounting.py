@@ -14,6 +14,7 @@ from stallscope.analyzer.result import Accounting
 from stallscope.analyzer.who import allocation
 from stallscope.analyzer.who.allocation import Allocation
 from stallscope.parsers.lines.patterns import OF_DATE
+from stallscope.parsers.lines.stamps import if_possible
 
 _LATE_DATE = r"[a-z]{4} .*20[0-9]{2}[-/][01][0-9]"
 _YEARLESS = r"^ ?\[?[IWEF][0-9]{3,4} [0-9]{2}:"
@@ -94,7 +95,8 @@ def _between_dates(attempts: list[Judged]) -> _Span | None:
     rows = pl.concat(each.select("file", "line", "quote") for each in tables)
     rows = rows.filter(pl.col("quote").str.contains(rf"^[A-Za-z :=-]{{0,30}}{OF_DATE}\W*$")).sort("file", "line")
     printed = pl.col("quote").str.replace(f".*{OF_DATE}.*", "${1} ${2}").str.replace_all(" +", " ")
-    times = rows.with_columns(time=printed.str.to_datetime("%b %d %H:%M:%S %Y", strict=False)).drop_nulls("time")
+    times = rows.with_columns(time=printed.str.to_datetime("%b %d %H:%M:%S %Y", strict=False))
+    times = times.with_columns(if_possible(pl.col("time"))).drop_nulls("time")
     if times["file"].n_unique() != 1 or attempts[-1].output.events.in_role("host"):
         return None
     return _Span(Place.of(times.row(0, named=True)), Place.of(times.row(-1, named=True)))

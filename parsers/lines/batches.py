@@ -18,12 +18,13 @@ class SmallLog:
     name: str
     data: bytes
     _: KW_ONLY
-    window: int = HEAD_BYTES  # the bytes that tell its style, and that the sieve reads at each end
+    window: int = HEAD_BYTES  # the bytes that the sieve reads at each end
     is_sieved: bool = False
 
     @property
     def head(self) -> bytes:
-        return self.data[: self.window]
+        """It tells the style. With a narrow window it is shorter too, since there are very many such logs."""
+        return self.data[: min(max(self.window, len(self.data) // 16), HEAD_BYTES)]
 
 
 def pieces(logs: Sequence[SmallLog]) -> Iterator[tuple[Piece, Style]]:

@@ -15,6 +15,11 @@ _OPEN_MPI = rf"^\[(?P<host>{patterns.HOST}):(?P<pid>[0-9]+)(?::[0-9]+)?(?::[0-9]
 _SYSLOG_HOST = rf"(?:^|[0-9]{{2}}:[0-9]{{2}}[0-9:.+Z-]* )({patterns.HOST}) kernel:"
 
 
+def if_possible(time: pl.Expr) -> pl.Expr:
+    """A year such as 0001 or 9999 stands for "never", or is damage. Python can hold no date beyond those."""
+    return pl.when(time.dt.year().is_between(1900, 2999)).then(time)
+
+
 def parse_ctime(text: pl.Expr) -> pl.Expr:
     plain = text.str.slice(4).str.replace_all(" +", " ")
     return plain.str.to_datetime("%b %d %H:%M:%S %Y", strict=False, time_unit="us")
@@ -58,6 +63,7 @@ def with_time(records: pl.DataFrame) -> pl.DataFrame:
     time = pl.coalesce(time_in(pl.col("stamp")) - offset, _without_year())
     return (
         records.with_columns(time=time)
+        .with_columns(if_possible(pl.col("time")))
         .with_columns(utc=pl.when(pl.col("time").is_not_null()).then(pl.col("zone").is_not_null()))
         .drop("stamp", "zone")
     )

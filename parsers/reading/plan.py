@@ -53,7 +53,6 @@ class _Limits(NamedTuple):
     """In bytes."""
 
     window: int
-    head: int  # that tells a log's style
     read_whole: int  # the largest such log
     batched: int  # the largest log that is parsed together with others
 
@@ -154,13 +153,13 @@ class Plan:
         if reading is InPieces.TIMELINE:
             yield from (partial(self._parser.timeline, piece) for piece in self._of_timeline(file, read, on_reached))
         elif read(limits.batched, 1):
-            yield from self._of_large_log(file, source.name, text.head[: limits.head], limits, read, on_reached)
+            yield from self._of_large_log(file, source.name, text.head, limits, read, on_reached)
         else:
             on_reached(len(data := read(0, limits.batched)))
             self._bytes_read_whole += len(data)
             if is_sieved := len(data) > limits.read_whole:
                 self._options.on_sieved()
-            yield SmallLog(file, source.name, data, window=limits.head, is_sieved=is_sieved)
+            yield SmallLog(file, source.name, data, window=limits.window, is_sieved=is_sieved)
         return True
 
     def _limits(self) -> _Limits:
@@ -168,10 +167,10 @@ class Plan:
         options = self._options
         if self._bytes_read_whole < options.bytes_in_wide_windows or options.job_of_file:
             whole = min(2 * options.window_bytes, self._size)
-            return _Limits(options.window_bytes, decoding.HEAD_BYTES, whole, whole)
+            return _Limits(options.window_bytes, whole, whole)
         window = options.narrow_window_bytes
         batched = min(self._size, _BYTES_IN_A_BATCH) if self._parser.of_every_line else self._size
-        return _Limits(window, window, min(4 * window, batched), batched)
+        return _Limits(window, min(4 * window, batched), batched)
 
     def _of_large_log(
         self,

@@ -135,6 +135,26 @@ def test_sacct_s_table_is_read_through_what_a_paste_adds(report, pasted):
     assert (found.verdict.kind, found.accounting.name, found.accounting.elapsed_seconds) == ("time-limit", "fit", 3600)
 
 
+@pytest.mark.parametrize(
+    "log",
+    [
+        "0000-12-25 07:33:31 {}",
+        "0001-01-01T00:00:00+01:00 {}",
+        "9999-12-31T23:59:59-08:00 {}",
+        "Tue Mar  4 10:00:00 CET 0000\n{}Tue Mar  4 10:30:00 CET 2025\n",
+    ],
+)
+def test_a_date_that_cannot_be_is_taken_for_none(report, log):
+    found = report({"job.log": log.format("RuntimeError: CUDA out of memory. Tried to allocate 2 GiB\n")})
+    assert found.verdict.cause == "gpu-oom"
+    assert [moment.time for moment in found.story.moments] == [None]
+
+
+def test_such_a_date_in_nvidia_smi_s_csv_is_none(read):
+    csv = "timestamp, index, memory.used [MiB]\n0000/01/02 03:04:05.000, 0, 7 MiB\n"
+    assert read(csv).table("gpus").select("time", "memory_used_mib").rows() == [(None, 7)]
+
+
 def test_a_longest_message_that_every_rank_prints_is_no_wrap(read):
     warning = "Note: " + "the shelf is older than the flume and " * 3 + "may be slow"
     lines = [line for name in "abcd" for line in (warning, f"Rank {name} died", "Some other words")] * 2

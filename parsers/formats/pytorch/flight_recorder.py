@@ -11,6 +11,7 @@ import polars as pl
 
 from stallscope.parsers import schema
 from stallscope.parsers.formats.pytorch import plain_pickle
+from stallscope.parsers.lines.stamps import if_possible
 from stallscope.parsers.schema import Tables
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
@@ -98,7 +99,7 @@ def _calls(entries: list[dict[str, Any]]) -> pl.DataFrame:
         times.append(int(get("time_created_ns") or 0) // 1000 or None)
     described = pl.DataFrame([_described(*kind) for kind in kinds], schema=_KIND_COLUMNS, orient="row")
     own = [pl.Series("sequence", sequences, pl.Int64), pl.Series("time", times, pl.Int64).cast(pl.Datetime("us"))]
-    return described[pl.Series(numbers, dtype=pl.UInt32)].hstack(own)
+    return described[pl.Series(numbers, dtype=pl.UInt32)].hstack(own).with_columns(if_possible(pl.col("time")))
 
 
 def _described(

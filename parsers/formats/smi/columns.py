@@ -128,7 +128,7 @@ def _with_identity(rows: pl.DataFrame, header: _Header) -> pl.DataFrame:
     date = header.cell("date").str.replace("(....)(..)(..)", "${1}-${2}-${3} ")
     rows = rows.with_columns(
         **{column: header.cell(*aliases).str.extract(r"^[^\[].*", 0) for column, aliases in _ALIASES.items()},
-        time=stamps.time_in(pl.coalesce(header.cell("timestamp"), date + header.cell("time"))),
+        time=stamps.if_possible(stamps.time_in(pl.coalesce(header.cell("timestamp"), date + header.cell("time")))),
         utc=False,
         format=pl.lit("csv" if header.separator else "dmon"),
         snapshot=pl.col("line").first(),
