@@ -151,11 +151,14 @@ class _Unpacker:
     def _tar_members(self, name: str, stream: IO[bytes], seekable: IO[bytes] | None, depth: int) -> Iterator[Source]:
         if seekable:  # then a checkpoint is jumped over
             seekable.seek(0)
-        with tarfile.open(fileobj=seekable or stream, mode="r:" if seekable else "r|") as archive:
-            for member in archive:
-                self._count_member()
-                if member.isfile() and not is_clutter(member.name) and (content := archive.extractfile(member)):
-                    yield from self._member(f"{name}/{printable(member.name.removeprefix('./'))}", content, depth)
+        try:
+            with tarfile.open(fileobj=seekable or stream, mode="r:" if seekable else "r|") as archive:
+                for member in archive:
+                    self._count_member()
+                    if member.isfile() and not is_clutter(member.name) and (content := archive.extractfile(member)):
+                        yield from self._member(f"{name}/{printable(member.name.removeprefix('./'))}", content, depth)
+        except (OverflowError, ValueError) as error:  # tarfile does not check the numbers in a header
+            raise tarfile.ReadError("a header in the tar file is damaged") from error
 
     def _member(self, name: str, content: IO[bytes], depth: int) -> Iterator[Source]:
         """A damaged member must not hide those after it."""

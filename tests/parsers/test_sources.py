@@ -145,3 +145,18 @@ def test_encodings(write, encoding):
 def test_utf8_is_passed_on_as_it_is(content, is_verbatim):
     decoded = decoding.decode(io.BytesIO(content), pytest.fail)
     assert (b"".join(decoded.blocks), decoded.is_verbatim) == (content.lstrip(b"\0"), is_verbatim)
+
+
+def test_a_tar_header_with_an_impossible_length_is_named_and_what_came_before_is_used(tmp_path):
+    with tarfile.open(tmp_path / "logs.tar", "w") as archive:
+        for name, kind, content in [
+            ("job.log", tarfile.REGTYPE, LOG),
+            ("header", tarfile.XHDTYPE, b"9" * 30 + b" mtime=1.5\n"),
+            ("late.log", tarfile.REGTYPE, b"x\n"),
+        ]:
+            member = tarfile.TarInfo(name)
+            member.type, member.size = kind, len(content)
+            archive.addfile(member, io.BytesIO(content))
+    found = diagnose(tmp_path / "logs.tar")
+    assert found.verdict.culprit_ranks == (3,)
+    assert [len(each.problems) for each in found.inputs] == [0, 1]
