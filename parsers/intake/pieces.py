@@ -1,9 +1,9 @@
 """Cut a file into pieces that can be parsed independently of each other."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count, pairwise
 from pathlib import Path
 
@@ -178,6 +178,16 @@ def load(read: Read, extent: range, file: int, first_line: int, has_margins: boo
     trail = len(after) if has_margins and read(extent.stop - 1, 1) == b"\n" else 0
     data = read(extent.start - lead, lead + len(extent) + trail)
     return Piece(file, first_line, data, range(lead, min(len(data), lead + len(extent))), is_last)
+
+
+def lines_in(read: OnDisk, extents: Iterable[range], reading: int) -> int:
+    """A process counts each extent once. `reading` tells this reading of the file from an earlier one."""
+    return sum(_counted(read, extent, reading) for extent in extents)
+
+
+@lru_cache(maxsize=1 << 14)
+def _counted(read: OnDisk, extent: range, reading: int) -> int:
+    return line_breaks(read, extent)
 
 
 def line_breaks(read: Read, extent: range) -> int:

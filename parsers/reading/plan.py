@@ -1,5 +1,6 @@
 """Tell each file's kind, and turn it into tasks."""
 
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,7 +14,6 @@ from stallscope.parsers.formats.messages import MessagePattern
 from stallscope.parsers.formats.retelling import RetoldLog
 from stallscope.parsers.formats.table import InPieces, InTasks, Retold, Skipped, Whole
 from stallscope.parsers.intake import decoding, pieces
-from stallscope.parsers.intake.pieces import Piece
 from stallscope.parsers.intake.sources import Source
 from stallscope.parsers.lines.batches import SmallLog
 from stallscope.parsers.lines.style import detect_styles
@@ -151,7 +151,7 @@ class Plan:
             read = pieces.OnDisk(source.path.absolute(), size)
         on_reached = _Progress(source, len(text.head)) if isinstance(read, pieces.OnDisk) else lambda offset: None
         if reading is InPieces.TIMELINE:
-            yield from (partial(self._parser.timeline, piece) for piece in self._of_timeline(file, read, on_reached))
+            yield from self._of_timeline(file, read, on_reached)
         elif read(limits.batched, 1):
             yield from self._of_large_log(file, source.name, text.head, limits, read, on_reached)
         else:
@@ -201,20 +201,18 @@ class Plan:
 
     def _of_timeline(
         self, file: int, read: pieces.OnDisk | pieces.Streamed, on_reached: Callable[[int], None]
-    ) -> Iterator[Piece | Callable[[], Piece]]:
-        line, extents = 1, pieces.extents(read, self._size, pieces.OBJECT_END)
-        if isinstance(read, pieces.Streamed):
-            for extent in extents:
-                yield pieces.load(read, extent, file, line, has_margins=False)
+    ) -> Iterator[_Work]:
+        line, earlier, began = 1, list[range](), time.time_ns()
+        for extent in pieces.extents(read, self._size, pieces.OBJECT_END):
+            if isinstance(read, pieces.Streamed):
+                yield partial(self._parser.timeline, pieces.load(read, extent, file, line, has_margins=False))
                 line += pieces.line_breaks(read, extent)
                 read.release(extent)
-            return
-        listed = list(extents)
-        counts: Iterator[int] = self._workers.in_order(partial(pieces.line_breaks, read, each) for each in listed)
-        for extent, count in zip(listed, counts, strict=True):
+                continue
             on_reached(min(extent.stop, read.size))
-            yield partial(pieces.load, read, extent, file, line, has_margins=False)
-            line += count
+            load = partial(pieces.load, read, extent, file, 1, has_margins=False)
+            yield partial(self._parser.timeline, load, partial(pieces.lines_in, read, tuple(earlier), began))
+            earlier.append(extent)
 
 
 @dataclass

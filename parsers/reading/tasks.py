@@ -1,7 +1,7 @@
 """The work on one piece. It may run on another host, so it takes and gives only what can be pickled."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -68,12 +68,15 @@ class Parser:
         schema.add(tables, {"problems": schema.from_rows("problems", cut)})
         return self._handed_over(Parsed(tables, sieved=together))
 
-    def timeline(self, piece: Piece | Callable[[], Piece]) -> Parsed:
+    def timeline(self, piece: Piece | Callable[[], Piece], lines_before: Callable[[], int] | None = None) -> Parsed:
+        """Only stray text has line numbers, so a file on disk is spared their counting unless it has some."""
         from stallscope.parsers.formats.timeline import events, spans  # they load numpy
 
         piece = in_memory(piece)
         parsed = events.parse_events(piece.data)
         tables, paired = spans.pair_piece(piece.file, parsed, Wanted.LINES in self.of_every_line)
+        if parsed.has_stray_text and lines_before:
+            piece = replace(piece, first_line=1 + lines_before())
         of_text, found = self._whole(piece, Style()) if parsed.has_stray_text else ({}, None)
         return self._handed_over(Parsed(schema.add(tables, of_text), sieved=found, paired=paired))
 

@@ -62,6 +62,13 @@ def test_tables_do_not_depend_on_the_cuts(read, whole, piece_bytes):
     assert_same_tables(whole, read(LARGE, keep_raw=True, piece_bytes=piece_bytes))
 
 
+def test_an_error_late_in_a_timeline_keeps_its_line(read, tmp_path):
+    lines = Timeline().train(400, 4).text().replace("},{", "},\n{").splitlines(keepends=True)
+    for at in (len(lines) - 9, len(lines) // 2):  # the same path and size, with other content
+        (tmp_path / "timeline.json").write_text("".join([*lines[:at], OOM, *lines[at:]]))
+        assert read(tmp_path / "timeline.json", piece_bytes=100_000).table("events")["line"].to_list() == [at + 1]
+
+
 def test_a_piece_of_very_many_lines_is_halved(read, whole, monkeypatch):
     monkeypatch.setattr(pieces, "MOST_LINES", 2000)
     assert_same_tables(whole, read(LARGE, keep_raw=True, piece_bytes=400_000))
