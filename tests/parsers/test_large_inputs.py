@@ -64,7 +64,7 @@ def test_tables_do_not_depend_on_the_cuts(read, whole, piece_bytes):
 
 def test_an_error_late_in_a_timeline_keeps_its_line(read, tmp_path):
     lines = Timeline().train(400, 4).text().replace("},{", "},\n{").splitlines(keepends=True)
-    for at in (len(lines) - 9, len(lines) // 2):  # the same path and size, with other content
+    for at in (len(lines) - 9, len(lines) // 2):
         (tmp_path / "timeline.json").write_text("".join([*lines[:at], OOM, *lines[at:]]))
         assert read(tmp_path / "timeline.json", piece_bytes=100_000).table("events")["line"].to_list() == [at + 1]
 
