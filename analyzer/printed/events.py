@@ -85,10 +85,10 @@ class Events:
     def __init__(self, events: list[Event]) -> None:
         self.all = events
         self.by_printer: dict[int | None, list[Event]] = defaultdict(list)
-        self._places: dict[str, list[int]] = defaultdict(list)  # in `all`, of each message
+        self._positions: dict[str, list[int]] = defaultdict(list)  # in `all`, of each message
         for at, event in enumerate(events):
             self.by_printer[event.rank].append(event)
-            self._places[event.message.id].append(at)
+            self._positions[event.message.id].append(at)
 
     def about(self, *names: str) -> list[Event]:
         """By their topics, or by their ids."""
@@ -99,12 +99,12 @@ class Events:
         return self._of_messages(lambda message: message.role in roles)
 
     def _of_messages(self, is_wanted: Callable[[Message], bool]) -> list[Event]:
-        wanted = (places for places in self._places.values() if is_wanted(self.all[places[0]].message))
+        wanted = (own for own in self._positions.values() if is_wanted(self.all[own[0]].message))
         return [self.all[at] for at in sorted(chain.from_iterable(wanted))]
 
     def are_from(self, *files: str) -> bool:
         """Whether any is of one of these files of the catalogue."""
-        return any(each.partition(".")[0] in files for each in self._places)
+        return any(each.partition(".")[0] in files for each in self._positions)
 
 
 def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]:

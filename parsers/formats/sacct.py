@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import polars as pl
 
 from stallscope.parsers.formats.retelling import RetoldLine
-from stallscope.parsers.lines.patterns import ESCAPES, HARD_SPACE
+from stallscope.parsers.lines.excerpts import plain
 
 _LINES_ABOVE_THE_HEADER = 5
 _LONGEST_ROW = 1 << 16  # the csv module refuses a cell of twice that
@@ -65,9 +65,8 @@ def rows(text: str) -> Iterator[tuple[int, str, Row | None]]:
 
 
 def _plain(text: str) -> str:
-    """Without what a terminal or a web page adds to a paste."""
-    plain: str = pl.Series([text]).str.replace_all(ESCAPES, "").item()
-    return plain.replace(HARD_SPACE, " ")
+    cleaned: str = pl.select(plain(pl.lit(text))).item()
+    return cleaned
 
 
 def _retold(row: Row) -> Iterator[str]:

@@ -31,7 +31,7 @@ def pieces(logs: Sequence[SmallLog]) -> Iterator[tuple[Piece, Style]]:
     alike: dict[Style, list[tuple[SmallLog, int | None]]] = defaultdict(list)
     for log, style in zip(logs, detect_styles([(log.name, log.head) for log in logs]), strict=True):
         if can_be_batched(log.data, style):
-            alike[style if style.rank is None else replace(style, rank=None)].append((log, style.rank))
+            alike[replace(style, rank=None)].append((log, style.rank))
         else:
             yield Piece.whole(log.file, log.data), style
     for style, members in alike.items():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from stallscope.parsers.intake.pieces import Piece, is_utf8
+from stallscope.parsers.lines import patterns
 
 AFTER_A_GAP = (pl.col("line") > pl.col("last_line").cum_max().shift(1) + 1).fill_null(False)  # that the sieve left
 
@@ -52,6 +53,11 @@ def decoded_lines(data: bytes) -> pl.Series:
     # The leading newline keeps polars from taking text that starts like zlib (`x^`) for compressed data.
     text = b"\n" + (data if is_utf8(data) else data.decode("utf-8", "replace").encode())
     return pl.read_lines(text, name="text").to_series().slice(1)
+
+
+def plain(text: pl.Expr) -> pl.Expr:
+    """Without what a terminal or a web page adds."""
+    return text.str.replace_all(patterns.ESCAPES, "").str.replace_all(patterns.HARD_SPACE, " ")
 
 
 def has_escapes(data: bytes) -> bool:

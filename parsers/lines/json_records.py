@@ -15,7 +15,7 @@ _SAMPLE_BYTES = 1 << 16
 
 def are_usual(head: bytes) -> bool:
     sample = head[:_SAMPLE_BYTES]
-    return b"{" in sample and 5 * len(_RECORD.findall(sample)) > sample.count(b"\n")
+    return b'{"' in sample and 5 * len(_RECORD.findall(sample)) > sample.count(b"\n")
 
 
 def unwrapped(lines: pl.DataFrame) -> pl.DataFrame:

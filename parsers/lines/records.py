@@ -2,14 +2,13 @@
 
 import polars as pl
 
-from stallscope.parsers.lines import json_records, partials, patterns, tears, wrappers, wraps
+from stallscope.parsers.lines import json_records, partials, tears, wrappers, wraps
+from stallscope.parsers.lines.excerpts import plain
 from stallscope.parsers.lines.style import Style
 
 
 def without_escapes(lines: pl.DataFrame) -> pl.DataFrame:
-    return lines.with_columns(
-        pl.col("text").str.replace_all(patterns.ESCAPES, "").str.replace_all(patterns.HARD_SPACE, " ")
-    )
+    return lines.with_columns(plain(pl.col("text")))
 
 
 def to_records(lines: pl.DataFrame, style: Style) -> pl.DataFrame:

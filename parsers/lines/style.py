@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from stallscope.parsers.lines import columns, json_records, patterns
+from stallscope.parsers.lines.excerpts import plain
 from stallscope.parsers.lines.repeats import TO_TEMPLATE, once_each
 
 _RANK_FOLDER = re.compile(r"(?:^|/)rank\.([0-9]{1,7})/std(?:out|err)")
@@ -76,7 +77,7 @@ def detect_styles(heads: Sequence[tuple[str, bytes]]) -> list[Style]:
 
 
 def _without_escapes(line: pl.Expr) -> pl.Expr:
-    return line.str.strip_suffix("\r").str.replace_all(patterns.ESCAPES, "").str.replace_all(patterns.HARD_SPACE, " ")
+    return plain(line.str.strip_suffix("\r"))
 
 
 def _traits(lines: pl.DataFrame) -> pl.DataFrame:
