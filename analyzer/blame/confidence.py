@@ -1,9 +1,10 @@
 """How sure a verdict is. This is the only place that says `high`, `medium` or `low`."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.analyzer.blame.graph import Blame
 from stallscope.analyzer.blame.nodes import (
@@ -29,15 +30,13 @@ from stallscope.parsers.lines.wraps import LOST_CHARACTER
 _MESSAGES_IN_A_HEAP = 4
 
 
-@dataclass(frozen=True)
-class Support:
+class Support(Struct, frozen=True):
     basis: Basis
     is_borne_out: bool = False  # a second source agrees, it was seen again and again, or a line states the cause
     is_doubted: bool = False  # something else fits too
 
 
-@dataclass(frozen=True)
-class Damage:
+class Damage(Struct, frozen=True):
     lost_files: tuple[int, ...]
     is_cut: bool
     is_garbled: bool

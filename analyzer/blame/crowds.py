@@ -1,7 +1,8 @@
 """Which unknown errors are complaints. When most ranks raise one error and a few do not, the many are waiting."""
 
 from collections import defaultdict
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from stallscope.analyzer.facts.common import Facts
 from stallscope.analyzer.facts.exits import SIGABRT, SIGTERM, ranks_of

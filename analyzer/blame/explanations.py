@@ -1,6 +1,6 @@
 """What explains what. For two nodes, the answer is the one that explains the other, or None if neither does."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from stallscope.analyzer.blame.nodes import (
     Absence,

@@ -1,8 +1,9 @@
 """Draw what explains what, and take as the root what nothing explains."""
 
-from dataclasses import dataclass
 from functools import cmp_to_key, partial
 from itertools import combinations
+
+from msgspec import Struct
 
 from stallscope.analyzer.blame import crowds, endings, errors, hangs, host_faults
 from stallscope.analyzer.blame.explanations import which_explains
@@ -27,8 +28,7 @@ _MOST_ERRORS = 40  # the first, since every pair is compared
 _PRECEDENCE = (Error, Death, Reinit, Leaving, Divergence, HostFault, Absence, Interruption, Hang)
 
 
-@dataclass(frozen=True)
-class Blame:
+class Blame(Struct, frozen=True):
     root: Node | None  # None if nothing failed or hung
     rivals: tuple[Node, ...]  # nothing explains these either
     ties: tuple[Node, ...]  # those of them that could as well be the root

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from stallscope.analyzer.blame import elimination, stances
 from stallscope.analyzer.blame.nodes import Absence, Divergence, Hang, Waiting

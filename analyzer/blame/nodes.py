@@ -1,7 +1,8 @@
 """The things that can explain each other. None holds a sentence."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from stallscope.analyzer.facts.model import (
     Basis,
@@ -27,15 +28,13 @@ How = Literal["crash", "kill", "status"]
 Tie = Literal["tied", "possible", "unrelated"]
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
+class Node(Struct, frozen=True, eq=False):
     ranks: frozenset[int]
     place: Place | None  # its first sign, if that can be ordered against others
     basis: Basis
 
 
-@dataclass(frozen=True, eq=False)
-class Error(Node):
+class Error(Node, frozen=True, eq=False):
     """One error, on one rank or on several."""
 
     failures: tuple[Failure, ...]
@@ -58,8 +57,7 @@ class Error(Node):
         return any(failure.is_final for failure in self.failures)
 
 
-@dataclass(frozen=True, eq=False)
-class Death(Node):
+class Death(Node, frozen=True, eq=False):
     """Processes that ended by a signal or with a status, and printed no error. Without exits, by the job's code."""
 
     how: How
@@ -68,24 +66,20 @@ class Death(Node):
     is_first: bool  # to end, by the launcher's record
 
 
-@dataclass(frozen=True, eq=False)
-class Leaving(Node):
+class Leaving(Node, frozen=True, eq=False):
     departure: Departure
 
 
-@dataclass(frozen=True, eq=False)
-class HostFault(Node):
+class HostFault(Node, frozen=True, eq=False):
     events: tuple[HostEvent, ...]
     tie: Tie  # to this job
 
 
-@dataclass(frozen=True, eq=False)
-class Reinit(Node):
+class Reinit(Node, frozen=True, eq=False):
     second_init: SecondInit
 
 
-@dataclass(frozen=True, eq=False)
-class Interruption(Node):
+class Interruption(Node, frozen=True, eq=False):
     """The whole job was ended from outside, by a line that says so or by a signal."""
 
     stop: Event | None
@@ -93,8 +87,7 @@ class Interruption(Node):
     exits: tuple[Exit, ...] = ()
 
 
-@dataclass(frozen=True)
-class Waiting:
+class Waiting(Struct, frozen=True):
     """All that any source says of who waited."""
 
     waits: tuple[Wait, ...]
@@ -118,8 +111,7 @@ class Waiting:
         return bool(self.stalls or self.silence) or any(each.manner == "timeout" for each in self.complaints)
 
 
-@dataclass(frozen=True)
-class OddStacks:
+class OddStacks(Struct, frozen=True):
     odd: tuple[CallStack, ...]
     others: tuple[CallStack, ...]
 
@@ -128,15 +120,13 @@ class OddStacks:
         return frozenset(stack.rank for stack in self.odd if stack.rank is not None)
 
 
-@dataclass(frozen=True, eq=False)
-class Hang(Node):
+class Hang(Node, frozen=True, eq=False):
     """Ranks waited. As it stands, nothing shows for whom."""
 
     waiting: Waiting
 
 
-@dataclass(frozen=True, eq=False)
-class Absence(Hang):
+class Absence(Hang, frozen=True, eq=False):
     """`ranks` were waited for, and waited for nobody."""
 
     stacks: OddStacks | None = None
@@ -145,8 +135,7 @@ class Absence(Hang):
     was_heard: bool = True  # their output is in the input
 
 
-@dataclass(frozen=True, eq=False)
-class Divergence(Hang):
+class Divergence(Hang, frozen=True, eq=False):
     """Ranks went different ways. `ranks` are those outside the majority."""
 
     sides: tuple[Side, ...]

@@ -1,12 +1,12 @@
 """The known messages. Each is one entry in a TOML file in messages/; docs/development.md describes the fields."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Literal
 
 import rtoml  # tomllib would take a fifth of a small log's time
+from msgspec import Struct
 
 from stallscope.parsers.formats.messages import MessagePattern
 
@@ -40,8 +40,7 @@ _LAST_FILES = (
 )
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(Struct, frozen=True):
     id: str
     role: Role
     meaning: str

@@ -1,14 +1,13 @@
 """What each cause means, how it is recognised and how to fix it. The text is in causes.toml."""
 
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
 import rtoml
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class Cause:
+class Cause(Struct, frozen=True):
     id: str
     action: str
     meaning: str

@@ -1,11 +1,11 @@
 """Families of exceptions, for those that no entry knows. They never choose the root. The data is in families.toml."""
 
 import re
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
 import rtoml
+from msgspec import Struct
 
 from stallscope.analyzer import commands
 
@@ -16,8 +16,7 @@ _REFUSAL = re.compile(
 _LONGEST_TEXT = 600
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(Struct, frozen=True):
     id: str
     advice: str
     examples: tuple[str, ...]

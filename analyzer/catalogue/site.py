@@ -4,10 +4,11 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from stallscope.analyzer import catalogue
 from stallscope.analyzer.catalogue import Message, causes
@@ -38,8 +39,7 @@ _ODD_SPACE = re.compile(r"[^\S\x00-\x7f]")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 
 
-@dataclass(frozen=True)
-class SiteRules:
+class SiteRules(Struct, frozen=True, dict=True):
     text: str = ""  # which a kept run holds too
 
     @classmethod

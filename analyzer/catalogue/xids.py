@@ -1,8 +1,10 @@
 """What an Xid number says, and what to do about it. The remedies follow the immediate actions in NVIDIA's catalogue."""
 
 import re
-from dataclasses import dataclass, replace
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 Weight = Literal[
     "hardware",  # the GPU needs a reset, or its host a reboot
@@ -34,8 +36,7 @@ _FIRMWARE = "Reset that GPU, or power-cycle the host. If it recurs, update the d
 _REBOOT = "Reboot the host. If it happens again, have the GPU's power, cooling and PCIe seating checked."
 
 
-@dataclass(frozen=True)
-class Xid:
+class Xid(Struct, frozen=True):
     weight: Weight
     meaning: str
     remedy: str | None = None

@@ -1,10 +1,10 @@
 """What the job cost. The scheduler's record counts before the log, and what neither says stays unknown."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.blame.nodes import Death, Error, HostFault
 from stallscope.analyzer.diagnosis import reached
@@ -21,8 +21,7 @@ _YEARLESS = r"^ ?\[?[IWEF][0-9]{3,4} [0-9]{2}:"
 _ONE_ZONE_SECONDS = 1500  # zones are at least half an hour apart
 
 
-@dataclass(frozen=True)
-class _Span:
+class _Span(Struct, frozen=True):
     first: Place
     last: Place
 

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.graph import Blame
@@ -19,8 +20,7 @@ _MOST_LINKS = 8
 _MOST_RANKS_LISTED = 4
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     ranks: frozenset[int]
     state: str
     place: Place | None

@@ -1,7 +1,9 @@
 """One attempt, from its output to its claims: facts, then blame, and only then words."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.analyzer import rules, stacks
 from stallscope.analyzer.blame import confidence
@@ -18,8 +20,7 @@ from stallscope.analyzer.who.roster import Roster
 NO_FAULT = ("healthy", "inconclusive")
 
 
-@dataclass(frozen=True)
-class Judged:
+class Judged(Struct, frozen=True):
     number: int
     output: Output
     case: Case

@@ -1,8 +1,9 @@
 """The incident in time order: last progress, first fault, first stall, shutdown."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
+
+from msgspec import Struct
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.diagnosis.clock import Clock
@@ -14,8 +15,7 @@ from stallscope.analyzer.result import Moment, Story
 _KERNEL_SKEW_SECONDS = 60
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(Struct, frozen=True):
     text: str
     place: Place
     time: datetime | None

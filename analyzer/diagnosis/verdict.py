@@ -1,6 +1,8 @@
 """The verdict and the findings: the root's claim, with the chain, its confidence and what to do."""
 
-from dataclasses import replace
+import dataclasses
+
+from msgspec.structs import replace
 
 from stallscope.analyzer import commands, stacks, wording
 from stallscope.analyzer.blame import confidence, elimination
@@ -41,7 +43,7 @@ def to_verdict(judged: Judged, earlier: list[Judged]) -> Verdict:
         culprit_ranks=tuple(sorted(claim.ranks)),
         culprit_hosts=_hosts(claim, roster),
         culprit_gpus=tuple(
-            replace(gpu, host=roster.nodes.get(gpu.host or "", gpu.host)) for gpu in _gpus(claim, roster)
+            dataclasses.replace(gpu, host=roster.nodes.get(gpu.host or "", gpu.host)) for gpu in _gpus(claim, roster)
         ),
         action=action,
         summary=_if_no_job_wrote_it(judged)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import polars as pl
+from msgspec.structs import replace
 
 from stallscope.analyzer.blame.nodes import Absence, Divergence, Hang
 from stallscope.analyzer.diagnosis import chain

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
 from pathlib import PurePosixPath
 from typing import Any
 
 import polars as pl
+from msgspec.structs import replace
 
 from stallscope.analyzer.facts.model import CallStack
 from stallscope.analyzer.printed.output import Output

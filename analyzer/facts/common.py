@@ -1,7 +1,8 @@
 """The facts that every job has, whatever it runs on. They come from the catalogue's roles and from plain words."""
 
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from stallscope.analyzer.facts import call_stacks, exits, phases, silence
 from stallscope.analyzer.facts.failures import Errors
@@ -20,8 +21,7 @@ from stallscope.analyzer.timing.pace import Paced
 from stallscope.analyzer.who.roster import Roster
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(Struct, frozen=True, dict=True):
     roster: Roster
     progress: Progress
     order: Order

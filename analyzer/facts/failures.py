@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from stallscope.analyzer import catalogue
 from stallscope.analyzer.facts import call_stacks

@@ -1,7 +1,8 @@
 """Whether the job ran to its end. Scripts say "finished" of epochs, downloads and failed runs too."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from stallscope.analyzer.facts import closing, totals
 from stallscope.analyzer.facts.model import Basis, Exit
@@ -17,8 +18,7 @@ _OF_A_PART = re.compile(r"(?i)\b(?:epoch|round|fold|trial|stage)\W{0,3}[0-9]+\W{
 _LINES_OF_EPILOGUE, _LAST_EXCEPTIONS = 30, 64
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(Struct, frozen=True):
     has_failed: bool  # a launcher, a shell or the user says so
     finish: Place | None  # the job ran to its end, and nothing says otherwise
     is_confirmed: bool = False  # by more than a script's own print

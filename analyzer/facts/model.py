@@ -3,9 +3,10 @@
 A `description` says for people what a source saw, as a catalogue entry's meaning does. No logic reads one.
 """
 
-from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import Literal
+
+from msgspec import Struct
 
 from stallscope.analyzer.printed.events import Event
 from stallscope.analyzer.printed.places import Cited, Place
@@ -21,8 +22,7 @@ class Basis(IntEnum):
     STATED = auto()  # a line says so
 
 
-@dataclass(frozen=True)
-class CallStack:
+class CallStack(Struct, frozen=True):
     """Where a process's main thread stood."""
 
     rank: int | None
@@ -48,8 +48,7 @@ Nature = Literal[
 Manner = Literal["timeout", "lost", "left"]  # the peer is late, cut off, or has left in good order
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Struct, frozen=True):
     """An error that its printer did not get over."""
 
     event: Event
@@ -71,8 +70,7 @@ class Failure:
         return self.event.rank
 
 
-@dataclass(frozen=True)
-class Exit:
+class Exit(Struct, frozen=True):
     event: Event
     ranks: frozenset[int]
     signal: int | None
@@ -86,8 +84,7 @@ class Exit:
         return self.event.place
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True):
     """A collective. Ranks must agree on the calls that have one `position`."""
 
     name: str
@@ -99,8 +96,7 @@ class Call:
     same_as: str | None = None  # the call of other ranks that this one is, under another name
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(Struct, frozen=True):
     """`ready` are in a call, and `missing` are known not to be."""
 
     call: Call
@@ -114,8 +110,7 @@ class Wait:
     is_assumed: bool = False  # someone is in it, and `ready` are those who are nowhere else
 
 
-@dataclass(frozen=True)
-class Issued:
+class Issued(Struct, frozen=True):
     """A call that some ranks made, finished or not."""
 
     call: Call
@@ -126,8 +121,7 @@ class Issued:
     is_whole: bool = False
 
 
-@dataclass(frozen=True)
-class Stall:
+class Stall(Struct, frozen=True):
     """The job stood still, and never went on."""
 
     place: Place  # the first sign of it
@@ -140,8 +134,7 @@ class Stall:
     collected_in: str | None = None  # the folder of what `run` saw meanwhile
 
 
-@dataclass(frozen=True)
-class Alarm:
+class Alarm(Struct, frozen=True):
     """A report, while the job runs, that ranks are overdue."""
 
     place: Place
@@ -153,8 +146,7 @@ class Alarm:
     ends_the_job: bool
 
 
-@dataclass(frozen=True)
-class Sighting:
+class Sighting(Struct, frozen=True):
     """Where some ranks were, if not in the collective."""
 
     kind: str
@@ -171,8 +163,7 @@ class Sighting:
     needs_trouble: bool = False  # it means nothing unless the job is known to have hung or failed
 
 
-@dataclass(frozen=True)
-class Departure:
+class Departure(Struct, frozen=True):
     """Ranks that left with no error."""
 
     kind: Literal["finished-first", "skipped-training", "silent"]
@@ -182,8 +173,7 @@ class Departure:
     among: frozenset[int] = frozenset()  # where it is not known which of these
 
 
-@dataclass(frozen=True)
-class HostEvent:
+class HostEvent(Struct, frozen=True):
     """Trouble that the kernel or a GPU's driver reports. It may have nothing to do with this job."""
 
     cause: str
@@ -205,8 +195,7 @@ class HostEvent:
 Effect = Literal["slows-ranks", "slows-transfers", "stops-connections", "fills-memory", "blocks-on-cpu"]
 
 
-@dataclass(frozen=True)
-class Oddity:
+class Oddity(Struct, frozen=True):
     """Something unusual in the set-up. It is a lead, and a cause only where an error or a measurement agrees."""
 
     cause: str | None
@@ -221,23 +210,20 @@ class Oddity:
     only_if_absent: bool = False  # it matters only if its ranks are the ones waited for
 
 
-@dataclass(frozen=True)
-class BrokenLink:
+class BrokenLink(Struct, frozen=True):
     event: Event
     ends: frozenset[str]  # the two hosts
     adapter: str | None  # the printer's
 
 
-@dataclass(frozen=True)
-class SecondInit:
+class SecondInit(Struct, frozen=True):
     """The processes began to set up their communication again, and no training followed."""
 
     evidence: tuple[Cited, ...]
     description: str = ""
 
 
-@dataclass(frozen=True)
-class Resize:
+class Resize(Struct, frozen=True):
     """The job is elastic. `place` is None if the input does not show a resize."""
 
     place: Place | None
@@ -252,28 +238,26 @@ class Trait(Enum):
     IS_CONNECTING = auto()  # the log shows the set-up, so an error before the first step is one of the set-up
 
 
-@dataclass
-class Reported:
+class Reported(Struct):
     """What the stacks add. All of them add to the same lists, and none is chosen over another."""
 
-    waits: list[Wait] = field(default_factory=list)
-    cleared_waits: list[Wait] = field(default_factory=list)  # of the last stall, if the job got over it
-    calls: list[Issued] = field(default_factory=list)
-    stalls: list[Stall] = field(default_factory=list)
-    alarms: list[Alarm] = field(default_factory=list)
-    sightings: list[Sighting] = field(default_factory=list)
-    departures: list[Departure] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
-    host_events: list[HostEvent] = field(default_factory=list)
-    oddities: list[Oddity] = field(default_factory=list)
-    broken_links: list[BrokenLink] = field(default_factory=list)
-    traits: set[Trait] = field(default_factory=set)
+    waits: list[Wait] = []
+    cleared_waits: list[Wait] = []  # of the last stall, if the job got over it
+    calls: list[Issued] = []
+    stalls: list[Stall] = []
+    alarms: list[Alarm] = []
+    sightings: list[Sighting] = []
+    departures: list[Departure] = []
+    failures: list[Failure] = []
+    host_events: list[HostEvent] = []
+    oddities: list[Oddity] = []
+    broken_links: list[BrokenLink] = []
+    traits: set[Trait] = set()
     second_init: SecondInit | None = None
     resize: Resize | None = None
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(Struct, frozen=True):
     """What a stack is asked for advice on."""
 
     cause: str

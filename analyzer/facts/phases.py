@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from stallscope.analyzer.facts.last_words import LastWords
 from stallscope.analyzer.printed import vocabulary
@@ -22,8 +23,7 @@ _BY_WORDS = {
 _UNFINISHED_BAR = re.compile(r"[0-9]%\|.*\[(?:([0-9]{1,4}):)?([0-9]{2}):([0-9]{2})<(?!00:00)")
 
 
-@dataclass(frozen=True)
-class Phase:
+class Phase(Struct, frozen=True):
     kind: str | None  # None for a progress bar that does not say what it counts
     place: Place
     rank: int | None

@@ -1,6 +1,6 @@
 """How long the job had said nothing when it ended, against its own rhythm."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS, Place, may_be_a_zone
@@ -11,8 +11,7 @@ _TIMES_THE_RHYTHM = 10
 _SHORTEST_HANG_SECONDS = 300
 
 
-@dataclass(frozen=True)
-class Silence:
+class Silence(Struct, frozen=True):
     since: Place  # the last sign of life
     until: Place
     seconds: float

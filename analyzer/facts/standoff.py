@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from stallscope.analyzer.facts.model import Call, Issued, Wait
 from stallscope.analyzer.printed.places import Place
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(Struct, frozen=True):
     """Ranks that went one way."""
 
     ranks: frozenset[int]

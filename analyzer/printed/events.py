@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from itertools import chain
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.analyzer import catalogue, commands, wording
 from stallscope.analyzer.catalogue import Message
@@ -23,8 +24,7 @@ _LONGEST_FIELD = 160
 _RANKS_HEARD_OUT = 256
 
 
-@dataclass(unsafe_hash=True)  # as with Place
-class Event:
+class Event(Struct, frozen=True):
     message: Message
     place: Place
     text: str
@@ -46,12 +46,8 @@ class Event:
         return cls(message, place, "", None, None, None, frozenset(), None, None, None, None, 1)
 
     def of(self, rank: int | None, host: str | None) -> "Event":
-        """With that printer. It is quicker than `replace`."""
-        if (rank, host) == (self.rank, self.host):
-            return self
-        other = Event(**vars(self))
-        other.rank, other.host = rank, host
-        return other
+        """With that printer."""
+        return replace(self, rank=rank, host=host)
 
     def is_about(self, *names: str) -> bool:
         """By its topic, or by its id."""

@@ -1,11 +1,11 @@
 """The few lines that are kept of each printer, as objects."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.printed.counters import Counter, counters_in
 from stallscope.analyzer.printed.places import Place
@@ -13,8 +13,7 @@ from stallscope.analyzer.printed.places import Place
 COLUMNS = ["rank", "text", "since", "file", "line", "quote", "time", pl.col("utc").fill_null(False)]
 
 
-@dataclass(unsafe_hash=True)  # as with Place
-class Mark:
+class Mark(Struct, frozen=True, dict=True):
     place: Place
     rank: int | None
     text: str

@@ -1,11 +1,11 @@
 """What one attempt of the job left behind."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC
 from typing import Literal
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.printed.events import Events
@@ -19,8 +19,7 @@ from stallscope.analyzer.runs.store import Run
 _LONGEST_QUOTE = 400
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(Struct, frozen=True):
     """A `new-run` was launched by itself; the others belong to the launch before them."""
 
     reason: Literal["start", "restart", "new-run", "elastic-reset", "re-init"]
@@ -28,8 +27,7 @@ class Start:
     cited: Place | None = None
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Struct, frozen=True):
     run: Run
     files: Rotation
     start: Start

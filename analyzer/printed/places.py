@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.commands import is_host
 
@@ -23,8 +23,7 @@ HAS_A_STAMP = pl.col("time").is_not_null() | pl.col("quote").str.contains(f"^{_W
 _DAYS_BEFORE_MONTH = (0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334)
 
 
-@dataclass(unsafe_hash=True)  # never changed; a frozen one takes three times as long to make
-class Place:
+class Place(Struct, frozen=True, dict=True):
     file: int
     line: int | None
     quote: str
@@ -72,8 +71,7 @@ def _into_the_year(month: int, day: int, hour: int, minute: int, second: int) ->
     return ((days * 24 + hour) * 60 + minute) * 60 + second
 
 
-@dataclass(frozen=True)
-class Cited:
+class Cited(Struct, frozen=True):
     place: Place
     note: str = ""
 

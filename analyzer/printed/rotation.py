@@ -4,11 +4,11 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from datetime import timedelta
 from itertools import accumulate, pairwise
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS
 from stallscope.parsers.lines import activity
@@ -19,8 +19,7 @@ _LINE_NUMBERS = ("line", "warning", "thread", "since")
 _GAP_LINES = 1
 
 
-@dataclass(frozen=True)
-class _Whole:
+class _Whole(Struct, frozen=True):
     files: list[int]  # oldest first
     offsets: list[int]
 

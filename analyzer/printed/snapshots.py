@@ -1,10 +1,10 @@
 """nvidia-smi's rows as snapshots: one host's GPUs at one moment."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 from datetime import datetime
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.printed.places import Place, short_host
 from stallscope.analyzer.result import Gpu, GpuId
@@ -15,16 +15,14 @@ _FULL_SHARE = 0.95
 READINGS = ("index", "bus_id", "uuid", "name", "driver", "cuda", "memory_used_mib", "memory_total_mib", "utilization")
 
 
-@dataclass(frozen=True)
-class GpuProcess:
+class GpuProcess(Struct, frozen=True):
     pid: int
     name: str | None
     memory_mib: float | None
     place: Place
 
 
-@dataclass
-class Device:
+class Device(Struct):
     """A GPU, with the latest of each reading."""
 
     place: Place
@@ -38,8 +36,8 @@ class Device:
     memory_used_mib: float | None = None
     memory_total_mib: float | None = None
     utilization: float | None = None
-    processes: list[GpuProcess] = field(default_factory=list)
-    ranks: set[int] = field(default_factory=set)
+    processes: list[GpuProcess] = []
+    ranks: set[int] = set()
     machine: int = 0
     matrix_row: Place | None = None  # its line in `topo -m`
     is_in_use: bool = False
@@ -72,15 +70,14 @@ class Device:
         return next((mine == theirs for mine, theirs in pairs if mine is not None and theirs is not None), False)
 
 
-@dataclass
-class Snapshot:
+class Snapshot(Struct):
     file: int
     line: int
     form: str
     tag: int | None
     host: str | None
     time: datetime | None
-    devices: list[Device] = field(default_factory=list)
+    devices: list[Device] = []
 
     @property
     def pids(self) -> set[int]:

@@ -1,9 +1,9 @@
 """What a timeline shows at its end. An open negotiation is a stall only with more to say so: a cut file looks alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.printed.places import Place
 from stallscope.analyzer.runs.store import Run
@@ -15,8 +15,7 @@ _TIMES_THE_USUAL = 2
 _LONGEST_START_UP_US = 3600 * 10**6
 
 
-@dataclass(frozen=True)
-class OpenSpan:
+class OpenSpan(Struct, frozen=True):
     tensor: str
     name: str
     begin: int
@@ -30,8 +29,7 @@ class OpenSpan:
         return self.name.startswith("NEGOTIATE_")
 
 
-@dataclass(frozen=True)
-class TimelineEnd:
+class TimelineEnd(Struct, frozen=True):
     file: int
     size: int | None  # a negotiation that ended has a tick from every rank
     has_process_sets: bool

@@ -1,7 +1,8 @@
 """Some ranks never arrive, while the others wait. The reason is whatever shows where they were instead."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.confidence import Support

@@ -1,6 +1,6 @@
 """What a rule says, once the root is chosen. One claim becomes the verdict and the others become findings."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from stallscope.analyzer import commands, wording
 from stallscope.analyzer.blame.confidence import Support
@@ -11,8 +11,7 @@ from stallscope.analyzer.printed.places import Cited
 from stallscope.analyzer.result import GpuId, Role
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(Struct, frozen=True):
     """One attempt, as the rules see it. They do not see its lines."""
 
     facts: Facts
@@ -23,8 +22,7 @@ class Case:
         return wording.capitalized(self.facts.roster.describe(ranks))
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(Struct, frozen=True):
     cause: str | None
     kind: str
     summary: str

@@ -1,6 +1,6 @@
 """An unknown exception whose words, or the place that raised it, show a wrong setting or installation."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from stallscope.analyzer.blame import confidence
 from stallscope.analyzer.blame.nodes import Error

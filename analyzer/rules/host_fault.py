@@ -1,6 +1,6 @@
 """The kernel or a GPU's driver reports trouble."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.nodes import HostFault

@@ -1,7 +1,8 @@
 """The input cannot say. Then the report says what a person should read first, and whom to suspect."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from stallscope.analyzer import commands, wording
 from stallscope.analyzer.blame import elimination

@@ -1,6 +1,6 @@
 """A catalogued error that training did not outlive."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.nodes import Error

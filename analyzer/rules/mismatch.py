@@ -1,6 +1,6 @@
 """Ranks went different ways: in their collectives, in the sizes of one, in a tensor's name, or after a resize."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.confidence import Support

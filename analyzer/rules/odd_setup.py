@@ -1,7 +1,9 @@
 """Something is odd about a GPU or a host. It is the cause if a measurement or an error points at the same place."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, replace
+from dataclasses import astuple
+
+from msgspec.structs import replace
 
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Error, Hang

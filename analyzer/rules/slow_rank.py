@@ -1,7 +1,8 @@
 """The job moves, but the timeline shows that ranks keep waiting for the same few."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.confidence import Support

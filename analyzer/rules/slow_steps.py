@@ -1,10 +1,10 @@
 """The job moves, and its step times show a slow rank, a slowdown, or what bounds all ranks alike."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import polars as pl
+from msgspec.structs import replace
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.confidence import Support

@@ -3,9 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.runs.store import Run
 from stallscope.parsers.schema import OF_PROFILES
@@ -14,8 +14,7 @@ _NUMBERED = re.compile(r" \([0-9]+\)(?=(?:\.[^./]*)?$)")
 _CONTENT = ("lines", "timeline_events", "calls", "dumps", *OF_PROFILES)
 
 
-@dataclass(frozen=True)
-class Additions:
+class Additions(Struct, frozen=True):
     names: dict[int, str]  # of the files to keep
     new: list[str]
     known: list[str]

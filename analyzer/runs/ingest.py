@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import replace
 from functools import cache
 from itertools import count
 from os import PathLike, fspath
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TypedDict, Unpack
 
 import polars as pl
+from msgspec.structs import replace
 
 from stallscope.analyzer import catalogue, wording
 from stallscope.analyzer.catalogue.site import SiteRules

@@ -8,7 +8,6 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -16,6 +15,8 @@ from typing import Self
 
 import orjson
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from stallscope.analyzer import catalogue
 from stallscope.analyzer.catalogue.site import SiteRules
@@ -33,8 +34,7 @@ _SPILL_BYTES = 24 << 20
 _READ_OFTEN = ("spans", "ticks")  # and small even when not compressed
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Struct, frozen=True):
     """The logs that a run was read from."""
 
     path: str = ""
@@ -204,7 +204,7 @@ class RunWriter:
             "exit_code": self.exit_code,
             "rules": self.rules.text,
             "read_with": self._read_with,
-            "origin": self.origin,
+            "origin": asdict(self.origin),
             "tables": {name: {"rows": self._rows[name], "parts": len(self._parts[name])} for name in SCHEMAS},
         }
         folder = self._working_folder()
@@ -336,8 +336,7 @@ def heading_of(folder: Path, text: bytes) -> tuple[datetime, Origin]:
         return datetime.fromisoformat(manifest["created"]).astimezone(UTC), Origin(**manifest.get("origin", {}))
 
 
-@dataclass(frozen=True)
-class _Manifest:
+class _Manifest(Struct, frozen=True):
     created: datetime
     exit_code: int | None
     rules: SiteRules

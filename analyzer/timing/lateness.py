@@ -4,11 +4,11 @@ Counting who is last misleads: within a cycle the coordinator takes ranks in asc
 always last. A rank costs only the time by which it trails the next-latest rank or group.
 """
 
-from dataclasses import dataclass
 from itertools import accumulate
 from statistics import median
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.result import Lateness
 from stallscope.analyzer.timing import intervals
@@ -24,8 +24,7 @@ _LAG_DIGITS = 3
 _NEGOTIATION = ["tensor", "begin"]
 
 
-@dataclass(frozen=True)
-class Arrivals:
+class Arrivals(Struct, frozen=True):
     late: pl.DataFrame  # `rank`, `cost`, `end` and `tensor`
     lags_ms: dict[int, float]  # how far each rank's tick is behind the first, at the median
     cached: pl.DataFrame  # the negotiations that have no ticks

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.printed.places import Place
 from stallscope.analyzer.printed.timeline_end import name_of, origin_of
@@ -22,8 +23,7 @@ _NEGOTIATIONS_AT_ONCE = 150_000
 _OPERATIONS = ["ALLREDUCE", "ALLGATHER", "BROADCAST", "ADASUM", "ALLTOALL", "REDUCESCATTER"]
 
 
-@dataclass(frozen=True)
-class HiddenWaits:
+class HiddenWaits(Struct, frozen=True):
     """Negotiations of cached tensors, which have no ticks: the longest of each step, where it is more than jitter."""
 
     steps: int
@@ -33,8 +33,7 @@ class HiddenWaits:
     place: Place
 
 
-@dataclass(frozen=True)
-class Measured:
+class Measured(Struct, frozen=True):
     timing: Timing
     late: LateRanks | None
     worst_waits: dict[int, Place]  # by rank

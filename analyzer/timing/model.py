@@ -1,9 +1,9 @@
 """Each rank's steps, whether a profiler trace, a Horovod timeline or a log shows them."""
 
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import polars as pl
+from msgspec import Struct, field
 
 from stallscope.analyzer.printed.places import Place
 from stallscope.analyzer.result import StepSource
@@ -38,14 +38,13 @@ _WARM_UP_SLOWDOWN = 2
 _MOST_WARM_UP_STEPS = 10
 
 
-@dataclass(frozen=True)
-class StepTimes:
+class StepTimes(Struct, frozen=True, dict=True):
     """What a source does not show is null. `other` is what the known phases leave of a step."""
 
     source: StepSource
     rows: pl.DataFrame
     named: pl.DataFrame = field(default_factory=_NAMED.to_frame)  # a mean step's time in each region or operator
-    shapes: dict[int, str] = field(default_factory=dict)  # of each worker's first input
+    shapes: dict[int, str] = {}  # of each worker's first input
     groups: frozenset[frozenset[int]] = frozenset()  # that are smaller than the job
 
     @classmethod

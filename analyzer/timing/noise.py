@@ -1,9 +1,9 @@
 """How much ranks differ from each other by chance."""
 
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 _FALSE_ALARMS = 0.001  # of balanced jobs
@@ -11,8 +11,7 @@ _MEDIAN_CHANGE = NormalDist(sigma=2**0.5).inv_cdf(0.75)  # in standard deviation
 _OUTLIER = 3
 
 
-@dataclass(frozen=True)
-class Noise:
+class Noise(Struct, frozen=True):
     spread: float  # a standard deviation
     floor: float  # the same, without what recurs every few steps
     bias: float  # what a usual worker exceeds the lower median by

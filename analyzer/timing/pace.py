@@ -1,7 +1,8 @@
 """How fast one attempt went, by the best of its sources, and what held it back."""
 
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.result import Pace, RankPace, Slowdown, SlowRank
@@ -14,10 +15,9 @@ if TYPE_CHECKING:
     from stallscope.analyzer.timing.slow_ranks import SlowWorker
 
 
-@dataclass(frozen=True)
-class Paced:
+class Paced(Struct, frozen=True):
     sources: list[StepTimes]  # the most exact first
-    slow: "list[SlowWorker]" = field(default_factory=list)  # a timeline's are in its own figures
+    slow: "list[SlowWorker]" = []  # a timeline's are in its own figures
     slowed: Slowed | None = None
 
     @property

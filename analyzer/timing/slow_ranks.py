@@ -1,10 +1,10 @@
 """Ranks whose own time exceeds their peers'. Waiting is not own time, so one that waits second-hand is never named."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from stallscope.analyzer.timing.model import OWN_PHASES, StepTimes
@@ -22,8 +22,7 @@ _LONG_PAUSE_MS = 1000
 _FAR_SLOWER = {"slow": 0.17, "onset": 0.2}  # of the others' own time
 
 
-@dataclass(frozen=True)
-class SlowWorker:
+class SlowWorker(Struct, frozen=True):
     worker: int
     pattern: str  # `slow`, `onset`, `periodic` or `occasional`
     steps: tuple[int, ...]  # in which it is late

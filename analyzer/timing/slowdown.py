@@ -1,8 +1,7 @@
 """Whether the whole job's steps became slower during the run, and stayed so."""
 
-from dataclasses import dataclass
-
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.printed.places import Place
 from stallscope.analyzer.timing.model import PHASES, StepTimes
@@ -13,8 +12,7 @@ _LEAST_MS = 2
 _CLEAR_SHARE = 0.85
 
 
-@dataclass(frozen=True)
-class Slowed:
+class Slowed(Struct, frozen=True):
     step: int
     before_ms: float
     after_ms: float

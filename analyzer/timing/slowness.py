@@ -1,8 +1,9 @@
 """Which ranks' lateness stands out. On a busy machine every rank is last now and then, and that is healthy."""
 
 from collections import Counter
-from dataclasses import dataclass
 from itertools import pairwise
+
+from msgspec import Struct
 
 from stallscope.analyzer.result import Lateness, Timing
 
@@ -16,8 +17,7 @@ _FEWEST_LATE_STEPS = 3
 _LONG_PAUSE_MS = 1000
 
 
-@dataclass(frozen=True)
-class LateRanks:
+class LateRanks(Struct, frozen=True):
     ranks: frozenset[int]
     worst: Lateness
     is_the_cause: bool  # otherwise real, but small

@@ -1,9 +1,9 @@
 """Find the training steps. A timeline does not mark them, but most tensors are reduced once in each."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.timing import intervals
 
@@ -12,8 +12,7 @@ _WARM_UP_SLOWDOWN = 2
 _MOST_WARM_UP_STEPS = 10
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(Struct, frozen=True, dict=True):
     ends: pl.Series  # of every step; a step begins where the one before it ends
     warm_up: int  # how many of the first are left out of all figures
 

@@ -1,9 +1,8 @@
 """Give every moment of one rank's trace to one phase."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from stallscope.analyzer.timing.model import PHASES
@@ -24,8 +23,7 @@ _CATEGORY, _NAME = pl.col("category"), pl.col("name")
 _ON_THE_GPU = _CATEGORY.is_in(["kernel", "copy", "collective kernel"])
 
 
-@dataclass(frozen=True)
-class Split:
+class Split(Struct, frozen=True):
     steps: pl.DataFrame  # `step`, and milliseconds in each phase
     named: pl.DataFrame  # `phase`, `name` and `ms`, over all the steps
 

@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.catalogue import checked
 from stallscope.analyzer.printed.host_names import expanded
@@ -25,8 +25,7 @@ _DURATION = re.compile(r"(?:([0-9]{1,4})-)?(?:([0-9]{1,5}):)??(?:([0-9]{1,2}):)?
 _NOTICE = r"(?:\*\*\* (?:JOB|STEP) |StepId=|srun: [Jj]ob |Submitted batch job )([0-9]{1,12})\b"
 
 
-@dataclass(frozen=True)
-class Allocation:
+class Allocation(Struct, frozen=True):
     scheduler: Literal["slurm", "kubernetes"] | None = None
     job_id: str | None = None
     name: str | None = None

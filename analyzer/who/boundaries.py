@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import pairwise
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer import catalogue
 from stallscope.analyzer.catalogue import checked
@@ -31,8 +31,7 @@ _IN_A_SUMMARY = checked("endings.failure-echoed", "endings.success-echoed")
 _GRACE_LINES = 20
 
 
-@dataclass(frozen=True)
-class _Mark:
+class _Mark(Struct, frozen=True):
     topic: str
     message: str
     subject: str | None  # the ranks that it names, or torchrun's pid, or the first rank of an entry's node

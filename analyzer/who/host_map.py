@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import Place, short_host
@@ -17,8 +17,7 @@ TRANSPORT_KIND = (
 )
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     value: str
     place: Place
 

@@ -1,9 +1,10 @@
 """Who is who: global rank, host, pid and GPU, joined across sources. What the input does not say stays unknown."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.analyzer.printed.events import Event
 from stallscope.analyzer.printed.places import Place, short_host
@@ -12,8 +13,7 @@ from stallscope.analyzer.who.torchrun import ENTRY
 _Key = tuple[str | None, int | None, int | None]  # host, pid, tag: in containers host and pid can repeat
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(Struct, frozen=True):
     host: str | None
     pid: int | None
     rank: int | None

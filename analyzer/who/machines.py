@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import PurePosixPath
+
+from msgspec import Struct
 
 from stallscope.analyzer.printed.snapshots import READINGS, Device, Snapshot
 from stallscope.analyzer.who.identity import Processes
@@ -21,11 +22,10 @@ _NOT_A_HOST = (
 )
 
 
-@dataclass
-class _Machine:
-    snapshots: list[Snapshot] = field(default_factory=list)
+class _Machine(Struct):
+    snapshots: list[Snapshot] = []
     host: str | None = None
-    uuids: set[str] = field(default_factory=set)
+    uuids: set[str] = set()
 
     def add(self, snapshot: Snapshot) -> None:
         self.snapshots.append(snapshot)

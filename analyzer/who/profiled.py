@@ -1,8 +1,7 @@
 """The ranks, hosts, pids and GPUs that profiler traces state."""
 
-from dataclasses import replace
-
 import polars as pl
+from msgspec.structs import replace
 
 from stallscope.analyzer.printed.places import short_host
 from stallscope.analyzer.runs.store import Run

@@ -1,8 +1,9 @@
 """Who took part in one attempt. The verdict, the charts and the log filters all go by this."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.result import GpuId
@@ -10,8 +11,7 @@ from stallscope.analyzer.who.gpus import Gpus
 from stallscope.analyzer.who.identity import Processes
 
 
-@dataclass(frozen=True)
-class Roster:
+class Roster(Struct, frozen=True, dict=True):
     ranks: frozenset[int]  # without a size, those up to the highest that was seen
     world_size: int | None
     processes: Processes

@@ -3,9 +3,9 @@
 import math
 import re
 from collections import Counter, defaultdict
-from dataclasses import replace
 
 import polars as pl
+from msgspec.structs import replace
 
 from stallscope.analyzer.catalogue import checked
 from stallscope.analyzer.printed.events import Event, Events

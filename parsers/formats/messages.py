@@ -1,9 +1,9 @@
 """Match records against a list of known messages, and make the events table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.parsers import schema
 from stallscope.parsers.formats import pci
@@ -14,8 +14,7 @@ _LONGEST_TEXT = 4000
 _QUOTE_LEAD = 160
 
 
-@dataclass(frozen=True)
-class MessagePattern:
+class MessagePattern(Struct, frozen=True):
     """A record is this message if it holds one of the literals and matches the pattern, when there is one."""
 
     id: str

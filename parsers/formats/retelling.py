@@ -4,7 +4,6 @@ The retold lines are read as a log. What is found in them is then made to cite t
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import polars as pl
@@ -22,8 +21,7 @@ class RetoldLine(NamedTuple):
     quote: str  # a verbatim part of that line
 
 
-@dataclass(frozen=True)
-class RetoldLog(SmallLog):
+class RetoldLog(SmallLog, frozen=True, kw_only=True):
     original: bytes
     places: pl.DataFrame
 
@@ -32,7 +30,8 @@ class RetoldLog(SmallLog):
         """A blank line follows each, so that none is taken for wrapped."""
         text = "".join(" ".join(line.text.splitlines()) + "\n\n" for line in lines)
         places = [(2 * before + 1, line.line, line.quote) for before, line in enumerate(lines)]
-        return cls(file, name, text.encode(errors="replace"), original, pl.DataFrame(places, _PLACE, orient="row"))
+        table = pl.DataFrame(places, _PLACE, orient="row")
+        return cls(file, name, text.encode(errors="replace"), original=original, places=table)
 
 
 def with_original_lines(lines: pl.DataFrame, logs: Sequence[SmallLog]) -> pl.DataFrame:

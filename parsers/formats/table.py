@@ -1,8 +1,9 @@
 """Every kind of file: how it is recognised, and how it is read. The first row that fits is taken."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
+
+from msgspec import Struct
 
 from stallscope.parsers.formats import irrelevant, kineto, project_files, sacct, structured, timeline
 from stallscope.parsers.formats.pytorch import flight_recorder
@@ -13,24 +14,20 @@ from stallscope.parsers.schema import Tables
 _LARGEST_WHOLE_BYTES = 256 << 20
 
 
-@dataclass(frozen=True)
-class Skipped:
+class Skipped(Struct, frozen=True):
     reason: str | None  # `{}` is what the file was recognised as
     unless_alone: bool = False  # someone who gives only a page of notes means the log that is pasted into it
 
 
-@dataclass(frozen=True)
-class Whole:
+class Whole(Struct, frozen=True):
     parse: Callable[[int, str, bytes], Tables]  # of the file's number, name and bytes; raises ValueError
 
 
-@dataclass(frozen=True)
-class Retold:
+class Retold(Struct, frozen=True):
     retell: Callable[[bytes], list[RetoldLine]]  # raises ValueError
 
 
-@dataclass(frozen=True)
-class InTasks:
+class InTasks(Struct, frozen=True):
     cut: Callable[[int, str, Iterator[bytes]], Iterator[Callable[[], Tables]]]  # raises ValueError
 
 
@@ -42,8 +39,7 @@ class InPieces(Enum):
 Reading = Skipped | Whole | Retold | InTasks | InPieces
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(Struct, frozen=True):
     name: str
     recognise: Callable[[str, bytes], bool | str | None]  # by name and head; a string is a more exact name
     reading: Reading

@@ -5,9 +5,10 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import IO, cast
+
+from msgspec import Struct
 
 from stallscope.parsers.errors import describe_error
 from stallscope.parsers.intake import streams
@@ -22,8 +23,7 @@ _CONTROL = bytes([*range(0x07), *range(0x0E, 0x1B), *range(0x1C, 0x20)])
 _PLAIN = bytes([*range(0x09, 0x0E), *range(0x20, 0x7F)])
 
 
-@dataclass(frozen=True)
-class Decoded:
+class Decoded(Struct, frozen=True):
     head: bytes  # by which the file's kind is told
     blocks: Iterator[bytes]  # all of them, the head included
     is_verbatim: bool  # these are the file's own bytes

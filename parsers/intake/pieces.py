@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import count, pairwise
 from pathlib import Path
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.parsers.errors import InputError, describe_error
 
@@ -24,8 +25,7 @@ _CACHED_BYTES = 512 << 10
 Read = Callable[[int, int], bytes]  # by offset and length
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(Struct, frozen=True):
     """Part of a file. The margins repeat its neighbours' lines, so that a torn or wrapped line is seen whole."""
 
     file: int
@@ -95,8 +95,7 @@ def is_utf8(data: bytes) -> bool:
     return True
 
 
-@dataclass(frozen=True)
-class OnDisk:
+class OnDisk(Struct, frozen=True):
     """A file that needs no decoding, so that any worker can read any part of it."""
 
     path: Path

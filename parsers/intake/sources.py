@@ -14,9 +14,10 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
+
+from msgspec import Struct
 
 from stallscope.parsers.errors import describe_error
 from stallscope.parsers.intake import cut_zip, zipped_documents
@@ -46,8 +47,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
 }
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     """One plain file. Its stream is valid only until the next source is asked for."""
 
     name: str

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.parsers.intake.decoding import HEAD_BYTES
 from stallscope.parsers.intake.pieces import Piece, is_utf8
@@ -12,12 +13,10 @@ from stallscope.parsers.lines.excerpts import Excerpt
 from stallscope.parsers.lines.style import Style, detect_styles
 
 
-@dataclass(frozen=True)
-class SmallLog:
+class SmallLog(Struct, frozen=True):
     file: int
     name: str
     data: bytes
-    _: KW_ONLY
     window: int = HEAD_BYTES  # the bytes that the sieve reads at each end
     is_sieved: bool = False
 

@@ -2,9 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.parsers.intake.pieces import Piece, is_utf8
 from stallscope.parsers.lines import patterns
@@ -12,8 +12,7 @@ from stallscope.parsers.lines import patterns
 AFTER_A_GAP = (pl.col("line") > pl.col("last_line").cum_max().shift(1) + 1).fill_null(False)  # that the sieve left
 
 
-@dataclass(frozen=True)
-class Excerpt:
+class Excerpt(Struct, frozen=True):
     file: int
     lines: pl.DataFrame  # `line` and `text`
     own: range  # the other lines are there only to show a torn or wrapped line whole

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.parsers.lines import columns, json_records, patterns
 from stallscope.parsers.lines.excerpts import plain
@@ -31,14 +31,12 @@ _OUTERMOST = (
 )
 
 
-@dataclass(frozen=True)
-class Wrap:
+class Wrap(Struct, frozen=True):
     width: int
     at_spaces: bool  # as editors wrap; terminals break in mid-word
 
 
-@dataclass(frozen=True)
-class Style:
+class Style(Struct, frozen=True):
     rank: int | None = None  # from the file's place in a per-rank output folder
     srun_labels: bool = False
     host_labels: bool = False

@@ -1,8 +1,9 @@
 """What was found in logs that are still being written, so that the next reading can go on from near their ends."""
 
 import zlib
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from stallscope.parsers import schema
 from stallscope.parsers.intake.pieces import OnDisk
@@ -14,14 +15,13 @@ from stallscope.parsers.schema import Tables
 _CHECKED_BYTES = 4096
 
 
-@dataclass
-class Bookmark:
+class Bookmark(Struct):
     """Holds all that was found before its `position`."""
 
     log: OnDisk
     position: Position = field(default_factory=Position)
     checksum: int = 0
-    tables: Tables = field(default_factory=dict)
+    tables: Tables = {}
     found: SievedPiece | None = None
 
     def advance(self, position: Position, tables: Tables, found: SievedPiece) -> None:

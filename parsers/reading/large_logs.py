@@ -1,10 +1,10 @@
 """The tasks for a log that is too large to make records of all its lines. Importing this loads the sieve."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.parsers.formats import nccl
 from stallscope.parsers.intake import pieces
@@ -22,12 +22,11 @@ _MOST_LINES_IN_A_BATCH, _MOST_BYTES_IN_A_BATCH = 40_000, 8 << 20
 _BYTES_OF_EVERY_LINE = 4 << 20
 
 
-@dataclass
-class _Batch:
+class _Batch(Struct):
     """Excerpts are parsed together, since each query has a fixed cost."""
 
-    excerpts: list[Excerpt] = field(default_factory=list)
-    problems: list[pl.DataFrame] = field(default_factory=list)
+    excerpts: list[Excerpt] = []
+    problems: list[pl.DataFrame] = []
     settled: Position | None = None
 
     def add(self, sieved: Sieved) -> None:

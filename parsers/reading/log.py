@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Flag, auto
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.parsers import schema
 from stallscope.parsers.formats import nccl, smi, stacks, stall_warnings
@@ -40,8 +40,7 @@ _LONGEST_MARK = 400
 _WHOLE_LOG = 1 << 60
 
 
-@dataclass(frozen=True)
-class SievedPiece:
+class SievedPiece(Struct, frozen=True):
     notable: pl.DataFrame
     marks: pl.DataFrame
 
@@ -56,8 +55,7 @@ _PARTS_OF_A_WHOLE = (*stall_warnings.LITERALS, *stall_warnings.ROW_LITERALS, *sm
 BLOCK_OPENERS = (*_PARTS_OF_A_WHOLE, *smi.OPENERS, *stacks.OPENERS)
 
 
-@dataclass(frozen=True)
-class Sieve:
+class Sieve(Struct, frozen=True):
     """A record that matters has one of these literals, or a known shape."""
 
     literals: tuple[str, ...]

@@ -1,20 +1,19 @@
 """Rows that were written where they were parsed, so that they need not cross the network."""
 
 import secrets
-from dataclasses import dataclass
 from functools import cache
 from io import BytesIO
 from pathlib import Path
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.parsers.schema import Tables, empty
 
 _LARGE_TABLES = ("lines", "collectives", "timeline_events", "spans", "ticks", "cycles", "profile_spans")
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     table: str
     path: Path
     rows: int

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.parsers import schema
 from stallscope.parsers.formats import table
@@ -33,8 +33,7 @@ _BYTES_IN_A_BATCH = 4 << 20  # of small logs, whose records take ten times as mu
 _SIEVED_IN_A_BATCH = 4  # times as many bytes
 
 
-@dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(Struct, frozen=True):
     messages: Sequence[MessagePattern]
     keep_raw: bool = False  # also give every line and every timeline event
     every_call: bool = False  # give all COLL lines, and not only those that the sieve lets through
@@ -215,8 +214,7 @@ class Plan:
             earlier.append(extent)
 
 
-@dataclass
-class _Progress:
+class _Progress(Struct):
     """Of a file that is read by its path, and so not through its source's stream."""
 
     source: Source

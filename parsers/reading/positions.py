@@ -1,10 +1,9 @@
 """How far the sieve has come in a log."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(Struct, frozen=True):
     offset: int = 0
     line: int = 1
     follows_progress: bool = False

@@ -1,11 +1,11 @@
 """Pass a log through the sieve, piece by piece."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import chain, pairwise
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.parsers.formats import stacks
 from stallscope.parsers.intake import pieces
@@ -25,8 +25,7 @@ _THREADS = 2  # one searches while the other reads and counts
 _Scanned = tuple[choice.Scan, list[pl.DataFrame]]  # with the problems
 
 
-@dataclass(frozen=True)
-class Sieved:
+class Sieved(Struct, frozen=True):
     piece: Piece
     offset: int
     excerpt: Excerpt

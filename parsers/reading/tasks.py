@@ -1,12 +1,13 @@
 """The work on one piece. It may run on another host, so it takes and gives only what can be pickled."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.parsers import schema
 from stallscope.parsers.errors import InputError, describe_error
@@ -24,17 +25,15 @@ from stallscope.parsers.reading.positions import Position
 from stallscope.parsers.schema import Tables
 
 
-@dataclass
-class Parsed:
-    tables: Tables = field(default_factory=dict)
+class Parsed(Struct):
+    tables: Tables = {}
     parts: Sequence[Part] = ()
     sieved: SievedPiece | None = None
     paired: PairedPiece | None = None
     settled: tuple[int, Position] | None = None  # a file, and how far this brings its bookmark
 
 
-@dataclass(frozen=True)
-class Parser:
+class Parser(Struct, frozen=True):
     sieve: log.Sieve
     of_every_line: Wanted  # otherwise `collectives` has only the lines that the sieve lets through
     shared_folder: Path | None

@@ -5,16 +5,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec import Struct
 
 _MOST_THREADS = 8
 _Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True)
-class Workers:
+class Workers(Struct, frozen=True):
     executor: Executor
     count: int
     shared_folder: Path | None = None  # where workers on other hosts leave large tables

@@ -1,6 +1,6 @@
 """Horovod: stall warnings, the timeline's end, second inits and elastic resizes."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from stallscope.analyzer.facts import standoff
 from stallscope.analyzer.facts.common import Facts

@@ -1,7 +1,8 @@
 """Horovod's rendezvous, a second init in one process, elastic resizes, and ranks that shut it down."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from stallscope.analyzer.facts import standoff
 from stallscope.analyzer.facts.common import Facts

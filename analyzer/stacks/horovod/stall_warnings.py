@@ -1,9 +1,10 @@
 """Horovod's stall warnings over time, and the waits that the last of them describes."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.analyzer.facts import standoff
 from stallscope.analyzer.facts.common import Facts
@@ -20,8 +21,7 @@ _RECENT_WARNINGS = 4
 _SAME_CHECK_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
-class StallWarning:
+class StallWarning(Struct, frozen=True):
     key: tuple[int, int | None, int]
     place: Place  # its first row, or its header if it has none
     threshold: int | None
@@ -34,8 +34,7 @@ class StallWarning:
         return self.key[1] or 0
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(Struct, frozen=True):
     place: Place
     is_ready: bool
     by_rank: bool

@@ -1,6 +1,6 @@
 """Who waits at the timeline's end. An open span is a stall only with more to say so: a cut file looks alike."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.catalogue import Message

@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.facts.common import Facts

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from datetime import timedelta
+
+from msgspec.structs import replace
 
 from stallscope.analyzer.catalogue import xids
 from stallscope.analyzer.facts.model import HostEvent

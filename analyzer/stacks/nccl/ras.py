@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.facts.common import Facts
@@ -31,8 +32,7 @@ def _gone(output: Output, roster: Roster, known: dict[str, str]) -> Iterator[Sig
         yield Sighting("unresponsive", ranks, what, evidence, Basis.RECORDED, subject, hosts, action="collect")
 
 
-@dataclass
-class _Group:
+class _Group(Struct):
     """Ranks with one count or status. RAS lists them only if they are few."""
 
     line: Event
@@ -47,8 +47,7 @@ class _Group:
         return int((self.line.code or "0")[:18])
 
 
-@dataclass
-class _Block:
+class _Block(Struct):
     subject: str  # `status`, or the kind of operation that it counts
     groups: list[_Group]
 

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from datetime import datetime
 
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.facts import standoff
@@ -24,8 +25,7 @@ _MOST_PENDING = 64  # for each rank and group
 _LOOK_AT_THE_GPU = "Look for a CUDA error in that rank's log, and for an Xid in `dmesg -T` on its host."
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(Struct, frozen=True):
     rank: int
     group: str
     peer: int | None  # within the group

@@ -4,9 +4,9 @@ A loop can leave millions of rows, so they stay in polars.
 """
 
 import re
-from dataclasses import dataclass
 
 import polars as pl
+from msgspec import Struct
 
 from stallscope.parsers import schema
 from stallscope.parsers.formats import pci
@@ -43,8 +43,7 @@ _PLAIN_FIELDS = re.compile(
 _READ_FIELDS = {name for names in (*_ALIASES.values(), *_MEASURES.values()) for name in names}
 
 
-@dataclass(frozen=True)
-class _Header:
+class _Header(Struct, frozen=True):
     titles: list[str]
     names: list[str]
     separator: str | None  # `dmon` and `pmon` have none

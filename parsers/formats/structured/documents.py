@@ -4,8 +4,9 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from stallscope.parsers.formats.retelling import RetoldLine
 from stallscope.parsers.lines.patterns import HARD_SPACE
@@ -36,13 +37,12 @@ class _Text:
                 yield RetoldLine(line, number, line.strip()[:300])
 
 
-@dataclass(slots=True)
-class Node:
+class Node(Struct):
     """An object. What is absent, or is of another type than was asked for, is empty."""
 
     source: _Text
-    fields: dict[str, Any] = field(default_factory=dict)
-    offsets: dict[str, int] = field(default_factory=dict)
+    fields: dict[str, Any] = {}
+    offsets: dict[str, int] = {}
 
     def text(self, key: str) -> str:
         value = self.fields.get(key)
@@ -68,8 +68,7 @@ class Node:
         return RetoldLine(text, self.source.line_at(offset), quote[0].strip() if quote else "")
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(Struct, frozen=True):
     objects: list[Node]  # the one at the top, or those of a list there
     source: _Text
     start: int

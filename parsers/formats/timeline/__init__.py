@@ -1,16 +1,15 @@
 """HOROVOD_TIMELINE files: events from bytes, then spans and ready ticks from events."""
 
 import re
-from dataclasses import dataclass
 
 import polars as pl
+from msgspec import Struct
 
 _OPENING = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 _HOROVOD = re.compile(rb'"NEGOTIATE_|"CYCLE_START"|"start_time_since_epoch_in_micros"')
 
 
-@dataclass(frozen=True)
-class PairedPiece:
+class PairedPiece(Struct, frozen=True):
     """What a piece leaves for the end of its file."""
 
     file: int

@@ -5,10 +5,10 @@
 """
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 from numpy.typing import NDArray
 
 Numbers = NDArray[np.int64]
@@ -24,8 +24,7 @@ _SAMPLED = 61  # a prime, so that it does not keep step with the ranks
 _POWERS = 10 ** np.arange(9)
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(Struct, frozen=True):
     ts: Numbers
     tensor: Numbers
     gaps: list[bytes]  # the distinct ones. The first two are what comes before the first event and after the last

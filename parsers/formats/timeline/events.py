@@ -1,10 +1,10 @@
 """The events in a piece of a timeline. The file is often not valid JSON, so it is never loaded as JSON."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from stallscope.parsers.formats.timeline import cutting
 from stallscope.parsers.formats.timeline.cutting import NO_TENSOR, Numbers
@@ -26,8 +26,7 @@ _PHASES = pl.Enum(["B", "E", "X", "i", "M"])
 _TEXTS = ("phase", "name", "dtype", "shape")
 
 
-@dataclass(frozen=True)
-class Events:
+class Events(Struct, frozen=True):
     """The strings repeat, so each event has only their rows in `texts`."""
 
     ts: Numbers
@@ -47,8 +46,7 @@ class Events:
         return pl.DataFrame([tensor, pl.Series("ts", self.ts[which]), *named, *output])
 
 
-@dataclass(frozen=True)
-class TimelineEvents:
+class TimelineEvents(Struct, frozen=True):
     events: Events
     tensors: pl.DataFrame  # `tensor`, `name`, and `after` how many events it was named
     epoch_us: int | None

@@ -1,9 +1,9 @@
 """Which lines of a large log are read: what the search hits, the log's ends, and where anything stops or starts."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.parsers.intake.pieces import Piece
 from stallscope.parsers.lines.excerpts import Excerpt, decoded_lines, has_escapes
@@ -18,8 +18,7 @@ _LINES_IN_A_SAMPLE, _BYTES_IN_A_SAMPLE = 16, 4096
 _FEWEST_LAST_LINES, _MOST_LAST_LINES = 8, 256  # of each writer
 
 
-@dataclass(frozen=True)
-class Scan:
+class Scan(Struct, frozen=True):
     """What can be found in a piece without its neighbours."""
 
     piece: Piece

@@ -1,8 +1,7 @@
 """A piece's lines as offsets. A long line, such as a bar that is redrawn for days, is cut into parts."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from stallscope.parsers.lines.sieve.search import Numbers
@@ -13,8 +12,7 @@ LONGEST_PART_BYTES = 4096
 _CACHED_BYTES = 512 << 10
 
 
-@dataclass(frozen=True)
-class Parts:
+class Parts(Struct, frozen=True):
     data: bytes
     bounds: Numbers  # one more than there are parts
     lines: Numbers  # of each part, from 0

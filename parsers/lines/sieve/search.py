@@ -3,11 +3,11 @@
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import IntEnum
 
 import hyperscan
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from stallscope.parsers.lines.patterns import PROGRESS
@@ -33,8 +33,7 @@ class Sign(IntEnum):
     BLOCK = 3  # the lines that follow belong to it
 
 
-@dataclass(frozen=True)
-class Hits:
+class Hits(Struct, frozen=True):
     offsets: Numbers
     signs: Numbers
 

@@ -1,9 +1,8 @@
 """From the hits in a piece to the lines that must be read with them. Of a flood, only the ends are read."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
+from msgspec import Struct
 
 from stallscope.parsers.lines import activity, floods, patterns
 from stallscope.parsers.lines.sieve.parts import Chosen, Parts
@@ -16,8 +15,7 @@ _OWN_NEIGHBOURS = 5  # as far as one frame of a traceback is from the next
 _KEPT_AT_EACH_END = 4
 
 
-@dataclass(frozen=True)
-class Surroundings:
+class Surroundings(Struct, frozen=True):
     chosen: Chosen
     hits: pl.DataFrame | None  # `part`, and a `key` that its copies share
 
