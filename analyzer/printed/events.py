@@ -112,27 +112,28 @@ def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]
     rows = rows.with_columns(nth=pl.int_range(pl.len()).over(key), total=pl.len().over(key), repeats=repeats)
     nth, total = pl.col("nth"), pl.col("total")
     rows = rows.filter((nth < _KEPT_AT_EACH_END) | (nth >= total - _KEPT_AT_EACH_END))
+    left_out = (total.cast(pl.Int64) - 2 * _KEPT_AT_EACH_END).clip(0) + pl.col("repeats")
+    rows = rows.with_columns(count=1 + left_out * (nth == 0))
+    return list(_without_ignored_exceptions(_as_objects(rows, known)))
+
+
+def _as_objects(rows: pl.DataFrame, known: Mapping[str, Message]) -> Iterator[Event]:
+    """A large job has a hundred thousand, so they share what strings they can."""
     lists = _rank_lists(rows["ranks"].drop_nulls().unique(maintain_order=True))
-    events = [
-        Event(
-            message=known[row["message"]],
-            place=Place.of(row),
-            text=row["text"],
-            rank=row["rank"],
-            host=short_host(row["host"]),
-            pid=row["pid"],
-            ranks=lists.get(row["ranks"], frozenset()),
-            bus_id=row["bus_id"],
-            code=row["code"],
-            size=row["size"],
-            detail=row["detail"],
-            count=1 + (max(0, row["total"] - 2 * _KEPT_AT_EACH_END) + row["repeats"] if row["nth"] == 0 else 0),
-            is_uncaught=bool(row["uncaught"]),
-            is_raised=bool(row["raised"]),
-        )
-        for row in rows.iter_rows(named=True)
-    ]
-    return list(_without_ignored_exceptions([event for event in events if not is_hearsay(event.message, event.text)]))
+    hosts = {host: short_host(host) for host in rows["host"].unique()}
+    columns = rows.select(
+        *("message", "text", "file", "line"),
+        pl.when(pl.col("quote") != pl.col("text")).then("quote"),
+        "time",
+        pl.col("utc").fill_null(False),
+        *("rank", "host", "pid", "ranks", "bus_id", "code", "size", "detail", "count"),
+        pl.col("uncaught", "raised").fill_null(False),
+    )
+    nobody = frozenset[int]()
+    for name, text, file, line, quote, time, is_utc, rank, host, pid, ranks, *rest in columns.iter_rows():
+        if not is_hearsay(message := known[name], text):
+            place = Place(file, line, text if quote is None else quote, time, is_utc)
+            yield Event(message, place, text, rank, hosts[host], pid, lists.get(ranks, nobody), *rest)
 
 
 def _one_complaint_each(rows: pl.DataFrame, known: Mapping[str, Message]) -> pl.DataFrame:
@@ -148,7 +149,7 @@ def _one_complaint_each(rows: pl.DataFrame, known: Mapping[str, Message]) -> pl.
     return rows.with_columns(repeats=repeats).filter(~pl.col("is_thinned") | pl.struct(same).is_first_distinct())
 
 
-def _without_ignored_exceptions(events: list[Event]) -> Iterator[Event]:
+def _without_ignored_exceptions(events: Iterable[Event]) -> Iterator[Event]:
     """Python announces a traceback that does not end the process."""
     announced: dict[tuple[int, int | None], Event] = {}
     for event in events:

@@ -71,6 +71,7 @@ def _match(candidates: pl.DataFrame, message: MessagePattern) -> pl.DataFrame:
 
 def _around_literal(text: pl.Expr, length: int) -> pl.Expr:
     """A message at the end of a giant line must not be cut away with it."""
-    lead = text.str.split(pl.col("literal")).list.first().str.len_chars().cast(pl.Int64)
-    is_late = lead.is_between(2 * _QUOTE_LEAD, text.str.len_chars() - 1)
-    return pl.when(is_late).then("…" + text.str.slice(lead - _QUOTE_LEAD // 4, length)).otherwise(text.str.head(length))
+    long = pl.when(text.str.len_bytes() > 2 * _QUOTE_LEAD).then(text)
+    lead = long.str.split(pl.col("literal")).list.first().str.len_chars().cast(pl.Int64)
+    late = pl.when(lead.is_between(2 * _QUOTE_LEAD, long.str.len_chars() - 1)).then(text)
+    return pl.coalesce("…" + late.str.slice(lead - _QUOTE_LEAD // 4, length), text.str.head(length))

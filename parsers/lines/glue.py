@@ -27,9 +27,21 @@ _PREFIXED_ROW = rf"([^0-9\n]) ([0-9]+!?: \[(?:{patterns.HOROVOD_TENSOR}))"
 _GLUED_TRACEBACK = rf'{patterns.TRACEBACK}.*File "'
 _EXCEPTION = r" ((?:[A-Za-z_][A-Za-z0-9_]*\.)*[A-Z][A-Za-z0-9]*(?:Error|Exception): )"
 _GLUED_TABLE = r"NVIDIA-SMI [0-9].*\|={5}"
+# A search takes a fraction of the time of a replacement.
+_MAY_BE_GLUED = rf".(?:{_BREAK_BEFORE})|ranks:|[0-9]!?: \[|{_GLUED_TRACEBACK}|{_GLUED_TABLE}|{_CUT}"
 
 
 def split_glued(records: pl.DataFrame) -> pl.DataFrame:
+    """`records` are numbered as `record`."""
+    may_be_glued = records["text"].str.contains(_MAY_BE_GLUED)
+    if may_be_glued.any():
+        parts = [records.filter(~may_be_glued), _split(records.filter(may_be_glued))]
+        records = pl.concat(parts).sort("record", maintain_order=True)
+    text = pl.col("text")
+    return records.with_columns(text.str.strip_chars_end().str.strip_suffix("**")).filter(text != "")
+
+
+def _split(records: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
     marked = (
         text.str.replace_all(_BREAK_BEFORE, _CUT + "$0")
@@ -43,9 +55,4 @@ def split_glued(records: pl.DataFrame) -> pl.DataFrame:
     if (is_table := records["text"].str.contains(_GLUED_TABLE)).any():
         rows = text.str.replace_all(r"([|+]) ?([|+])", "${1}" + _CUT + "${2}")
         marked = pl.when(is_table).then(rows).otherwise(marked)
-    return (
-        records.with_columns(marked.str.strip_prefix(_CUT).str.split(_CUT))
-        .explode("text")
-        .with_columns(text.str.strip_chars_end().str.strip_suffix("**"))
-        .filter(text != "")
-    )
+    return records.with_columns(marked.str.strip_prefix(_CUT).str.split(_CUT)).explode("text")

@@ -7,10 +7,14 @@ import polars as pl
 # A line's template has 0 for every digit. A pattern that tells no digit from another matches both alike.
 TO_TEMPLATE = bytes.maketrans(b"123456789", b"000000000")
 Compute = Callable[[pl.DataFrame], pl.DataFrame]  # one row for each row of `text`
+_ROWS_IN_THE_CACHE = 4096
 
 
 def templates(texts: pl.Series, without_digits: bool = False) -> pl.Series:
     """As one string of bytes, since polars takes ten times as long to replace so many characters."""
+    if len(texts) > _ROWS_IN_THE_CACHE:
+        starts = range(0, len(texts), _ROWS_IN_THE_CACHE)
+        return pl.concat(templates(texts.slice(at, _ROWS_IN_THE_CACHE), without_digits) for at in starts)
     if texts.is_empty():
         return texts
     joined = texts.fill_null("").str.replace_all("\n", " ", literal=True).str.join("\n").cast(pl.Binary).item()
@@ -27,5 +31,7 @@ def once_each(texts: pl.Series, compute: Compute) -> pl.DataFrame:
 
 
 def detached(frame: pl.DataFrame) -> pl.DataFrame:
-    """Copy the strings: as views they would keep a whole piece in memory."""
-    return frame.with_columns(pl.col(pl.String) + "")
+    """Copy the strings: as views they would keep a whole piece in memory. Most quotes can share their `text`."""
+    text, quote = pl.col("text"), pl.col("quote")
+    frame = frame.with_columns(quote=pl.when(quote != text).then(quote)).with_columns(pl.col(pl.String) + "")
+    return frame.with_columns(pl.coalesce(quote, text))

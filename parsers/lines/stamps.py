@@ -8,6 +8,7 @@ _NUMERIC_TIME = (
     rf"({patterns.DATE}|[0-9]{{2}}/[0-9]{{2}}/[0-9]{{4}})[ T_]([0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}})(?:[.,]( *[0-9]+))?"
 )
 _ZONE = r"T[0-9:]{8}(?:[.,][0-9]+)?(Z|[+-][0-9]{2}:?[0-9]{2})"
+_WITHOUT_YEAR = r"^ ?\[?[IWEF]([0-9]{1,2})([0-9]{2}) ([0-9]{2}:[0-9]{2}:[0-9]{2})\."
 _STAMP_REACH = 64
 _LONGEST_JUNK = 100
 _NCCL = rf"^(?:\[[^\]]*\] )? ?(?P<host>{patterns.HOST}):(?P<pid>[0-9]+):[0-9]+ \[(?P<device>[0-9]+)\] "
@@ -38,17 +39,27 @@ def time_in(text: pl.Expr) -> pl.Expr:
     )
 
 
+def with_year(records: pl.DataFrame) -> pl.DataFrame:
+    """Add the latest `year` that the `job` printed, if any stamp lacks one."""
+    text = pl.col("text").str.head(_STAMP_REACH)
+    if not records["text"].str.contains(_WITHOUT_YEAR).any():
+        return records.with_columns(year=pl.lit(None, pl.String))
+    year = (pl.col("prefix") + text).str.extract(r"(?:^|[^0-9])(20[0-9]{2})-[01][0-9]-")
+    return records.with_columns(year=year.max().over("job"))
+
+
 def _without_year() -> pl.Expr:
     """PyTorch's `[E1225 05:17:30.648`. Its fraction is not of that second, and its year must come from another line."""
-    text = pl.col("text").str.head(_STAMP_REACH)
-    year = (pl.col("prefix") + text).str.extract(r"(?:^|[^0-9])(20[0-9]{2})-[01][0-9]-").max().over("job")
-    parts = text.str.extract_groups(r"^ ?\[?[IWEF]([0-9]{1,2})([0-9]{2}) ([0-9]{2}:[0-9]{2}:[0-9]{2})\.").struct
-    stamp = pl.concat_str(year, parts[0].str.zfill(2), parts[1], parts[2], separator=" ")
+    parts = pl.col("text").str.extract_groups(_WITHOUT_YEAR).struct
+    stamp = pl.concat_str("year", parts[0].str.zfill(2), parts[1], parts[2], separator=" ")
     return stamp.str.to_datetime("%Y %m %d %H:%M:%S", strict=False, time_unit="us")
 
 
 def with_time(records: pl.DataFrame) -> pl.DataFrame:
-    """Add `time` and `utc`. A record's own stamp wins over its wrapper's, which tells when it was collected."""
+    """Add `time` and `utc`, in place of `year`.
+
+    A record's own stamp wins over its wrapper's, which tells when it was collected.
+    """
     # A date further into the text is data, not the time of printing, except in Slurm's notice.
     # A wrapper's is better than that, since the other lines are on its clock.
     notice = pl.when(~pl.col("prefix").str.contains(_NUMERIC_TIME)).then(
@@ -65,7 +76,7 @@ def with_time(records: pl.DataFrame) -> pl.DataFrame:
         records.with_columns(time=time)
         .with_columns(if_possible(pl.col("time")))
         .with_columns(utc=pl.when(pl.col("time").is_not_null()).then(pl.col("zone").is_not_null()))
-        .drop("stamp", "zone")
+        .drop("stamp", "zone", "year")
     )
 
 

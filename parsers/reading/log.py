@@ -1,7 +1,7 @@
-"""A log in two stages: each excerpt is made into records on its own, then the few records that matter become tables."""
+"""Make an excerpt of a log into records on its own, and keep the few that matter."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from enum import Flag, auto
 
 import polars as pl
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from stallscope.parsers import schema
 from stallscope.parsers.formats import nccl, smi, stacks, stall_warnings
-from stallscope.parsers.formats.messages import MessagePattern, parse_events
+from stallscope.parsers.formats.messages import MessagePattern
 from stallscope.parsers.formats.pytorch import ranks, watchdog
 from stallscope.parsers.intake.pieces import Piece
 from stallscope.parsers.lines import (
@@ -20,7 +20,6 @@ from stallscope.parsers.lines import (
     patterns,
     quotes,
     records,
-    stamps,
     tracebacks,
     wraps,
 )
@@ -143,28 +142,6 @@ def in_file_order(pieces: Sequence[tuple[Tables, SievedPiece | None]]) -> tuple[
         {name: joined(tables[name] for tables, _ in pieces if name in tables) for name in sorted(names)},
         SievedPiece(joined(each.notable for each in found), joined(each.marks for each in found)),
     )
-
-
-def parse_notable(
-    found: SievedPiece, messages: Sequence[MessagePattern], names: Mapping[int, str], job_of_file: Sequence[int] = ()
-) -> Tables:
-    kept = pl.concat([found.notable, found.marks], how="diagonal")
-    kept = kept.with_columns(job=pl.Series(job_of_file).gather(kept["file"]) if job_of_file else 0)
-    kept = stamps.with_time(ranks.with_global_ranks(kept, names))
-    notable, marks = kept.head(found.notable.height).drop("mark", "kind", "since"), kept.slice(found.notable.height)
-    marks = marks.sort("file", "line", "mark", "rank", maintain_order=True)  # a bar's redraws share one line
-    tables = {"activity": schema.conform("activity", marks)}
-    if notable.is_empty():
-        return tables
-    notable = stamps.mend_glued_hosts(stamps.with_process(notable))
-    return tables | {
-        "events": parse_events(notable, messages),
-        "waits": stall_warnings.parse_waits(notable),
-        "calls": watchdog.parse_calls(notable),
-        "stacks": stacks.parse_frames(notable),
-        **nccl.parse_setup(notable),
-        **smi.parse_snapshots(notable),
-    }
 
 
 def window_for(head: bytes, style: Style, usual: int) -> int:

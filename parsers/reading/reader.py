@@ -8,7 +8,7 @@ import polars as pl
 from stallscope.parsers.formats import retelling
 from stallscope.parsers.formats.timeline import PairedPiece, is_timeline
 from stallscope.parsers.intake.sources import Source
-from stallscope.parsers.reading import log, rank_limit
+from stallscope.parsers.reading import findings, log, rank_limit
 from stallscope.parsers.reading.notable import Notable
 from stallscope.parsers.reading.parts import Part
 from stallscope.parsers.reading.plan import Plan, ReadOptions
@@ -35,7 +35,7 @@ def read_tables(
     pasted = {}
     if found := notable.all():
         pasted = {file: data for file, data in _pasted_timelines(found.notable) if file not in timelines}
-        tables = rank_limit.applied(log.parse_notable(found, options.messages, plan.names, options.job_of_file))
+        tables = rank_limit.applied(findings.tables(found, options.messages, plan.names, options.job_of_file))
         yield retelling.citing_originals(tables, plan.places)
     if timelines or pasted:
         from stallscope.parsers.formats.timeline import events, spans  # they load numpy

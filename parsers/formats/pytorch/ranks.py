@@ -28,7 +28,7 @@ def with_global_ranks(records: pl.DataFrame, names: Mapping[int, str]) -> pl.Dat
     glued = text.str.extract(r"^\[rank([0-9]{1,7})\]:").cast(pl.Int32)  # split off the end of another's line
     marked = records.hstack(once_each(records["prefix"], _tags)).with_columns(
         rank=pl.coalesce(glued, rank),
-        text=text.str.replace(r"^\[rank[0-9]+\]:", ""),
+        text=text.str.slice(text.str.extract(r"^\[rank[0-9]+\]:", 0).str.len_bytes().fill_null(0)),  # with no copy
         inner=pl.coalesce(glued, "inner"),
         local=pl.coalesce("local", pl.col("file").replace_strict(in_folder, default=None, return_dtype=pl.Int32)),
         said=text.str.extract(r"\[Rank ([0-9]+)\] Watchdog caught"),

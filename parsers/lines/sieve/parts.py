@@ -1,9 +1,11 @@
 """A piece's lines as offsets. A long line, such as a bar that is redrawn for days, is cut into parts."""
 
 import numpy as np
+import polars as pl
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from stallscope.parsers.lines.excerpts import decoded_lines
 from stallscope.parsers.lines.sieve.search import Numbers
 
 Chosen = NDArray[np.bool_]
@@ -48,9 +50,11 @@ class Parts(Struct, frozen=True):
         first = np.searchsorted(self.bounds, max(start, 0), side="right") - 1
         return slice(int(first), int(np.searchsorted(self.bounds[:-1], stop)))
 
-    def texts(self, parts: Numbers) -> list[bytes]:
-        starts, stops = self.bounds[parts].tolist(), self.bounds[parts + 1].tolist()
-        return [self.data[start:stop] for start, stop in zip(starts, stops, strict=True)]
+    def texts(self, parts: Numbers) -> pl.Series:
+        starts, stops = self.bounds[parts], self.bounds[parts + 1]
+        stops -= np.frombuffer(self.data, np.uint8).take(stops - 1) == ord("\n")
+        texts = map(self.data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
+        return decoded_lines(b"\n".join([*texts, b""]))
 
     def joined(self, chosen: Chosen) -> tuple[bytes, Numbers]:
         """The chosen lines, and their numbers. A long line keeps its two ends, with a CR for what is left out."""

@@ -54,10 +54,10 @@ def of(hits: Hits, parts: Parts, writers: Keys, own: slice) -> Surroundings:
 def _copies(parts: Parts, found: Numbers, signs: Numbers, writers: Keys, is_own: Chosen) -> pl.DataFrame:
     """`key` is the same for copies of one message. Only in a known message, which can name a rank, do digits count."""
     rows = pl.DataFrame({"writer": writers, "is_vague": signs == Sign.TROUBLE, "is_own": is_own})
-    raw = parts.texts(found)
-    rows = rows.with_columns(same=pl.Series(raw, dtype=pl.Binary).hash())
+    texts = parts.texts(found)
+    rows = rows.with_columns(same=texts.hash())
     firsts = rows["same"].is_first_distinct().arg_true()
-    texts = pl.Series([raw[first].decode("utf-8", "replace") for first in firsts.to_list()], dtype=pl.String)
+    texts = texts.gather(firsts)
     distinct = rows[firsts].with_columns(text=texts)
     text, is_loose = pl.col("text"), distinct["is_vague"] | activity.are_progress(texts)
     digitless = text.str.replace_all("[0-9]+", "").hash().xor(pl.col("writer").hash())

@@ -1,0 +1,54 @@
+"""The records that were kept of all logs become tables. A large job has many, so the work is shared among threads."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import polars as pl
+
+from stallscope.parsers import schema
+from stallscope.parsers.formats import nccl, smi, stacks, stall_warnings
+from stallscope.parsers.formats.messages import MessagePattern, parse_events
+from stallscope.parsers.formats.pytorch import ranks, watchdog
+from stallscope.parsers.lines import stamps
+from stallscope.parsers.reading.log import SievedPiece
+from stallscope.parsers.reading.workers import Workers, threads
+from stallscope.parsers.schema import Tables
+
+_ROWS_AT_ONCE = 1 << 15
+
+
+def tables(
+    found: SievedPiece, messages: Sequence[MessagePattern], names: Mapping[int, str], job_of_file: Sequence[int] = ()
+) -> Tables:
+    kept = pl.concat([found.notable, found.marks], how="diagonal")
+    kept = kept.with_columns(job=pl.Series(job_of_file).gather(kept["file"]) if job_of_file else 0)
+    kept = stamps.with_year(ranks.with_global_ranks(kept, names))
+    with threads() as workers:
+        kept = _in_slices(workers, kept, stamps.with_time)
+        notable, marks = kept.head(found.notable.height).drop("mark", "kind", "since"), kept[found.notable.height :]
+        marks = marks.sort("file", "line", "mark", "rank", maintain_order=True)  # a bar's redraws share one line
+        found_tables = {"activity": schema.conform("activity", marks)}
+        if notable.is_empty():
+            return found_tables
+        notable = stamps.mend_glued_hosts(_in_slices(workers, notable, stamps.with_process))
+        others = [workers.executor.submit(parse, notable) for parse in (_of_calls_and_stacks, _of_the_set_up)]
+        found_tables["events"] = _in_slices(workers, notable, partial(parse_events, messages=messages))
+        return found_tables | {name: rows for each in others for name, rows in each.result().items()}
+
+
+def _in_slices(workers: Workers, rows: pl.DataFrame, parse: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
+    """For what looks at one row at a time."""
+    starts = range(0, max(1, rows.height), _ROWS_AT_ONCE)
+    return pl.concat(workers.in_order(partial(parse, rows.slice(start, _ROWS_AT_ONCE)) for start in starts))
+
+
+def _of_calls_and_stacks(notable: pl.DataFrame) -> Tables:
+    return {
+        "waits": stall_warnings.parse_waits(notable),
+        "calls": watchdog.parse_calls(notable),
+        "stacks": stacks.parse_frames(notable),
+    }
+
+
+def _of_the_set_up(notable: pl.DataFrame) -> Tables:
+    return nccl.parse_setup(notable) | smi.parse_snapshots(notable)
