@@ -86,6 +86,13 @@ def a_file_for_each_rank(megabytes: int, ranks: int) -> Write:
     return write
 
 
+def with_readings(folder: Path, times: int) -> int:
+    folder.mkdir()
+    (folder / "job.log").write_text("".join(log(0.002, 8)))
+    noisy_logs.readings(folder / "nvidia-smi.csv", 100 * times)
+    return CULPRIT
+
+
 def repeated(source: Path) -> Write:
     files = [source] if source.is_file() else sorted(path for path in source.rglob("*") if path.is_file())
     text = "".join(path.read_bytes().decode("utf-8", "ignore").removesuffix("\n") + "\n" for path in files)
@@ -104,6 +111,7 @@ def works(own: list[Path]) -> Iterator[Work]:
     yield Work("100 MB line", of_text(lambda times: (part.replace("\n", " ") for part in log(100 * times))), "gpu-oom")
     yield Work("1 GB in 1,024 files", a_file_for_each_rank(1000, 1024), "gpu-oom")
     yield Work("10,000 files", a_file_for_each_rank(90, 10_000), "gpu-oom")
+    yield Work("100 MB from nvidia-smi", with_readings, "gpu-oom")
     yield Work("14 kB log", of_text(lambda times: log(0.002 * times, 8)), "gpu-oom")
     for path in own:
         yield Work(f"100 MB of {path}", repeated(path), None, "lnav")

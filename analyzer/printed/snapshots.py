@@ -9,8 +9,8 @@ from msgspec import Struct
 from stallscope.analyzer.printed.places import Place, short_host
 from stallscope.analyzer.result import Gpu, GpuId
 from stallscope.analyzer.runs.store import Run
+from stallscope.parsers.formats.smi.loops import LAST_SNAPSHOTS
 
-_SNAPSHOTS_PER_WRITER = 256
 _FULL_SHARE = 0.95
 READINGS = ("index", "bus_id", "uuid", "name", "driver", "cuda", "memory_used_mib", "memory_total_mib", "utilization")
 
@@ -92,7 +92,7 @@ def load_snapshots(run: Run) -> list[Snapshot]:
     if not run.has("gpus"):
         return []
     at = ["file", "snapshot"]
-    is_recent = pl.col("snapshot").rank("dense", descending=True).over("file", "rank", "host") <= _SNAPSHOTS_PER_WRITER
+    is_recent = pl.col("snapshot").rank("dense", descending=True).over("file", "rank", "host") <= LAST_SNAPSHOTS
     rows = run.scan("gpus").unique([*at, "index", "bus_id", "uuid"], keep="last", maintain_order=True).filter(is_recent)
     snapshots: dict[tuple[int, int], Snapshot] = {}
     for row in rows.sort("file", "line").collect().iter_rows(named=True):

@@ -63,6 +63,21 @@ def _mixed_step(step: int, rng: random.Random) -> str:
     return text + f"{time} {_RETRY}" * (step % 2500 == 0)
 
 
+def readings(path: Path, megabytes: int) -> None:
+    """`nvidia-smi --query-gpu ... --loop=1` on a host with eight GPUs, beside such a job."""
+    rng, time = random.Random(1), datetime(2026, 12, 1)
+    with path.open("w") as out:
+        out.write("timestamp, index, name, pci.bus_id, temperature.gpu, utilization.gpu [%], memory.used [MiB]\n")
+        while out.tell() < megabytes * 1e6:
+            time += timedelta(seconds=1)
+            out.writelines(
+                f"{time:%Y/%m/%d %H:%M:%S}.{rng.randrange(1000):03}, {gpu}, NVIDIA H100 80GB HBM3, "
+                f"00000000:{gpu + 1}B:00.0, {rng.randrange(50, 70)}, {rng.randrange(101)} %, "
+                f"{rng.randrange(70_000, 71_000)} MiB\n"
+                for gpu in range(8)
+            )
+
+
 def one_bar(path: Path, megabytes: int) -> int:
     """A bar that is redrawn for a whole run, with no line feed."""
     rng, step, steps = random.Random(1), 0, int(megabytes * 1e6 / 85)

@@ -8,18 +8,20 @@ from msgspec import Struct
 
 from stallscope.parsers.formats import nccl
 from stallscope.parsers.intake import pieces
+from stallscope.parsers.intake.decoding import HEAD_BYTES
 from stallscope.parsers.intake.pieces import OnDisk, Piece, Streamed
 from stallscope.parsers.lines import damage
 from stallscope.parsers.lines.excerpts import Excerpt
 from stallscope.parsers.lines.style import Style
 from stallscope.parsers.reading import sieving
-from stallscope.parsers.reading.log import Wanted
+from stallscope.parsers.reading.log import WHOLE_LOG, Wanted
 from stallscope.parsers.reading.positions import Position
 from stallscope.parsers.reading.sieving import Sieved
 from stallscope.parsers.reading.tasks import Parsed, Parser
 
 _MOST_LINES_IN_A_BATCH, _MOST_BYTES_IN_A_BATCH = 40_000, 8 << 20
 _BYTES_OF_EVERY_LINE = 4 << 20
+_START_UP_BYTES, _FEWEST_TABLES = 2 << 20, 8
 
 
 class _Batch(Struct):
@@ -39,6 +41,11 @@ class _Batch(Struct):
         lines = [excerpt.lines for excerpt in self.excerpts]
         size = sum(each.estimated_size() for each in lines)
         return sum(map(len, lines)) > _MOST_LINES_IN_A_BATCH or size > _MOST_BYTES_IN_A_BATCH
+
+
+def _has_a_loop_of_tables(read: OnDisk | Streamed) -> bool:
+    """Many jobs call nvidia-smi on every node as they start, and that is none."""
+    return read(_START_UP_BYTES, HEAD_BYTES).count(b"NVIDIA-SMI ") >= _FEWEST_TABLES
 
 
 class LargeLogs:
@@ -63,7 +70,9 @@ class LargeLogs:
             excerpt = Excerpt.joined(full.excerpts)
             return partial(self._parser.excerpt, excerpt, style, full.problems, full.settled)
 
-        loads = pieces.of(read, file, self._piece_bytes, start.offset)
+        is_mostly_read = window == WHOLE_LOG or _has_a_loop_of_tables(read)
+        size = min(self._piece_bytes, _BYTES_OF_EVERY_LINE) if is_mostly_read else self._piece_bytes
+        loads = pieces.of(read, file, size, start.offset)
         for each in sieving.sieved(loads, self._search, window, start):
             on_reached(each.offset + len(each.piece.own))
             if self._needs_every_line(each.piece):

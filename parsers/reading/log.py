@@ -11,6 +11,7 @@ from stallscope.parsers import schema
 from stallscope.parsers.formats import nccl, smi, stacks, stall_warnings
 from stallscope.parsers.formats.messages import MessagePattern
 from stallscope.parsers.formats.pytorch import ranks, watchdog
+from stallscope.parsers.formats.smi import column_shapes, loops
 from stallscope.parsers.intake.pieces import Piece
 from stallscope.parsers.lines import (
     activity,
@@ -36,7 +37,7 @@ _RECORD = {"file": pl.UInt32, "line": pl.UInt32, "rank": pl.Int32} | dict.fromke
 _NOTABLE = {**_RECORD, "raised_at": pl.String, "repeats": pl.UInt32}
 _MARK = {**_RECORD, "mark": pl.String, "kind": pl.UInt64, "since": pl.UInt32}
 _LONGEST_MARK = 400
-_WHOLE_LOG = 1 << 60
+WHOLE_LOG = 1 << 60
 
 
 class SievedPiece(Struct, frozen=True):
@@ -58,11 +59,12 @@ class Sieve(Struct, frozen=True):
     """A record that matters has one of these literals, or a known shape."""
 
     literals: tuple[str, ...]
+    every_reading: bool  # of nvidia-smi in a loop
 
     @classmethod
-    def of(cls, messages: Sequence[MessagePattern]) -> "Sieve":
+    def of(cls, messages: Sequence[MessagePattern], every_reading: bool = False) -> "Sieve":
         known = (literal for message in messages for literal in message.literals)
-        return cls((*known, *_PARTS_OF_A_WHOLE, *nccl.LITERALS, *watchdog.LITERALS, *ranks.LITERALS))
+        return cls((*known, *_PARTS_OF_A_WHOLE, *nccl.LITERALS, *watchdog.LITERALS, *ranks.LITERALS), every_reading)
 
 
 class Wanted(Flag):
@@ -71,8 +73,9 @@ class Wanted(Flag):
     LINES = auto()
 
 
-def without_floods(notable: pl.DataFrame) -> pl.DataFrame:
-    """Rows of warnings, tables and stacks get their meaning from their neighbours, so all are kept."""
+def without_floods(notable: pl.DataFrame, every_reading: bool) -> pl.DataFrame:
+    """Rows of warnings, tables and stacks get their meaning from their neighbours, so none goes on its own."""
+    notable = notable if every_reading else loops.thinned(notable)
     return floods.thinned(notable, f"{_any_of(_PARTS_OF_A_WHOLE)}|{SHAPES}|{patterns.STALL_ROW}")
 
 
@@ -103,7 +106,8 @@ def _notable(own: pl.DataFrame, lines: pl.DataFrame, sieve: Sieve, repeats: pl.D
     if repeats is not None:
         counts = repeats.group_by("line").sum()
         left_out = pl.col("line").replace_strict(counts["line"], counts["repeats"], default=0, return_dtype=pl.UInt32)
-    notable = without_floods(notable.with_columns(repeats=left_out * pl.col("line").is_last_distinct()))
+    notable = notable.with_columns(repeats=left_out * pl.col("line").is_last_distinct())
+    notable = without_floods(notable, sieve.every_reading)
     if not notable.is_empty():
         notable = tracebacks.after_splitting(glue.split_glued(notable.with_row_index("record")))
     return quotes.with_quotes(notable, lines).select(*_NOTABLE)
@@ -145,8 +149,8 @@ def in_file_order(pieces: Sequence[tuple[Tables, SievedPiece | None]]) -> tuple[
 
 
 def window_for(head: bytes, style: Style, usual: int) -> int:
-    """The output of a monitoring loop is read whole. Its rows can stand any distance below their header."""
-    if not any(opener.encode() in head for opener in BLOCK_OPENERS):
+    """nvidia-smi's CSV, `dmon` and `pmon` are read whole. Their rows can stand any distance below their header."""
+    if not any(opener.encode() in head for opener in smi.OPENERS):
         return usual
     texts = records.to_records(records.without_escapes(Excerpt.whole(Piece.whole(0, head)).lines), style)["text"]
-    return _WHOLE_LOG if 5 * texts.str.contains(SHAPES).sum() > len(texts) else usual
+    return WHOLE_LOG if 5 * texts.str.contains(f"^(?:{column_shapes.ROW})").sum() > len(texts) else usual

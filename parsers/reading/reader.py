@@ -20,7 +20,7 @@ def read_tables(
     sources: Iterable[Source], options: ReadOptions, workers: Workers, first_file: int = 0
 ) -> Iterator[Tables | Part]:
     """Rows for any of the tables, a batch at a time."""
-    plan, notable = Plan(options, workers), Notable()
+    plan, notable = Plan(options, workers), Notable(options.keep_raw or options.every_reading)
     timelines: dict[int, list[PairedPiece]] = defaultdict(list)
     for parsed in workers.in_order(plan.work(sources, first_file)):
         yield from parsed.parts

@@ -3,27 +3,18 @@
 import polars as pl
 
 from stallscope.parsers import schema
-from stallscope.parsers.formats.smi import column_shapes, columns, query, table, topo
+from stallscope.parsers.formats.smi import column_shapes, columns, headings, query, table, topo
 from stallscope.parsers.formats.smi.rows import Line, Rows
-from stallscope.parsers.lines import patterns
 from stallscope.parsers.schema import Tables
 
-# What people and tools put above one host's output: a prompt, `==> node1 <==`, `--- node1 ---`, `Host: node1`.
-_NAME = r"[A-Za-z][A-Za-z0-9_.-]*"
-_NUMBERED = r"[A-Za-z][A-Za-z_.-]*[0-9][A-Za-z0-9_.-]*"
-_HEADINGS = (
-    rf"(?:\([^)]*\) )?\[?[A-Za-z0-9_.-]+@({_NAME})[: ][^$#]*[$#] .*nvidia-smi",
-    rf"(?:[=#*-]{{2,}}>?) *({_NUMBERED}):? *(?:<?[=#*-]{{2,}})?$",
-    rf"(?:[Hh]ost(?:name)?|HOST(?:NAME)?|[Nn]ode) ?[:=] ?({_NAME})$",
-)
 LITERALS = ("NVIDIA-SMI ", "<nvidia_smi_log>", "<nvsmi_log>")
 OPENERS = (
     *("NVSMI LOG", "GPU 0000", "<gpu id=", "CPU Affinity", "# gpu ", "#gpu ", " [MiB]", " [%]", " [W]"),
     *("pci.bus_id", "gpu_bus_id", "gpu_uuid", "temperature.gpu", "index, name", "index, uuid"),
 )
 SHAPES = (
-    *_HEADINGS,
-    rf"{patterns.CTIME}\s*$",
+    *headings.SHAPES,
+    table.DATE,
     *table.SHAPES,
     *query.SHAPES,
     *topo.SHAPES,
@@ -46,9 +37,8 @@ def parse_snapshots(records: pl.DataFrame) -> Tables:
     )
     if records.is_empty():
         return {}
-    heading = pl.coalesce(text.str.extract(f"^{pattern}") for pattern in _HEADINGS)
     records = records.with_columns(writer=pl.struct("file", "rank", "host")).with_columns(
-        host=pl.coalesce("host", heading.forward_fill().over("writer"))
+        host=pl.coalesce("host", headings.HOST.forward_fill().over("writer"))
     )
     rows = Rows()
     frames: list[Tables] = []

@@ -8,11 +8,13 @@ from stallscope.parsers.formats.smi.rows import Line, Row, Rows, number
 from stallscope.parsers.lines import patterns
 
 MARKER = rf"^\s*\|.*(?:NVIDIA-SMI [0-9]|\| *{patterns.PCI}|[0-9]MiB)"
+DATE = rf"{patterns.CTIME}\s*$"
+BANNER = r"\s*\|.*NVIDIA-SMI [0-9]"
 SHAPES = (rf"\s*\|.*(?:{patterns.PCI}|MiB|ERR!|N/A|Error)",)
 
 _BANNER = re.compile(r"NVIDIA-SMI ([0-9.]+)(?:.*?(?:Driver|KMD) Version: ([0-9.]+))?")
 _CUDA = re.compile(r"CUDA (?:UMD )?Version: ([0-9.]+)")
-_DATE = re.compile(rf"{patterns.CTIME}$")
+_DATE = re.compile(DATE)
 _IDENTITY = re.compile(r"([0-9]{1,4})\s+(.*?)(?:\s+(?:On|Off|WDDM|TCC|N/A|ERR!))?$")
 _BUS = re.compile(rf"{patterns.PCI}\.[0-7]")
 _MEMORY = re.compile(r"([0-9]+) ?MiB\s*/\s*([0-9]+) ?MiB")
