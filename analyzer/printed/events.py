@@ -15,7 +15,7 @@ from stallscope.analyzer.printed import vocabulary
 from stallscope.analyzer.printed.hearsay import is_hearsay
 from stallscope.analyzer.printed.places import Cited, Place, short_host
 from stallscope.analyzer.printed.progress import Progress
-from stallscope.parsers.formats.messages import CAPTURES
+from stallscope.parsers.formats.messages import CAPTURES, SAME_MESSAGE
 from stallscope.parsers.schema import MOST_RANKS
 
 LINES_IN_A_TRACEBACK = 300
@@ -105,11 +105,9 @@ class Events:
 
 def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]:
     rows = _one_complaint_each(rows, known)
-    words = pl.col("text").str.head(80).str.replace_all("[0-9]+", "")
-    key = ["file", "message", "rank", "host", "pid", "ranks", "bus_id", "code", "size", "wording"]
-    rows = rows.filter(pl.col("message").is_in(list(known))).with_columns(wording=words)
-    repeats = pl.col("repeats").sum().over(key)
-    rows = rows.with_columns(nth=pl.int_range(pl.len()).over(key), total=pl.len().over(key), repeats=repeats)
+    rows = rows.filter(pl.col("message").is_in(list(known))).with_columns(key=pl.struct(SAME_MESSAGE).hash())
+    repeats = pl.col("repeats").sum().over("key")
+    rows = rows.with_columns(nth=pl.int_range(pl.len()).over("key"), total=pl.len().over("key"), repeats=repeats)
     nth, total = pl.col("nth"), pl.col("total")
     rows = rows.filter((nth < _KEPT_AT_EACH_END) | (nth >= total - _KEPT_AT_EACH_END))
     left_out = (total.cast(pl.Int64) - 2 * _KEPT_AT_EACH_END).clip(0) + pl.col("repeats")

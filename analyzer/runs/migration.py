@@ -29,7 +29,7 @@ def up_to_date(run: Run) -> Iterator[Run]:
         Source(name, streams.of_blocks(_text(pieces[file], file)) if file in pieces else None)
         for file, name in files.select("file", "name").sort("file").iter_rows()
     )
-    options = ReadOptions(catalogue.patterns(run.rules.messages), every_call=True, every_reading=True)
+    options = ReadOptions(catalogue.patterns(run.rules.messages), every_call=True, every_row=True)
     with RunWriter(None) as writer, threads() as workers:
         for tables in read_tables(sources, options, workers):
             assert not isinstance(tables, Part)  # only a cluster's workers write parts

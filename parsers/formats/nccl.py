@@ -9,6 +9,8 @@ from stallscope.parsers.schema import Tables
 
 LITERALS = (" nranks ", " nRanks ", "INFO Ring ", "INFO Channel ", ": Using ")
 COLLECTIVE = "opCount "
+CONNECTION = r"INFO (?:Ring|Channel) [0-9/]+ : [^ ]+ -> "
+THREAD_AND_CHANNEL = r":[0-9]+ \[[0-9]+\] NCCL INFO (?:Ring|Channel) [0-9/]+"
 
 _COMMUNICATOR = (
     r"INFO .*?(?:comm (?P<comm>0x[0-9a-f]+) )?rank (?P<comm_rank>[0-9]+) n[rR]anks (?P<size>[0-9]+)"

@@ -8,7 +8,7 @@
 import polars as pl
 
 from stallscope.parsers import schema
-from stallscope.parsers.lines import patterns
+from stallscope.parsers.lines import floods, patterns
 from stallscope.parsers.lines.wraps import LOST_CHARACTER
 
 LITERALS = (
@@ -78,3 +78,15 @@ def parse_waits(records: pl.DataFrame) -> pl.DataFrame:
         shutdown=(by_rank["shutdown"] == "!").fill_null(False),
     )
     return schema.conform("waits", waits)
+
+
+def repeated_rows(records: pl.DataFrame) -> pl.Series:
+    """The `index` of all rows but the first, in the warnings that only repeat earlier and later ones."""
+    text, is_row = pl.col("text"), pl.col("is_row")
+    marked = records.filter(text.str.contains(f"{_HEADER}|^{SHAPES[0]}")).with_columns(
+        is_row=~text.str.contains(_HEADER)
+    )
+    rows = marked.with_columns(warning=(~is_row).cum_sum().over(_REPORTER)).filter(is_row)
+    rows = rows.with_columns(warning=pl.struct(*_REPORTER, "warning").hash(), key=pl.struct(*_REPORTER, text).hash())
+    rows = rows.with_columns(is_repeat=floods.is_in_the_middle(pl.col("key"), floods.KEPT_AT_EACH_END))
+    return rows.filter(pl.col("is_repeat").all().over("warning"), ~pl.col("warning").is_first_distinct())["index"]

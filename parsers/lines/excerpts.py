@@ -1,15 +1,18 @@
 """Lines of a log that are read together, with the numbers that they have in it."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import polars as pl
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.parsers.intake.pieces import Piece, is_utf8
 from stallscope.parsers.lines import patterns
 
 AFTER_A_GAP = (pl.col("line") > pl.col("last_line").cum_max().shift(1) + 1).fill_null(False)  # that the sieve left
+_LINES_IN_A_MARGIN = 1000
 
 
 class Excerpt(Struct, frozen=True):
@@ -42,6 +45,16 @@ class Excerpt(Struct, frozen=True):
             any(part.has_escapes for part in parts),
             pl.concat(repeats) if repeats else None,
         )
+
+    def in_parts(self, most_lines: int) -> Iterator["Excerpt"]:
+        """Of equal length, with margins of their own."""
+        numbers = self.lines["line"]
+        step = len(numbers) // (len(numbers) // most_lines + 1) + 1
+        inner = [line for line in numbers[step::step] if self.own.start < line < self.own.stop]
+        for start, stop in pairwise([self.own.start, *inner, self.own.stop]):
+            first = max(0, bisect_left(numbers, start) - _LINES_IN_A_MARGIN) if start in inner else 0
+            last = bisect_left(numbers, stop) + _LINES_IN_A_MARGIN if stop in inner else len(numbers)
+            yield replace(self, lines=self.lines[first:last], own=range(start, stop))
 
     @property
     def is_own(self) -> pl.Expr:

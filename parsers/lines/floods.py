@@ -19,12 +19,24 @@ def thinned(records: pl.DataFrame, never: str) -> pl.DataFrame:
     is_flood = key.select(pl.len().over("key") > FEWEST).to_series()
     if not is_flood.any():
         return records
-    records = records.hstack(key.select(pl.when(is_flood).then("key")))  # each further key slows the counting
-    kinds = records.filter(is_flood).unique("key").filter(~pl.col("text").str.contains(never))["key"]
-    nth, repeats = pl.col("nth"), pl.col("repeats")
-    records = records.with_columns(nth=pl.int_range(1, pl.len() + 1).over("key"), total=pl.len().over("key"))
-    is_left_out = (nth > KEPT_AT_EACH_END) & (nth + KEPT_AT_EACH_END <= pl.col("total"))
-    records = records.with_columns(out=is_left_out & pl.col("key").is_in(kinds.implode()).fill_null(False))
-    left_out = ((repeats + 1) * pl.col("out")).sum().over("key")
+    kinds = records.hstack(key).filter(is_flood).unique("key").filter(~pl.col("text").str.contains(never))["key"]
+    return without_middles(records, key.select(pl.when(pl.col("key").is_in(kinds.implode())).then("key")).to_series())
+
+
+def without_middles(records: pl.DataFrame, keys: pl.Series) -> pl.DataFrame:
+    """Copies have one key. A record with none stays."""
+    if not keys.count():
+        return records
+    key, nth, repeats = pl.col("key"), pl.col("nth"), pl.col("repeats")
+    records = records.with_columns(key=keys).with_columns(
+        nth=pl.int_range(1, pl.len() + 1).over(key), out=key.is_not_null() & is_in_the_middle(key, KEPT_AT_EACH_END)
+    )
+    left_out = ((repeats + 1) * pl.col("out")).sum().over(key)
     counted = records.with_columns((repeats + left_out * (nth == KEPT_AT_EACH_END)).cast(pl.UInt32))
-    return counted.filter(~pl.col("out")).drop("key", "nth", "total", "out")
+    return counted.filter(~pl.col("out")).drop("key", "nth", "out")
+
+
+def is_in_the_middle(key: pl.Expr, kept_at_each_end: int) -> pl.Expr:
+    """Of the rows with its key."""
+    nth = pl.int_range(pl.len()).over(key)
+    return (nth >= kept_at_each_end) & (nth + kept_at_each_end < pl.len().over(key))

@@ -5,9 +5,8 @@ import polars as pl
 from stallscope.parsers.lines import patterns
 
 _CUT = "\n"
-_BREAK_BEFORE = "|".join(
+_OTHER_BEGINNINGS = "|".join(
     [
-        rf"(?:\[{patterns.DATE} [0-9:.]+\] )?{patterns.NCCL_PROCESS}",
         patterns.HOROVOD_PREFIX + rf"(?:{patterns.STALL_HEADER})?",
         rf"(?:WARNING: )?{patterns.STALL_HEADER}",
         patterns.STALL_TITLE,
@@ -21,6 +20,7 @@ _BREAK_BEFORE = "|".join(
         r"\[ *[0-9]+\.[0-9]{6}\] NVRM",
     ]
 )
+_BREAK_BEFORE = rf"(?:\[{patterns.DATE} [0-9:.]+\] )?{patterns.NCCL_PROCESS}|{_OTHER_BEGINNINGS}"
 _BREAK_AFTER = r"\[(?:missing|ready) ranks:[0-9, ]*\],?"
 _NEXT_ROW = rf"({patterns.STALL_TITLE}|\]) ?([0-9]+!?: \[[A-Za-z_])"
 _PREFIXED_ROW = rf"([^0-9\n]) ([0-9]+!?: \[(?:{patterns.HOROVOD_TENSOR}))"
@@ -28,7 +28,10 @@ _GLUED_TRACEBACK = rf'{patterns.TRACEBACK}.*File "'
 _EXCEPTION = r" ((?:[A-Za-z_][A-Za-z0-9_]*\.)*[A-Z][A-Za-z0-9]*(?:Error|Exception): )"
 _GLUED_TABLE = r"NVIDIA-SMI [0-9].*\|={5}"
 # A search takes a fraction of the time of a replacement.
-_MAY_BE_GLUED = rf".(?:{_BREAK_BEFORE})|ranks:|[0-9]!?: \[|{_GLUED_TRACEBACK}|{_GLUED_TABLE}|{_CUT}"
+_MAY_BE_GLUED = (
+    rf"(?:^[_.-]|[^A-Za-z0-9_.-]).*{patterns.NCCL_PROCESS}|.(?:{_OTHER_BEGINNINGS})|ranks:|[^0-9].*[0-9]!?: \[|"
+    rf"{_GLUED_TRACEBACK}|{_GLUED_TABLE}|{_CUT}"
+)
 
 
 def split_glued(records: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """What was found in logs that are still being written, so that the next reading can go on from near their ends."""
 
 import zlib
+from functools import reduce
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -8,7 +9,7 @@ from msgspec import Struct, field
 from stallscope.parsers import schema
 from stallscope.parsers.intake.pieces import OnDisk
 from stallscope.parsers.reading import notable
-from stallscope.parsers.reading.log import SievedPiece
+from stallscope.parsers.reading.log import Sieve, SievedPiece
 from stallscope.parsers.reading.positions import Position
 from stallscope.parsers.schema import Tables
 
@@ -23,11 +24,17 @@ class Bookmark(Struct):
     checksum: int = 0
     tables: Tables = {}
     found: SievedPiece | None = None
+    ahead: list[tuple[Tables, SievedPiece]] = []
 
-    def advance(self, position: Position, tables: Tables, found: SievedPiece) -> None:
+    def advance(self, position: Position | None, tables: Tables, found: SievedPiece, sieve: Sieve) -> None:
+        """What comes with no position counts once the rest has come."""
+        self.ahead.append((tables, found))
+        if position is None:
+            return
         self.position, self.checksum = position, _checksum(self.log, position.offset)
-        self.tables = schema.add(dict(self.tables), tables)
-        self.found = notable.merged([self.found, found]) if self.found else found
+        self.tables = reduce(schema.add, (rows for rows, _ in self.ahead), dict(self.tables))
+        self.found = notable.merged([*filter(None, [self.found]), *(each for _, each in self.ahead)], sieve)
+        self.ahead = []
 
 
 class Bookmarks:
@@ -40,7 +47,7 @@ class Bookmarks:
         offset = bookmark.position.offset if bookmark else 0
         if bookmark is None or log.size <= offset or bookmark.checksum != _checksum(log, offset):
             bookmark = self._by_log[file, log.path] = Bookmark(log)
-        bookmark.log = log
+        bookmark.log, bookmark.ahead = log, []
         return bookmark
 
 

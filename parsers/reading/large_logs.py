@@ -8,20 +8,19 @@ from msgspec import Struct
 
 from stallscope.parsers.formats import nccl
 from stallscope.parsers.intake import pieces
-from stallscope.parsers.intake.decoding import HEAD_BYTES
 from stallscope.parsers.intake.pieces import OnDisk, Piece, Streamed
 from stallscope.parsers.lines import damage
 from stallscope.parsers.lines.excerpts import Excerpt
 from stallscope.parsers.lines.style import Style
 from stallscope.parsers.reading import sieving
-from stallscope.parsers.reading.log import WHOLE_LOG, Wanted
+from stallscope.parsers.reading.log import Wanted
 from stallscope.parsers.reading.positions import Position
 from stallscope.parsers.reading.sieving import Sieved
 from stallscope.parsers.reading.tasks import Parsed, Parser
 
 _MOST_LINES_IN_A_BATCH, _MOST_BYTES_IN_A_BATCH = 40_000, 8 << 20
+_MOST_LINES_AT_ONCE = 60_000  # where the sieve lets whole pieces through
 _BYTES_OF_EVERY_LINE = 4 << 20
-_START_UP_BYTES, _FEWEST_TABLES = 2 << 20, 8
 
 
 class _Batch(Struct):
@@ -43,11 +42,6 @@ class _Batch(Struct):
         return sum(map(len, lines)) > _MOST_LINES_IN_A_BATCH or size > _MOST_BYTES_IN_A_BATCH
 
 
-def _has_a_loop_of_tables(read: OnDisk | Streamed) -> bool:
-    """Many jobs call nvidia-smi on every node as they start, and that is none."""
-    return read(_START_UP_BYTES, HEAD_BYTES).count(b"NVIDIA-SMI ") >= _FEWEST_TABLES
-
-
 class LargeLogs:
     def __init__(self, parser: Parser, piece_bytes: int) -> None:
         self._parser, self._piece_bytes = parser, piece_bytes
@@ -64,26 +58,25 @@ class LargeLogs:
     ) -> Iterator[Callable[[], Parsed]]:
         batch = _Batch()
 
-        def finished() -> Callable[[], Parsed]:
+        def finished() -> Iterator[Callable[[], Parsed]]:
             nonlocal batch
             full, batch = batch, _Batch()
-            excerpt = Excerpt.joined(full.excerpts)
-            return partial(self._parser.excerpt, excerpt, style, full.problems, full.settled)
+            *earlier, last = Excerpt.joined(full.excerpts).in_parts(_MOST_LINES_AT_ONCE)
+            yield from (partial(self._parser.excerpt, each, style, [], full.settled, is_last=False) for each in earlier)
+            yield partial(self._parser.excerpt, last, style, full.problems, full.settled)
 
-        is_mostly_read = window == WHOLE_LOG or _has_a_loop_of_tables(read)
-        size = min(self._piece_bytes, _BYTES_OF_EVERY_LINE) if is_mostly_read else self._piece_bytes
-        loads = pieces.of(read, file, size, start.offset)
+        loads = pieces.of(read, file, self._piece_bytes, start.offset)
         for each in sieving.sieved(loads, self._search, window, start):
             on_reached(each.offset + len(each.piece.own))
             if self._needs_every_line(each.piece):
                 yield from (partial(self._parser.every_line, piece, style) for piece in self._to_send(each, read))
             if batch.settled and not each.settled:
-                yield finished()
+                yield from finished()
             batch.add(each)
             if each.piece.ends_in_mid_line or batch.is_full:
-                yield finished()
+                yield from finished()
         if batch.excerpts:
-            yield finished()
+            yield from finished()
 
     def _needs_every_line(self, piece: Piece) -> bool:
         wanted = self._parser.of_every_line

@@ -27,6 +27,7 @@ from stallscope.parsers.lines import (
 from stallscope.parsers.lines.excerpts import Excerpt
 from stallscope.parsers.lines.repeats import detached
 from stallscope.parsers.lines.style import Style
+from stallscope.parsers.reading import thinning
 from stallscope.parsers.schema import Tables
 
 TIMELINE_EVENT = '"ph":'
@@ -37,7 +38,7 @@ _RECORD = {"file": pl.UInt32, "line": pl.UInt32, "rank": pl.Int32} | dict.fromke
 _NOTABLE = {**_RECORD, "raised_at": pl.String, "repeats": pl.UInt32}
 _MARK = {**_RECORD, "mark": pl.String, "kind": pl.UInt64, "since": pl.UInt32}
 _LONGEST_MARK = 400
-WHOLE_LOG = 1 << 60
+_WHOLE_LOG = 1 << 60
 
 
 class SievedPiece(Struct, frozen=True):
@@ -53,18 +54,21 @@ def _any_of(literals: Iterable[str]) -> str:
 _PARTS_OF_A_WHOLE = (*stall_warnings.LITERALS, *stall_warnings.ROW_LITERALS, *smi.LITERALS, TIMELINE_EVENT)
 # Lines of a known shape have no literal of their own, and stand below one of these.
 BLOCK_OPENERS = (*_PARTS_OF_A_WHOLE, *smi.OPENERS, *stacks.OPENERS)
+_HAS_NEIGHBOURS = f"{_any_of(_PARTS_OF_A_WHOLE)}|{SHAPES}|{patterns.STALL_ROW}"
 
 
 class Sieve(Struct, frozen=True):
     """A record that matters has one of these literals, or a known shape."""
 
     literals: tuple[str, ...]
-    every_reading: bool  # of nvidia-smi in a loop
+    messages: tuple[MessagePattern, ...]
+    every_row: bool  # is wanted in the tables, and not only what a diagnosis needs
 
     @classmethod
-    def of(cls, messages: Sequence[MessagePattern], every_reading: bool = False) -> "Sieve":
+    def of(cls, messages: Sequence[MessagePattern], every_row: bool = False) -> "Sieve":
         known = (literal for message in messages for literal in message.literals)
-        return cls((*known, *_PARTS_OF_A_WHOLE, *nccl.LITERALS, *watchdog.LITERALS, *ranks.LITERALS), every_reading)
+        literals = (*known, *_PARTS_OF_A_WHOLE, *nccl.LITERALS, *watchdog.LITERALS, *ranks.LITERALS)
+        return cls(literals, tuple(messages), every_row)
 
 
 class Wanted(Flag):
@@ -73,10 +77,14 @@ class Wanted(Flag):
     LINES = auto()
 
 
-def without_floods(notable: pl.DataFrame, every_reading: bool) -> pl.DataFrame:
+def without_floods(notable: pl.DataFrame, sieve: Sieve) -> pl.DataFrame:
     """Rows of warnings, tables and stacks get their meaning from their neighbours, so none goes on its own."""
-    notable = notable if every_reading else loops.thinned(notable)
-    return floods.thinned(notable, f"{_any_of(_PARTS_OF_A_WHOLE)}|{SHAPES}|{patterns.STALL_ROW}")
+    return floods.thinned(notable if sieve.every_row else loops.thinned(notable), _HAS_NEIGHBOURS)
+
+
+def without_needless_rows(notable: pl.DataFrame, sieve: Sieve) -> pl.DataFrame:
+    """Only after glued records are split, or one message could take another with it."""
+    return notable if sieve.every_row else thinning.thinned(notable, sieve.messages, _HAS_NEIGHBOURS)
 
 
 def parse(excerpt: Excerpt, style: Style, sieve: Sieve, wanted: Wanted) -> tuple[Tables, SievedPiece | None]:
@@ -107,10 +115,10 @@ def _notable(own: pl.DataFrame, lines: pl.DataFrame, sieve: Sieve, repeats: pl.D
         counts = repeats.group_by("line").sum()
         left_out = pl.col("line").replace_strict(counts["line"], counts["repeats"], default=0, return_dtype=pl.UInt32)
     notable = notable.with_columns(repeats=left_out * pl.col("line").is_last_distinct())
-    notable = without_floods(notable, sieve.every_reading)
+    notable = without_floods(notable, sieve)
     if not notable.is_empty():
         notable = tracebacks.after_splitting(glue.split_glued(notable.with_row_index("record")))
-    return quotes.with_quotes(notable, lines).select(*_NOTABLE)
+    return quotes.with_quotes(without_needless_rows(notable, sieve), lines).select(*_NOTABLE)
 
 
 def _marks(own: pl.DataFrame, without_calls: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
@@ -153,4 +161,4 @@ def window_for(head: bytes, style: Style, usual: int) -> int:
     if not any(opener.encode() in head for opener in smi.OPENERS):
         return usual
     texts = records.to_records(records.without_escapes(Excerpt.whole(Piece.whole(0, head)).lines), style)["text"]
-    return WHOLE_LOG if 5 * texts.str.contains(f"^(?:{column_shapes.ROW})").sum() > len(texts) else usual
+    return _WHOLE_LOG if 5 * texts.str.contains(f"^(?:{column_shapes.ROW})").sum() > len(texts) else usual

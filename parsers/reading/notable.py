@@ -19,8 +19,8 @@ _IS_A_STEP = pl.col("mark") == "series"
 
 
 class Notable:
-    def __init__(self, every_reading: bool) -> None:
-        self._every_reading = every_reading
+    def __init__(self, sieve: log.Sieve) -> None:
+        self._sieve = sieve
         self._pieces: list[SievedPiece] = []
         self._rows = self._rows_when_merged = 0
         self._files_with_header: set[int] = set()
@@ -33,7 +33,7 @@ class Notable:
         self._pieces.append(SievedPiece(notable, marks))
         self._rows += notable.height + marks.height
         if self._rows > 3 * self._rows_when_merged + _FEWEST_WORTH_MERGING:
-            self._pieces = [so_far := merged(self._pieces, self._every_reading)]
+            self._pieces = [so_far := merged(self._pieces, self._sieve)]
             self._rows = self._rows_when_merged = so_far.notable.height + so_far.marks.height
         return problems
 
@@ -41,7 +41,7 @@ class Notable:
         """Only once, at the end."""
         if not self._pieces:
             return None
-        found, self._pieces = merged(self._pieces, self._every_reading), []
+        found, self._pieces = merged(self._pieces, self._sieve), []
         files = len(self._files_with_steps)
         if self._are_many or (
             files > _FILES_THAT_SHOW_IT and found.marks.select(_IS_A_STEP.sum()).item() > _MOST_STEPS
@@ -61,6 +61,7 @@ class Notable:
         )
 
 
-def merged(pieces: Sequence[SievedPiece], every_reading: bool = False) -> SievedPiece:
-    notable = log.without_floods(pl.concat(piece.notable for piece in pieces), every_reading)
+def merged(pieces: Sequence[SievedPiece], sieve: log.Sieve) -> SievedPiece:
+    notable = log.without_floods(pl.concat(piece.notable for piece in pieces), sieve)
+    notable = log.without_needless_rows(notable, sieve)
     return SievedPiece(notable, activity.merge(pl.concat(piece.marks for piece in pieces)))

@@ -37,7 +37,7 @@ class ReadOptions(Struct, frozen=True):
     messages: Sequence[MessagePattern]
     keep_raw: bool = False  # also give every line and every timeline event
     every_call: bool = False  # give all COLL lines, and not only those that the sieve lets through
-    every_reading: bool = False  # give all rows of nvidia-smi in a loop, as `keep_raw` does
+    every_row: bool = False  # as with `keep_raw`: also those that a diagnosis would pass over
     on_sieved: Callable[[], None] = lambda: None  # some lines of a log are not read
     bookmarks: Bookmarks | None = None  # to go on where an earlier reading ended, unless every line is needed
     only_file: str | None = None  # its name, if one was given
@@ -61,8 +61,8 @@ class Plan:
     def __init__(self, options: ReadOptions, workers: Workers) -> None:
         of_every_line = Wanted.COLLECTIVES if options.keep_raw or options.every_call else Wanted(0)
         of_every_line |= Wanted.LINES if options.keep_raw else Wanted(0)
-        sieve = log.Sieve.of(options.messages, options.keep_raw or options.every_reading)
-        self._parser = Parser(sieve, of_every_line, workers.shared_folder)
+        self.sieve = log.Sieve.of(options.messages, options.keep_raw or options.every_row)
+        self._parser = Parser(self.sieve, of_every_line, workers.shared_folder)
         self._options, self._size, self._workers = options, options.piece_bytes, workers
         self.bookmarks: dict[int, Bookmark] = {}
         self.names: dict[int, str] = {}

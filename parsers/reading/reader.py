@@ -20,15 +20,16 @@ def read_tables(
     sources: Iterable[Source], options: ReadOptions, workers: Workers, first_file: int = 0
 ) -> Iterator[Tables | Part]:
     """Rows for any of the tables, a batch at a time."""
-    plan, notable = Plan(options, workers), Notable(options.keep_raw or options.every_reading)
+    plan = Plan(options, workers)
+    notable = Notable(plan.sieve)
     timelines: dict[int, list[PairedPiece]] = defaultdict(list)
     for parsed in workers.in_order(plan.work(sources, first_file)):
         yield from parsed.parts
         yield parsed.tables
         if parsed.sieved:
             yield notable.add(parsed.sieved)
-            if parsed.settled and (bookmark := plan.bookmarks.get(parsed.settled[0])):
-                bookmark.advance(parsed.settled[1], parsed.tables, parsed.sieved)
+            if parsed.settled and (bookmark := plan.bookmarks.get(parsed.settled.file)):
+                bookmark.advance(parsed.settled.position, parsed.tables, parsed.sieved, plan.sieve)
         if parsed.paired:
             timelines[parsed.paired.file].append(parsed.paired)
     yield plan.files()

@@ -25,12 +25,19 @@ from stallscope.parsers.reading.positions import Position
 from stallscope.parsers.schema import Tables
 
 
+class Step(Struct, frozen=True):
+    """Of a file's bookmark."""
+
+    file: int
+    position: Position | None  # None until the last part of an excerpt
+
+
 class Parsed(Struct):
     tables: Tables = {}
     parts: Sequence[Part] = ()
     sieved: SievedPiece | None = None
     paired: PairedPiece | None = None
-    settled: tuple[int, Position] | None = None  # a file, and how far this brings its bookmark
+    settled: Step | None = None
 
 
 class Parser(Struct, frozen=True):
@@ -42,10 +49,19 @@ class Parser(Struct, frozen=True):
     def of_excerpts(self) -> Wanted:
         return Wanted.FINDINGS | (Wanted.COLLECTIVES & ~self.of_every_line)
 
-    def excerpt(self, excerpt: Excerpt, style: Style, problems: list[pl.DataFrame], settled: Position | None) -> Parsed:
+    def excerpt(
+        self,
+        excerpt: Excerpt,
+        style: Style,
+        problems: list[pl.DataFrame],
+        settled: Position | None,
+        is_last: bool = True,
+    ) -> Parsed:
+        """`is_last` of the parts that together reach that position."""
         tables, found = log.parse(excerpt, style, self.sieve, self.of_excerpts)
         tables["problems"] = pl.concat([schema.empty("problems"), *problems])
-        return self._handed_over(Parsed(tables, sieved=found, settled=(excerpt.file, settled) if settled else None))
+        step = Step(excerpt.file, settled if is_last else None) if settled else None
+        return self._handed_over(Parsed(tables, sieved=found, settled=step))
 
     def every_line(self, piece: Piece | Callable[[], Piece], style: Style) -> Parsed:
         tables, _ = log.parse(Excerpt.whole(in_memory(piece)), style, self.sieve, self.of_every_line)

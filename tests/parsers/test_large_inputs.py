@@ -212,6 +212,16 @@ class TestALogThatGrows:
             assert_same_tables(again(), read(log, **SIEVED), ["events", "problems"])
         assert marks(again(), "progress", "last") == marks(read(log, **SIEVED), "progress", "last")
 
+    def test_excerpts_that_are_parsed_in_parts_are_all_remembered(self, read, log, again, monkeypatch):
+        with log.open("a") as out:
+            out.writelines(tagged(rank, nccl(rank, WARNING)) for rank in range(9000))
+            out.write(chatter(20_000))
+        at_once = read(log, **SIEVED)
+        monkeypatch.setattr("stallscope.parsers.reading.large_logs._MOST_LINES_AT_ONCE", 1500)
+        assert at_once.table("events").height > 9000
+        for _ in range(2):
+            assert_same_tables(again(), at_once, ["events", "problems"])
+
     def test_its_old_part_is_not_read_again(self, log, again):
         again()
         log.write_text(log.read_text().replace(self.EARLY, "x" * (len(self.EARLY) - 1) + "\n") + OOM)

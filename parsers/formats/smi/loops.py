@@ -2,16 +2,15 @@
 
 import polars as pl
 
-from stallscope.parsers.formats.smi import column_shapes, headings, table
+from stallscope.parsers.formats.smi import column_shapes, headings, query, table
 from stallscope.parsers.lines import patterns, wrappers
 
 LAST_SNAPSHOTS = 256
 _MOST_GPUS = 16
 _TEXT = pl.col("text")
-_OF_A_LOOP = "^(?:{})".format(
-    "|".join([column_shapes.HEADER, column_shapes.ROW, table.DATE, table.BANNER, *table.SHAPES])
-)
-_IN_A_TABLE = _TEXT.str.contains(r"^\s*\|")
+_BANNER = f"{table.BANNER}|{query.BEGINNING}"
+_OF_A_TABLE = "|".join([_BANNER, *table.SHAPES, *query.SHAPES])  # `-q` counts as one
+_OF_A_LOOP = f"^(?:{column_shapes.HEADER}|{column_shapes.ROW}|{table.DATE}|{_OF_A_TABLE})"
 # Rows of a kind differ only in times and readings: not in an index, a zero, a mask of flags or an address.
 _WITHOUT_READINGS = _TEXT.str.replace_all(r"(?-u:\b)[0-9]{2}[0-9.:/]*", "#")
 _KIND = _WITHOUT_READINGS.hash().xor(_TEXT.str.extract(patterns.PCI, 0).hash())
@@ -28,12 +27,13 @@ def thinned(records: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(
         is_header=_TEXT.str.contains(f"^(?:{column_shapes.HEADER})"),
         is_date=_TEXT.str.contains(f"^{table.DATE}"),
-        is_banner=_TEXT.str.contains(f"^{table.BANNER}"),
+        is_banner=_TEXT.str.contains(f"^(?:{_BANNER})"),
+        in_a_table=_TEXT.str.contains(f"^(?:{_OF_A_TABLE})"),
     )
-    is_reading = ~_IN_A_TABLE & ~pl.col("is_header") & ~pl.col("is_date")
+    is_reading = ~pl.col("in_a_table") & ~pl.col("is_header") & ~pl.col("is_date")
     dates_a_table = pl.col("is_date") & pl.col("is_banner").shift(-1, fill_value=False).over("writer")
     left_out = [
-        _of_old_tables(rows.filter(_IN_A_TABLE | dates_a_table)),
+        _of_old_tables(rows.filter(pl.col("in_a_table") | dates_a_table)),
         _old_readings(rows.filter(is_reading)),
         rows.filter("is_header").filter(_TEXT.shift(1).over("writer") == _TEXT)["index"],
     ]

@@ -15,6 +15,7 @@ _GPU = rf"GPU ({patterns.PCI}\.[0-7])\s*$"
 _XML_ROOT = r"<(?:nvidia_smi|nvsmi)_log>"
 _SECTIONS = "ECC Errors|Remapped Rows|Retired Pages|Clocks (?:Event|Throttle) Reasons"
 MARKER = rf"^\s*(?:{_GPU}|(?:{_SECTIONS})$|<gpu id=)|{_XML_ROOT}"
+BEGINNING = rf"Timestamp +: |\s*{_XML_ROOT}"
 SHAPES = (
     rf"\s*{_GPU}",
     rf"(?:Timestamp|Attached GPUs|Driver Version|KMD Version|CUDA (?:UMD )?Version) +: |(?:{_SECTIONS})\s*$",
