@@ -1,7 +1,7 @@
 """Host names as logs have them: many in one word, or with other output glued to their front."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
@@ -11,7 +11,7 @@ _MOST_LISTED = 1 << 12
 _PART = r"[A-Za-z0-9_.-]*+(?:\[[0-9]{1,9}(?:[,-][0-9]{1,9})*+\][A-Za-z0-9_.-]*+){0,8}+"
 _SLURM_LIST = re.compile(rf"[A-Za-z0-9]{_PART}(?:,[A-Za-z0-9]{_PART})*+")
 _AFTER_A_FIGURE = re.compile(r"[0-9][0-9.-]*(?:e[+-][0-9]+)?(?=[A-Za-z])")
-_LONGEST_JUNK = 100
+_LONGEST_JUNK, _LONGEST_NAME = 100, 255
 
 
 def expanded(hosts: str) -> list[str]:
@@ -69,3 +69,29 @@ def without_glued_text(tables: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataF
     if not mended:
         return dict(tables)
     return dict(tables) | {name: rows.with_columns(pl.col("host").replace(mended)) for name, rows in named.items()}
+
+
+def without_torn_names(tables: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+    """Another process can write over the beginning or the middle of a name. What is left then has only connections."""
+    others = pl.concat(tables[name].select("host", "pid") for name in ("communicators", "interfaces", "events"))
+    others = others.drop_nulls().unique()
+    hosts_of: dict[int, list[str]] = defaultdict(list)
+    for host, pid in others.iter_rows():
+        hosts_of[pid].append(host)
+    mended = dict(tables)
+    for name in ("links", "rings", "callers"):
+        rows = tables[name].filter(~pl.col("host").is_in(others["host"].implode()))
+        whole = {
+            f"{host}:{pid}": own[0]
+            for host, pid in rows.select("host", "pid").unique().iter_rows()
+            if len(own := [each for each in hosts_of[pid] if _is_left_of(host, each)]) == 1
+        }
+        if whole:
+            process = pl.format("{}:{}", "host", "pid")
+            mended[name] = tables[name].with_columns(host=process.replace_strict(whole, default=pl.col("host")))
+    return mended
+
+
+def _is_left_of(name: str, whole: str) -> bool:
+    cuts = range(len(name) if len(name) < len(whole) <= _LONGEST_NAME else 0)
+    return any(whole.startswith(name[:cut]) and whole.endswith(name[cut:]) for cut in cuts)

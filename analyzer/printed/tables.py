@@ -26,7 +26,7 @@ def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
     tables |= {mark: run.table("activity").filter(mark=mark).drop("mark") for mark in _APART}
     tables["events"] = tables["events"].filter(~pl.col("message").is_in(checked(*JOB_RECORDS)))
     tables = {name: rotation.joined(rows) for name, rows in tables.items()}
-    tables = host_names.without_glued_text(tables)
+    tables = host_names.without_torn_names(host_names.without_glued_text(tables))
     tables["events"] = host_names.with_one_host_each(tables["events"])
     tables = with_ranks_of_files(tables, rotation.names)
     of_hosts = [message.id for message in run.rules.messages.values() if message.role == "host"]

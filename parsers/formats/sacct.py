@@ -14,7 +14,8 @@ from stallscope.parsers.lines.excerpts import plain
 
 _LINES_ABOVE_THE_HEADER = 5
 _LONGEST_ROW = 1 << 16  # the csv module refuses a cell of twice that
-_HEADER = re.compile(r"(?=.*\bJobID(?:Raw)?\b)(?=.*\bState\b)[\w|,;\t\" ]+")
+_TITLES = re.compile(r"(?=.*\bJobID(?:Raw)?\b)(?=.*\bState\b)[\w|,;\t\" ]+")
+_RULE = re.compile("[- ]+")
 _JOB = re.compile(r"[0-9]+(?:[_+.]\S*)?")
 _Cells = Callable[[str], list[str]]
 Row = dict[str, str]
@@ -35,7 +36,7 @@ def is_table(head: bytes) -> bool:
     if b"JobID" not in head:
         return False
     lines = list(filter(str.strip, _plain(head.decode("utf-8", "replace")).splitlines()))
-    if not any(map(_HEADER.fullmatch, lines[:_LINES_ABOVE_THE_HEADER])):
+    if not any(map(_header_in, lines[:_LINES_ABOVE_THE_HEADER], [*lines[1:], ""])):
         return False
     others = sum(not row for _, _, row in rows("\n".join(lines)))
     return others <= _LINES_ABOVE_THE_HEADER + len(lines) // 2
@@ -55,13 +56,23 @@ def rows(text: str) -> Iterator[tuple[int, str, Row | None]]:
     lines = [(number, line.removesuffix("\r")) for number, line in numbered if line.strip()]
     names, cells = list[str](), _delimited("|")
     for (number, line), (_, following) in zip(lines, [*lines[1:], (0, "")], strict=False):
-        if _HEADER.fullmatch(line):
-            delimiter = next((each for each in "|;\t," if each in line), None)
+        if header := _header_in(line, following):
+            delimiter = next((each for each in "|;\t," if each in header), None)
             cells = _delimited(delimiter) if delimiter else _fixed(following)
-            names = cells(line)
+            names = cells(header)
         row = dict(zip(names, cells(line), strict=False))
         row["JobID"] = row.get("JobID") or row.get("JobIDRaw") or ""
         yield number, line, row if _JOB.fullmatch(row["JobID"]) and row.get("State") else None
+
+
+def _header_in(line: str, following: str) -> str | None:
+    """Above the dashes, a note can follow the titles, or a prompt come before them."""
+    if _RULE.fullmatch(following):
+        width = len(following.rstrip())
+        parts = (line[: width + 1], line.rstrip()[-width:])
+        if header := next((part for part in parts if _TITLES.fullmatch(part) and _fixed(following)(part)), None):
+            return header
+    return line if _TITLES.fullmatch(line) else None
 
 
 def _plain(text: str) -> str:
@@ -87,7 +98,7 @@ def _delimited(delimiter: str) -> _Cells:
 
 def _fixed(rule: str) -> _Cells:
     """The dashes below the header show where the columns are, unless a paste has squeezed the spaces."""
-    spans = [dashes.span() for dashes in re.finditer("-+", rule)] if re.fullmatch("[- ]+", rule) else []
+    spans = [dashes.span() for dashes in re.finditer("-+", rule)] if _RULE.fullmatch(rule) else []
 
     def cells(line: str) -> list[str]:
         is_aligned = spans and all(line[stop : stop + 1] in ("", " ") for _, stop in spans)

@@ -121,6 +121,8 @@ def test_sacct_s_columns_are_read_by_their_names(report, table):
     [
         lambda line: line.replace(" ", "\u00a0"),
         lambda line: f"\x1b[32m{line}\x1b[0m",
+        lambda line: line.replace("Elapsed ", "Elapsed <- look, here"),
+        lambda line: line.replace("JobID", "me@login1:~$ JobID"),
         lambda line: line.replace("TIMEOUT", "\x1b[01;31mTIMEOUT\x1b[m"),
         lambda line: line + "\0" * ("JobID" in line),
     ],

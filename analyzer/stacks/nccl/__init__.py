@@ -20,8 +20,18 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
 
 def advise(subject: Subject, output: Output) -> Iterator[str]:
     if subject.kind == "first-collective":
-        yield "Try NCCL_P2P_DISABLE=1 within a host, and NCCL_IB_DISABLE=1 between hosts, to see which path is broken."
+        yield _other_paths(output)
     has_its_log = not (output.tables["communicators"].is_empty() and output.tables["interfaces"].is_empty())
     uses_only_gloo = bool(output.events.about("network.gloo-peer-lost", "network.gloo-timeout"))
     if subject.kind in _SHOWN_BY_ITS_LOG and not has_its_log and not uses_only_gloo:
         yield "Rerun with NCCL_DEBUG=INFO: its WARN lines name transport errors, and it maps ranks to hosts and GPUs."
+
+
+def _other_paths(output: Output) -> str:
+    """NCCL_IB_DISABLE does nothing to a plugin, such as that for EFA or Slingshot, nor to a job that is on sockets."""
+    networks = set(output.tables["links"]["transport"].str.extract("^NET/([^/]+)/[0-9]").drop_nulls())
+    if plugins := networks - {"IB", "Socket"}:
+        between_hosts = f"NCCL_NET=Socket in place of {min(plugins)}"
+    else:
+        between_hosts = "another interface in NCCL_SOCKET_IFNAME" if networks == {"Socket"} else "NCCL_IB_DISABLE=1"
+    return f"Try NCCL_P2P_DISABLE=1 within a host, and {between_hosts} between hosts, to see which path is broken."

@@ -5,6 +5,7 @@ import re
 
 import pytest
 import simulate_torch
+from simulate import nccl_init
 from simulate_torch import dump_signal, failure_table, labelled, timeout
 
 SIZE_4 = "world_size=4\n"
@@ -174,3 +175,12 @@ def test_rank_0_is_the_odd_one_if_all_others_differ_from_it(answer):
         "param in process 0.\n"
     )
     assert answer(SIZE_4 + "".join(map(line.format, (1, 2, 3)))) == ("shape-mismatch", [0])
+
+
+@pytest.mark.parametrize(
+    ("network", "setting"),
+    [("IB", "NCCL_IB_DISABLE=1"), ("Socket", "NCCL_SOCKET_IFNAME"), ("AWS Libfabric", "NCCL_NET=Socket")],
+)
+def test_the_way_round_a_first_collective_fits_the_network_in_use(report, network, setting):
+    log = "".join(nccl_init(rank, 8, network=network) for rank in range(8)) + timeouts(range(8), sequence=1)
+    assert re.findall(r"NCCL_\w+(?:=\w+)?", report(log).verdict.next_steps[0]) == ["NCCL_P2P_DISABLE=1", setting]

@@ -41,6 +41,19 @@ def test_what_a_line_was_glued_onto_is_no_part_of_its_host(report, unfinished):
     assert hosts_of(report(log)) == ["box0"]
 
 
+LINK = "{}:{}:70 [0] NCCL INFO Channel 02/0 : 0[0] -> 1[1] via P2P/CUMEM\n"
+
+
+@pytest.mark.parametrize("left", ["01", "ode01", "n1"])
+def test_what_is_left_of_a_torn_name_is_no_host(report, left):
+    assert hosts_of(report(nccl_init(0, 2) + nccl_init(1, 2) + LINK.format(left, 4007))) == ["node01"]
+
+
+@pytest.mark.parametrize(("host", "pid"), [("ode01", 77), ("node2", 4007)])
+def test_a_host_that_shows_only_a_connection_is_one(report, host, pid):
+    assert set(hosts_of(report(nccl_init(0, 2) + nccl_init(1, 2) + LINK.format(host, pid)))) == {"node01", host}
+
+
 def test_hosts_whose_names_end_alike_stay_apart(report):
     log = nccl_init(0, 2) + nccl_init(1, 2).replace("node01:4008", "gpunode01:4007") + nccl(0, "x")
     assert "gpunode01:4007" in log
