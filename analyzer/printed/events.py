@@ -22,6 +22,8 @@ LINES_IN_A_TRACEBACK = 300
 _KEPT_AT_EACH_END = 3
 _LONGEST_FIELD = 160
 _RANKS_HEARD_OUT = 256
+# A line of these reports gets its meaning from the lines around it, so two alike are no repeat.
+_OWN_PLACE = pl.when(pl.col("message").str.contains(r"^(?:torchrun\.entry-|cluster\.(?:pod|ras)-|ras\.)")).then("line")
 
 
 class Event(Struct, frozen=True):
@@ -105,7 +107,9 @@ class Events:
 
 def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]:
     rows = _one_complaint_each(rows, known)
-    rows = rows.filter(pl.col("message").is_in(list(known))).with_columns(key=pl.struct(SAME_MESSAGE).hash())
+    rows = rows.filter(pl.col("message").is_in(list(known))).with_columns(
+        key=pl.struct(*SAME_MESSAGE, _OWN_PLACE).hash()
+    )
     repeats = pl.col("repeats").sum().over("key")
     rows = rows.with_columns(nth=pl.int_range(pl.len()).over("key"), total=pl.len().over("key"), repeats=repeats)
     nth, total = pl.col("nth"), pl.col("total")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 import polars as pl
 from msgspec.structs import replace
@@ -23,18 +24,7 @@ def with_workers_named(events: list[Event]) -> list[Event]:
     """One exit for each entry of torchrun's failure table, with its local rank as `size`."""
     if not any(event.message.id.startswith("torchrun.") or event.is_about(FIRST_FAILURE) for event in events):
         return events
-    joined, host, numbered = [], None, None
-    for event in events:
-        if event.message.id == _ENTRY_HOST:
-            host = event
-        elif event.message.id == ENTRY_RANK:
-            numbered = event
-        elif event.message.id == ENTRY and numbered and numbered.is_just_above(event, _LINES_IN_AN_ENTRY):
-            name = short_host(host.detail) if host and host.place.file == event.place.file else None
-            event = replace(
-                event, ranks=numbered.ranks, size=numbered.size, host=None if name == "localhost" else name, rank=None
-            )
-        joined.append(event)
+    joined = list(_with_whole_entries(events))
     entries = [event for event in joined if event.message.id == ENTRY]
     # In containers pids repeat, and then one alone names no worker.
     sharing = Counter((entry.place.file, entry.pid) for entry in entries)
@@ -53,6 +43,26 @@ def with_workers_named(events: list[Event]) -> list[Event]:
         return replace(event, ranks=frozenset()) if has_own_launcher and event.is_about(*_NUMBER_TASKS) else event
 
     return list(map(named, joined))
+
+
+def _with_whole_entries(events: list[Event]) -> Iterator[Event]:
+    """An exit takes its rank and host from the lines just above, unless two nodes' tables are mixed there."""
+    above: list[Event] = []
+
+    def only_one(message: str, below: Event) -> Event | None:
+        near = [each for each in above if each.message.id == message and each.is_just_above(below, _LINES_IN_AN_ENTRY)]
+        return near[0] if len(near) == 1 else None
+
+    for event in events:
+        if event.message.id in (_ENTRY_HOST, ENTRY_RANK):
+            above.append(event)
+        elif event.message.id == ENTRY:
+            if numbered := only_one(ENTRY_RANK, event):
+                name = short_host(host.detail) if (host := only_one(_ENTRY_HOST, numbered)) else None
+                name = None if name == "localhost" else name
+                event = replace(event, ranks=numbered.ranks, size=numbered.size, host=name, rank=None)
+            above.clear()
+        yield event
 
 
 def _may_be_one_node(events: list[Event]) -> bool:

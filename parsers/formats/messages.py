@@ -12,7 +12,7 @@ from stallscope.parsers.lines.tracebacks import EXCEPTION_MESSAGE
 CAPTURES = ("ranks", "host", "pid", "bus_id", "code", "size", "detail")
 # Events that agree in these count as repeats of one. Their words with a digit or a slash may differ.
 SAME_MESSAGE = (
-    *("file", "message", "rank", "host", "pid", "ranks", "bus_id", "code", "size"),
+    *("file", "message", "rank", *CAPTURES),
     pl.col("text").str.head(80).str.replace_all("[^ 0-9/]*[0-9/][^ ]*", "").alias("wording"),
 )
 _LONGEST_TEXT = 4000

@@ -9,7 +9,7 @@ from stallscope.parsers.formats.messages import SAME_MESSAGE, MessagePattern, pa
 from stallscope.parsers.formats.pytorch import watchdog
 from stallscope.parsers.lines import floods, patterns, stamps
 
-FEWEST_ROWS = 4096  # of one writer
+_FEWEST_ROWS = 4096  # of one writer
 _TEXT = pl.col("text")
 _PRINTER = (pl.col("file", "rank"), pl.col("prefix").str.replace_all(patterns.ANY_TIME, ""))
 _FILLS_ANOTHER_TABLE = _TEXT.str.contains_any([*nccl.LITERALS, *watchdog.LITERALS])
@@ -17,14 +17,14 @@ _FILLS_ANOTHER_TABLE = _TEXT.str.contains_any([*nccl.LITERALS, *watchdog.LITERAL
 
 def thinned(notable: pl.DataFrame, messages: Sequence[MessagePattern], has_neighbours: str) -> pl.DataFrame:
     """A record that matches `has_neighbours` gets its meaning from them, and never goes on its own."""
-    if notable.height <= FEWEST_ROWS:
+    if notable.height <= _FEWEST_ROWS:
         return notable
-    rows = notable.with_row_index().filter(pl.len().over("file", "rank") > FEWEST_ROWS)
+    rows = notable.with_row_index().filter(pl.len().over("file", "rank") > _FEWEST_ROWS)
     if rows.is_empty():
         return notable
     singles = rows.filter(~_TEXT.str.contains(has_neighbours) & ~_FILLS_ANOTHER_TABLE)
     keys = pl.repeat(None, notable.height, dtype=pl.UInt64, eager=True)
-    if singles.height > FEWEST_ROWS:
+    if singles.height > _FEWEST_ROWS:
         keys.scatter(*_keys_of_messages(singles, messages))
     left_out = pl.concat([_further_channels(rows), stall_warnings.repeated_rows(rows)])
     is_kept = pl.repeat(True, notable.height, eager=True).scatter(left_out, False)

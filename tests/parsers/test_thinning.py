@@ -1,10 +1,10 @@
 """What is printed without end takes few rows, and gives the report that all its rows give."""
 
 import pytest
-from parsers.test_nvidia_smi import QUERY, XML
 from simulate import GRADIENTS, nccl, nccl_init, stall, tagged
 
 from stallscope.analyzer import diagnose, load
+from tests.parsers.test_nvidia_smi import QUERY, XML
 
 START = "".join(nccl_init(rank, 4) for rank in range(4))
 FAILED = "NCCL WARN NET/IB : Got completion from peer 10.0.0.2<{}> with error 12, opcode 0, len {}, vendor err 129"
@@ -16,7 +16,7 @@ FileNotFoundError: [Errno 2] No such file or directory: '/data/{:x}.jpg'
 
 
 def warning(number):
-    return nccl(number % 4, "transport/net_ib.cc:1295 " + FAILED.format(30_000 + number, 7 * number))
+    return nccl(number % 4, "transport/net_ib.cc:1295 " + FAILED.format(30_000 + number % 4, 7 * number))
 
 
 def connections(number):
