@@ -21,7 +21,7 @@ inputs:
     description: A TOML file of your own messages and noise.
     default: ""
   redact:
-    description: "`true` replaces host names, addresses, paths and tokens."
+    description: "`true` replaces host names, addresses, paths and users. Secrets are always masked."
     default: "false"
 
 outputs:

@@ -53,6 +53,7 @@ def diagnosis_of(run: Run, judged: list[Judged]) -> Diagnosis:
         profiles=inputs.traces(run),
         pace=paced.reported if (paced := chosen.case.facts.paced) else None,
         accounting=accounting.of(judged, chosen),
+        other_jobs=run.other_jobs,
     )
 
 

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -12,8 +12,9 @@ import polars as pl
 
 from stallscope.analyzer.analysis import analyse, hosts_in, step_table
 from stallscope.analyzer.result import Diagnosis
-from stallscope.analyzer.runs.ingest import OnProgress, Paths, kept_run_among, listed, loaded
+from stallscope.analyzer.runs.ingest import OnProgress, Paths, kept_run_among, listed
 from stallscope.analyzer.runs.migration import up_to_date
+from stallscope.analyzer.runs.one_job import loaded
 from stallscope.analyzer.runs.store import Run, is_store, open_run, runs_in
 from stallscope.parsers.errors import InputError
 from stallscope.parsers.intake.locations import printable
@@ -31,6 +32,7 @@ def diagnose(
     store: str | PathLike[str] | None = None,
     exit_code: int | None = None,
     rules: str | PathLike[str] | None = None,
+    one_job: bool = False,
     on_progress: OnProgress | None = None,
     on_kept: Callable[[Path], None] | None = None,
 ) -> Diagnosis:
@@ -38,11 +40,18 @@ def diagnose(
 
     With `store`, the run is kept in a new folder there, which is passed to `on_kept`. `exit_code` is the job's.
     `rules` is a file of the site's own messages. `on_progress` gets the bytes read so far and the total, which is 0 if
-    unknown. Raises InputError if nothing can be read.
+    unknown. Of several jobs only the last is analysed, unless `one_job` says that they are one. Raises InputError if
+    nothing can be read, or if several jobs are to be kept as one run.
     """
     new: list[Path] = []
     with loaded(
-        paths, store=store, exit_code=exit_code, rules=rules, on_progress=on_progress, on_kept=new.append
+        paths,
+        store=store,
+        exit_code=exit_code,
+        rules=rules,
+        several="join" if one_job else "last",
+        on_progress=on_progress,
+        on_kept=new.append,
     ) as run:
         diagnosis, hosts = analyse(run), hosts_in(run)
     diagnosis = with_history(diagnosis, hosts, next(iter(new), None), listed(paths))
@@ -65,8 +74,16 @@ def with_history(
 class LoadedRun:
     """Get one from `load`. Large tables lie in a temporary folder until it is closed or garbage-collected."""
 
-    def __init__(self, run: Run | None, resources: ExitStack, folders: Sequence[Path], is_a_store: bool) -> None:
-        """It has no one run if it is a store of several."""
+    def __init__(
+        self,
+        run: Run | None,
+        resources: ExitStack,
+        folders: Sequence[Path],
+        is_a_store: bool,
+        every_file: Run | None = None,
+    ) -> None:
+        """It has no one run if it is a store of several. Of several jobs' logs, the tables have `every_file`."""
+        self._every_file = every_file
         self._only, self._folders, self._is_a_store = run, folders, is_a_store
         self._resources, self._close = resources, weakref.finalize(self, resources.close)
 
@@ -99,7 +116,7 @@ class LoadedRun:
         if table == _VERDICTS:
             return self._verdicts.lazy()
         if not self._is_a_store:
-            return self._run.scan(table)
+            return (self._every_file or self._run).scan(table)
         own = (run.scan(table).with_columns(run=pl.lit(name)) for name, run in self._runs.items() if run.has(table))
         return pl.concat([empty(table).with_columns(run=pl.lit(None, pl.String)).lazy(), *own])
 
@@ -154,17 +171,22 @@ def load(
     store: str | PathLike[str] | None = None,
     exit_code: int | None = None,
     rules: str | PathLike[str] | None = None,
+    one_job: bool = False,
 ) -> LoadedRun:
     """Read logs with all their lines, or open a kept run or a whole store. The options are those of `diagnose`."""
     typed, resources = listed(paths), ExitStack()
     if store is not None:
         new: list[Path] = []
-        diagnose(typed, store=store, exit_code=exit_code, rules=rules, on_kept=new.append)
+        diagnose(typed, store=store, exit_code=exit_code, rules=rules, one_job=one_job, on_kept=new.append)
         typed = list(map(str, new))
     is_a_store = len(typed) == 1 and is_store(Path(typed[0]))
-    if is_a_store and len(folders := runs_in(Path(typed[0]))) > 1:
+    if is_a_store and len(runs_in(Path(typed[0]))) > 1:
         if exit_code is not None or rules is not None:
             raise InputError(f"{typed[0]}: the runs of a store have their own exit codes and rules")
-        return LoadedRun(None, resources, folders, is_a_store)
-    run = resources.enter_context(loaded(typed, exit_code=exit_code, rules=rules, keep_raw=True))
-    return LoadedRun(run, resources, list(filter(None, [kept_run_among(typed)])), is_a_store)
+        from stallscope.analyzer.fleet.kept import History
+
+        return LoadedRun(None, resources, [run.folder for run in History.of(Path(typed[0])).current], is_a_store)
+    opened = partial(loaded, typed, exit_code=exit_code, rules=rules, keep_raw=True)
+    run = resources.enter_context(opened(several="join" if one_job else "last"))
+    every_file = resources.enter_context(opened(several="join")) if run.other_jobs else None
+    return LoadedRun(run, resources, list(filter(None, [kept_run_among(typed)])), is_a_store, every_file)

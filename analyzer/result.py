@@ -384,6 +384,7 @@ class Diagnosis:
     pace: Pace | None = None
     accounting: Accounting = field(default_factory=Accounting)
     seen_before: SeenBefore | None = None
+    other_jobs: int = 0  # in the input, which this report leaves out
 
     def _repr_html_(self) -> str:
         """For notebooks, which would take text between dollar signs for a formula."""

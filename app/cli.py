@@ -8,6 +8,7 @@ import traceback
 
 import click
 
+from stallscope.app import memory_limit
 from stallscope.app.commands import collect, compare, console, diagnose, explain, live, query, serve
 
 COMMANDS = (
@@ -24,8 +25,11 @@ COMMANDS = (
 
 @click.group(commands=COMMANDS, context_settings={"max_content_width": 120})
 @click.version_option(package_name="stallscope", message="stallscope %(version)s")
-def app() -> None:
+@click.pass_context
+def app(context: click.Context) -> None:
     """Find out why a distributed training job hung or died."""
+    if context.invoked_subcommand not in ("run", "watch", "collect"):  # they load no native library
+        memory_limit.supervise()
 
 
 def main() -> None:
@@ -45,7 +49,8 @@ def main() -> None:
         sys.exit(console.INTERRUPTED)
     except SystemExit:
         raise
-    except BaseException:  # a panic in polars is not an Exception
+    except BaseException as error:  # a panic in polars is not an Exception
+        memory_limit.refuse_if_the_reason(error)
         traceback.print_exc()
         console.tell(console.PLEASE_REPORT)
         sys.exit(console.OWN_FAULT)

@@ -1,6 +1,7 @@
 """Save this host's state while a training job hangs, for `stallscope diagnose`.
 
-One file for Python 3.6+ on Linux, with only the standard library. It changes nothing on the host.
+`collect --script` prints it as one file, for Python 3.6+ on Linux with only the standard library. It changes nothing
+on the host.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import json
 import os
 import re
 import resource
+import shlex
 import shutil
 import socket
 import subprocess
@@ -18,7 +20,9 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Set
+from typing import IO, Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Set
+
+from stallscope.parsers.masking import masked
 
 # The most specific first: under srun, torchrun's workers also inherit SLURM_PROCID, which numbers their node.
 RANK_VARIABLES = [
@@ -45,6 +49,8 @@ KERNEL_LINES = re.compile(
 HELPERS = re.compile(
     r"(?:ba|da|z|c|tc)?sh|srun|slurm.*|mpi(?:run|exec).*|orted|prted|hydra.*|timeout|time|tee|sleep|uv"
 )
+# Only a process's owner can see its stack, and a job's output is not known to be for anyone else.
+PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
 _ANOTHER_COLLECTOR_SECONDS = 120
 
 
@@ -70,6 +76,10 @@ def read(path: str) -> str:
         return Path(path).read_bytes().decode("utf-8", "replace")
     except OSError:
         return ""
+
+
+def open_private(path: Path, mode: str) -> IO[Any]:
+    return open(str(path), mode, opener=lambda name, flags: os.open(name, flags, PRIVATE_FILE))
 
 
 def stat_fields(pid: int) -> List[str]:
@@ -293,7 +303,11 @@ class Collection:
             kept = [line for line in text.splitlines() if KERNEL_LINES.search(line)]
             text = "".join(f"{self.host} kernel: {line}\n" for line in kept[-5000:])
             self.note("kernel", f"lines={len(kept)}")
-        (self.folder / name).write_text(f"Host: {self.host}\n{text}", encoding="utf-8")
+        self.write(name, f"Host: {self.host}\n{with_arguments_quoted(text)}")
+
+    def write(self, name: str, text: str) -> None:
+        with open_private(self.folder / name, "wb") as file:
+            file.write(masked(text).encode())
 
     def saving(self, name: str, command: Sequence[str]) -> Dict[str, Callable[[], None]]:
         return {name: lambda: self.save(name, command)}
@@ -361,7 +375,15 @@ class Collection:
                 self.note("process", described(each, first, sample(each.pid), time.monotonic() - began))
         again = self.saving("nvidia-smi-2.txt", ["nvidia-smi"]) if (self.folder / "nvidia-smi.txt").exists() else {}
         self.side_by_side({**again, **self.stacks(pids, 2)})
-        (self.folder / "summary.txt").write_text("\n".join(self.lines) + "\n", encoding="utf-8")
+        self.write("summary.txt", "\n".join(self.lines) + "\n")
+
+
+def with_arguments_quoted(dump: str) -> str:
+    """py-spy's dump, with the command line as a shell would take it, so that a secret with spaces is masked whole."""
+    found = re.match("Process ([0-9]+): ", dump)
+    arguments = read(f"/proc/{found.group(1)}/cmdline").rstrip("\0").split("\0") if found else []
+    quoted = (shlex.quote(each) if re.search(r"[\s,;&]", each) else each for each in arguments)
+    return dump.replace(" ".join(arguments), " ".join(quoted), 1) if any(arguments) else dump
 
 
 def described(process: Process, first: Sample, second: Sample, seconds: float) -> str:
@@ -381,7 +403,7 @@ def new_folder(parent: Path, host: str) -> Optional[Path]:
     while True:
         folder = parent / (host if number == 1 else f"{host}.{number}")
         try:
-            folder.mkdir()
+            folder.mkdir(PRIVATE_FOLDER)
         except FileExistsError:
             is_recent = time.time() - folder.stat().st_mtime < _ANOTHER_COLLECTOR_SECONDS
             if is_recent and not (folder / "summary.txt").exists():

@@ -23,7 +23,7 @@ from polars.exceptions import PanicException
 with atheris.instrument_imports(include=["stallscope"]):
     from stallscope.analyzer import InputError, catalogue
     from stallscope.analyzer.comparison.examination import examine
-    from stallscope.analyzer.runs import ingest
+    from stallscope.analyzer.runs import ingest, one_job
     from stallscope.analyzer.timing import ticks  # noqa: F401
     from stallscope.app.reports import text
     from stallscope.app.reports.contents import Contents, JobReport
@@ -118,7 +118,7 @@ def check(data):
     (scratch := FOLDER / "trace_rank_1").write_bytes(data)
     beside = [SAMPLES / BESIDE[PARSER]] if PARSER in BESIDE else []
     try:
-        with ingest.loaded([scratch, *beside], keep_raw=True) as run:
+        with one_job.loaded([scratch, *beside], keep_raw=True) as run:
             diagnosis = examine(run).diagnosis
         text.render(Contents((JobReport("job", diagnosis, ()),)), for_stdout=False)
     except InputError:

@@ -12,9 +12,12 @@ from stallscope.analyzer.facts.standoff import union
 
 def find_host_faults(hang: Hang | None, facts: Facts, reported: Reported) -> Iterator[HostFault]:
     groups: dict[tuple[str, Tie, bool], list[HostEvent]] = defaultdict(list)
-    has_gpu_error = any(f.event.is_about("cuda-error") or f.event.message.cause == "gpu-fault" for f in facts.failures)
+    gpu_errors = [
+        f.event for f in facts.failures if f.event.is_about("cuda-error") or f.event.message.cause == "gpu-fault"
+    ]
+    failed_on = {event.host for event in gpu_errors}  # None where the host is not known
     for event in reported.host_events:
-        groups[event.cause, _tie(event, hang, has_gpu_error, facts), event.is_severe].append(event)
+        groups[event.cause, _tie(event, hang, failed_on, facts), event.is_severe].append(event)
     for (cause, tie, is_severe), events in sorted(groups.items(), key=lambda item: item[0][0] != "gpu-fault"):
         ranks = union(event.ranks for event in events)
         if cause == "host-oom" and tie == "tied" and not ranks:
@@ -23,16 +26,21 @@ def find_host_faults(hang: Hang | None, facts: Facts, reported: Reported) -> Ite
         yield HostFault(ranks, events[0].place, basis, tuple(events), tie)
 
 
-def _tie(event: HostEvent, hang: Hang | None, has_gpu_error: bool, facts: Facts) -> Tie:
+def _tie(event: HostEvent, hang: Hang | None, failed_on: set[str | None], facts: Facts) -> Tie:
     suspects = hang.ranks if hang else frozenset()
     if event.is_alone:
         return "possible"
-    if facts.ending.finish or not event.fits_the_job:
+    if facts.ending.finish or not event.fits_the_job or event.when == "far":
         return "unrelated"
     if event.is_own_pid:
         return "tied"
+    if event.when == "outside":
+        return "unrelated"
+    is_timely = event.when in ("during", "unknown")
     if event.ranks & suspects:
-        return "possible" if event.is_from_before else "tied"
+        return "tied" if is_timely else "possible"
+    if not is_timely:  # only a GPU that fails the job too can have been broken before it, or be on another clock
+        return "possible" if event.cause == "gpu-fault" and failed_on & {event.host, None} else "unrelated"
     if event.cause == "host-oom":
         was_killed = any(ended.signal == SIGKILL for ended in facts.exits)
         all_are_alive = hang is not None and any(stall.all_are_alive for stall in hang.waiting.stalls)
@@ -41,4 +49,5 @@ def _tie(event: HostEvent, hang: Hang | None, has_gpu_error: bool, facts: Facts)
         return "unrelated"  # its rank is alive, and waits like the others
     if event.cause == "rank-crash":  # jobs leave the Xids of their own bugs behind
         return "unrelated"
-    return "tied" if event.cause == "gpu-fault" and has_gpu_error else "possible"
+    is_where_it_failed = event.host is None or event.host in failed_on or event.when == "during"
+    return "tied" if event.cause == "gpu-fault" and failed_on and is_where_it_failed else "possible"

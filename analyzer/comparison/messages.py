@@ -7,6 +7,7 @@ from stallscope.analyzer.printed.severity import LINE_KEY, Severities
 from stallscope.analyzer.result import Evidence
 from stallscope.analyzer.runs.store import Run
 from stallscope.parsers.lines import patterns
+from stallscope.parsers.masking import masked
 
 Messages = dict[str, Evidence]
 _VARYING = r"[\w.-]*[0-9][\w.-]*|std(?:out|err)|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2}\b|/\S*/|[^A-Za-z]"
@@ -33,6 +34,6 @@ def of(run: Run) -> Messages | None:
     )
     names = dict(run.table("files").select("file", "name").iter_rows())
     return {
-        words: Evidence(names[file], line, wording.shortened(text, _LONGEST_QUOTE), "not in the baseline")
+        words: Evidence(names[file], line, wording.shortened(masked(text), _LONGEST_QUOTE), "not in the baseline")
         for file, line, text, words in rows.collect().iter_rows()
     }

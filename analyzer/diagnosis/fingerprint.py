@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from stallscope.analyzer.blame.nodes import Absence, Death, Divergence, Error, HostFault
+from stallscope.analyzer.blame.nodes import Absence, Death, Divergence, Error, Hang, HostFault
 from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.facts.exits import CRASH_SIGNALS
 from stallscope.analyzer.facts.model import CallStack
@@ -15,8 +15,9 @@ from stallscope.parsers.lines.patterns import CTIME
 _OF_NO_PLACE = ("gpu-oom", "host-oom", "gpu-fault", "gpu-binding", "network-fault", "shared-memory", "killed")
 # These name an address or a file that only happened to be the one.
 _OF_NO_WORDS = ("network-config", "storage", "topology", "numerical")
+_OF_NO_KNOWN_REASON = ("stuck", "frozen", "only-victims", "silent-hang")
 _NAMES_WHAT_IS_MISSING = re.compile("(?:ModuleNotFound|Import|FileNotFound|Permission)Error")  # whoever asks for it
-_LONGEST = 240
+_LONGEST, _MOST_PLACES = 240, 4
 _NUMBER = "#"
 _PREFIX = re.compile(r"^(?:\s*\[[^\]]*\]:?|\s*[IWEF][0-9]{3,4} [^\]]*\]|\S+:[0-9]+:[0-9]+ \[[0-9]+\])+")
 _PRINTED_AT_ONCE = re.compile(r"^(\w{1,60}?Error)\1*(?:: ?)+")  # by several ranks, into one line
@@ -58,7 +59,9 @@ def _parts(judged: Judged) -> Iterator[str | None]:
         yield text + (f", in {_code(stack, with_line=' ' not in text)}" if stack and is_of_the_code else "")
     else:
         yield f"{claim.cause} ({claim.kind})"
-        if isinstance(root, Error) and claim.cause in _OF_NO_WORDS:
+        if claim.mechanism:
+            yield claim.mechanism
+        elif isinstance(root, Error) and claim.cause in _OF_NO_WORDS:
             yield root.first.event.message.id.partition(".")[2].replace("-", " ")
         elif isinstance(root, HostFault):
             xids = (re.search(r"Xid[^:]*(?:\([^)]*\))?: ([0-9]+)", each.place.quote) for each in claim.evidence)
@@ -72,8 +75,24 @@ def _parts(judged: Judged) -> Iterator[str | None]:
         elif isinstance(root, Divergence):
             calls = {words(call.op or call.name).lower() for side in root.sides for call in side.calls[:1]}
             yield " against ".join(sorted(calls - {""}))
+        elif isinstance(root, Hang) and claim.kind in _OF_NO_KNOWN_REASON:
+            yield _where_they_waited(root, facts.stacks, words)
         elif claim.kind == "unknown-error" and claim.evidence and not facts.ending.finish:
             yield words(claim.evidence[0].place.quote)
+
+
+def _where_they_waited(hang: Hang, stacks: Sequence[CallStack], words: Callable[[str], str]) -> str | None:
+    """All that is known of a hang whose reason is not: the user's functions, or the calls, or what the ranks said."""
+    complaints = hang.waiting.complaints
+    stood = [*stacks] or [each.stack for each in complaints if each.stack]
+    if places := {_code(stack) for stack in stood if stack.is_users}:
+        return f"in {', '.join(sorted(places)[:_MOST_PLACES])}"
+    if len(calls := {words(wait.call.op).lower() for wait in hang.waiting.waits if wait.call.op}) == 1:
+        return f"waited in {min(calls)}"
+    if isinstance(hang, Absence) or not complaints:
+        return None
+    first = complaints[0]
+    return first.event.message.id.partition(".")[2].replace("-", " ") if first.is_known else words(first.event.text)
 
 
 def _code(stack: CallStack, with_line: bool = False) -> str:

@@ -7,6 +7,7 @@ import polars as pl
 from stallscope.analyzer.catalogue import checked
 from stallscope.analyzer.result import Input, Problem, Trace
 from stallscope.analyzer.runs.store import Run
+from stallscope.parsers.masking import masked
 
 _KIND_OF_TABLE = {
     "waits": "horovod",
@@ -47,13 +48,14 @@ def of_run(run: Run) -> tuple[Input, ...]:
         kinds[file].add(kind)
     problems: dict[int, list[Problem]] = defaultdict(list)
     rows = run.table("problems").unique(["file", "problem"], keep="first", maintain_order=True)
+    rows = rows.sort("file", "line", "problem", nulls_last=True)  # whichever was found first
     for file, line, text in rows.select("file", "line", "problem").iter_rows():
-        problems[file].append(Problem(line, text))
+        problems[file].append(Problem(line, masked(text)))
     unchecked = (
         run.scan("events").filter(message.is_in(checked("collector.not-checked"))).select("file", "line", "detail")
     )
     for file, line, detail in unchecked.collect().iter_rows():
-        problems[file].append(Problem(line, f"not checked: {detail}"))
+        problems[file].append(Problem(line, masked(f"not checked: {detail}")))
     whole = set(rows.filter(~pl.col("lost").any().over("file"), pl.col("lost").is_not_null())["file"])
     return tuple(
         Input(

@@ -14,7 +14,8 @@ from stallscope.analyzer.printed.places import NO_FILE, Cited
 from stallscope.analyzer.result import Evidence, Finding, GpuId, Link, Role, Verdict
 from stallscope.analyzer.rules.claims import Claim
 from stallscope.analyzer.rules.slow_steps import BALANCE_KINDS
-from stallscope.analyzer.who import cluster
+from stallscope.analyzer.runs.store import Run
+from stallscope.analyzer.who import allocation, cluster
 from stallscope.analyzer.who.roster import Roster
 
 ROLE_ORDER: tuple[Role, ...] = ("root-cause", "contributing", "consequence", "harmless")
@@ -32,6 +33,9 @@ def to_verdict(judged: Judged, earlier: list[Judged]) -> Verdict:
     assert claim.support is not None
     sureness, action = confidence.level(claim.support, damage), claim.action or causes.all_causes()[claim.cause].action
     action = "collect" if action == "drain" and sureness == "low" else action
+    if action == "drain" and not _own_hosts(claim, roster) and (host := _only_host(judged)):
+        claim = replace(claim, hosts=(host,))
+    assert claim.cause is not None
     pods = [host for host in _own_hosts(claim, roster) if host in roster.nodes]
     lost = wording.some_of(output.files.names[file] for file in damage.lost_files)
     signature = fingerprint.signature(judged)
@@ -46,7 +50,8 @@ def to_verdict(judged: Judged, earlier: list[Judged]) -> Verdict:
             dataclasses.replace(gpu, host=roster.nodes.get(gpu.host or "", gpu.host)) for gpu in _gpus(claim, roster)
         ),
         action=action,
-        summary=_if_no_job_wrote_it(judged)
+        summary=_if_one_of_several(output.run)
+        + _if_no_job_wrote_it(judged)
         + claim.summary
         + told
         + _before_it(judged, earlier)
@@ -81,6 +86,19 @@ def to_findings(attempts: list[Judged], chosen: Judged) -> tuple[Finding, ...]:
                 Finding(claim.role, claim.cause, claim.kind, *where, claim.summary, _evidence(judged, claim))
             )
     return tuple(sorted(findings, key=lambda finding: ROLE_ORDER.index(finding.role)))
+
+
+def _only_host(judged: Judged) -> str | None:
+    """A job that is known to have had one host can only have failed on that one."""
+    given = allocation.of(judged.output.run)
+    is_one = given.scheduler == "slurm" and len(given.hosts) == 1
+    return given.hosts[0] if is_one else judged.roster.only_host
+
+
+def _if_one_of_several(run: Run) -> str:
+    if not run.other_jobs:
+        return ""
+    return f"The input holds {run.other_jobs + 1:,} jobs, and this is about the last one only; --each reports on all. "
 
 
 def _if_no_job_wrote_it(judged: Judged) -> str:

@@ -16,12 +16,14 @@ from stallscope.analyzer.result import RankPlace
 from stallscope.analyzer.runs.store import Run
 from stallscope.parsers.errors import InputError
 from stallscope.parsers.lines import patterns
+from stallscope.parsers.masking import masked
 
 Position = tuple[int, int]  # file and line
 
 LONGEST_LINE = 1500
 _MOST_PIECES_AT_ONCE = 8
 _MOST_COUNTS = 32
+_LONGEST_SECRET = 500  # that a cut would make unrecognisable
 _WITH_ESCAPES = pl.when(pl.col("text").str.contains(r"[\x1b\x00\x{feff}]")).then("text")
 _AS_SHOWN = pl.coalesce(_WITH_ESCAPES.str.replace_all(patterns.ESCAPES, ""), "text")
 
@@ -136,10 +138,11 @@ class Logs:
             "line",
             rank=line_owners.rank_of_line(self._owners),
             level=self._severities.level,
-            text=_AS_SHOWN.str.head(longest),
+            text=_AS_SHOWN.str.head(longest + _LONGEST_SECRET),
             cut=(_AS_SHOWN.str.len_chars().cast(pl.Int64) - longest).clip(0),
         )
-        found = set(keys)
+        found, texts = set(keys), masked("\n".join(shown["text"])).split("\n")  # a secret can follow its name's line
+        shown = shown.with_columns(text=pl.Series(texts[: shown.height], dtype=pl.String).str.head(longest))
         return tuple(
             LogLine(file, line, rank, SEVERITIES[level], text, cut, _key((file, line)) in found)
             for file, line, rank, level, text, cut in shown.iter_rows()

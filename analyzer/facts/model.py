@@ -173,6 +173,11 @@ class Departure(Struct, frozen=True):
     among: frozenset[int] = frozenset()  # where it is not known which of these
 
 
+# Of a host's event: `during` the job, since it last made progress; `before` a job that never made any; `outside` that
+# time; outside by whole hours, so perhaps in an `other-zone`; or too `far` from it for that.
+When = Literal["during", "before", "outside", "other-zone", "far", "unknown"]
+
+
 class HostEvent(Struct, frozen=True):
     """Trouble that the kernel or a GPU's driver reports. It may have nothing to do with this job."""
 
@@ -186,8 +191,9 @@ class HostEvent(Struct, frozen=True):
     gpu: GpuId | None = None
     ranks: frozenset[int] = frozenset()
     is_own_pid: bool = False
-    fits_the_job: bool = True  # by its time, its host, its GPU and its process
-    is_from_before: bool = False  # it is hours older than the job, or on another clock
+    fits_the_job: bool = True  # by its host, its GPU and its process
+    is_on_its_host: bool = False  # on one that the job is known to have used
+    when: When = "unknown"
     is_alone: bool = False  # the input holds nothing of a job
     advice: str | None = None
 

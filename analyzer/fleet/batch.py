@@ -12,10 +12,11 @@ from stallscope.analyzer.analysis import analyse, hosts_in
 from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.comparison.difference import Compared
 from stallscope.analyzer.comparison.examination import against
-from stallscope.analyzer.fleet import cache, kept, parallel
+from stallscope.analyzer.fleet import cache, kept, late_accounting, parallel
 from stallscope.analyzer.fleet.cache import Report
 from stallscope.analyzer.fleet.failures import Failure, attempt
 from stallscope.analyzer.fleet.jobs import Found, Job, digest
+from stallscope.analyzer.fleet.ledger import digest_of_rows
 from stallscope.analyzer.runs import together
 from stallscope.analyzer.runs.ingest import of_files, of_kept
 from stallscope.analyzer.runs.store import Origin, Run, runs_in
@@ -61,7 +62,7 @@ _Work = Callable[[Settings, Tables | None, Job], _T]
 def diagnose_each(found: Found, settings: Settings) -> Iterator[tuple[int, Done | Failure]]:
     """With the jobs' numbers, as they come."""
     jobs = list(_as_kept(found, settings) if settings.store else found.jobs)
-    jobs = [job if job.kept else replace(job, rows=found.rows_of(job)) for job in jobs]
+    jobs = [replace(job, rows=_rows_of(job, found)) for job in jobs]
     unplaced = {n: job for n, job in enumerate(jobs) if found.ledgers and job.origin and not (job.rows or job.kept)}
     for number, job_id in _for_each(_id_in_the_log, replace(settings, store=None), unplaced):
         if isinstance(job_id, str):
@@ -72,11 +73,19 @@ def diagnose_each(found: Found, settings: Settings) -> Iterator[tuple[int, Done 
             yield number, Failure(job.error)
         elif job.kept and _is_plain(job, settings) and (report := cache.load(job.kept, Report)):
             yield number, Done(report, job.kept)
-        elif job.path == "-":
-            yield number, attempt(partial(_diagnose, settings, None), job)
         else:
             waiting[number] = job
     yield from _for_each(_diagnose, settings, waiting)
+
+
+def _rows_of(job: Job, found: Found) -> Location | None:
+    """Those that it does not have already."""
+    if not job.kept:
+        return found.rows_of(job)
+    if job.files or not found.ledgers:
+        return None
+    rows = late_accounting.rows_for(run := kept.read(job.kept, is_strict=False), found.ledgers)
+    return None if digest_of_rows(rows) == run.origin.rows else rows
 
 
 def _for_each(work: _Work[_T], settings: Settings, jobs: Mapping[int, Job]) -> Iterator[tuple[int, _T | Failure]]:
@@ -127,7 +136,7 @@ def _as_kept(found: Found, settings: Settings) -> Iterator[Job]:
     for job in found.jobs:
         run = known.get((job.origin, _state(job, settings))) if known and job.files else None
         rows = found.rows_of(job, run.record.accounting.job_id if run.record else None) if run else None
-        yield replace(job, kept=run.folder) if run and _content(rows) in ("", run.origin.rows) else job
+        yield replace(job, kept=run.folder) if run and digest_of_rows(rows) in ("", run.origin.rows) else job
 
 
 def _state(job: Job, settings: Settings) -> str:
@@ -135,14 +144,10 @@ def _state(job: Job, settings: Settings) -> str:
     return state and digest(repr((state, settings.exit_code, settings.rules)).encode())
 
 
-def _content(rows: Location | None) -> str:
-    return digest(b" ".join(rows.data.split())) if rows and rows.data else ""
-
-
 def _is_plain(job: Job, settings: Settings) -> bool:
     """Then its report is the one that is kept with it."""
     has_its_options = bool(job.files) or (settings.exit_code is None and settings.rules is None)
-    return has_its_options and settings.good is None and settings.look is None
+    return has_its_options and job.rows is None and settings.good is None and settings.look is None
 
 
 def _id_in_the_log(settings: Settings, tables: Tables | None, job: Job) -> str | None:
@@ -155,11 +160,11 @@ def _diagnose(settings: Settings, tables: Tables | None, job: Job) -> Done:
         return Done(kept.analysed(job.kept), job.kept)
     site, new = settings.site, list[Path]()
     opened = (
-        of_kept(job.kept, settings.exit_code, site)
+        of_kept(job.kept, settings.exit_code, site, job.rows)
         if job.kept
         else of_files(
             job.all_files,
-            origin=Origin(job.origin, _state(job, settings), _content(job.rows), time.time()),
+            origin=Origin(job.origin, _state(job, settings), digest_of_rows(job.rows), time.time()),
             store=settings.store,
             exit_code=settings.exit_code,
             site=site,

@@ -5,18 +5,23 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import orjson
+import polars as pl
 
 from stallscope.analyzer.comparison.examination import Examination
 from stallscope.analyzer.fleet.records import Record
 from stallscope.analyzer.result import Diagnosis
+from stallscope.analyzer.runs.digests import Digests
+from stallscope.analyzer.runs.scratch import locked_if_possible
 from stallscope.analyzer.runs.store import MANIFEST
+from stallscope.parsers import masking
+from stallscope.parsers.intake import permissions
 
 _T = TypeVar("_T")
 _FOLDER = ".stallscope-cache"
@@ -39,6 +44,12 @@ def folder_of(run: Path) -> Path:
     return run.parent / _FOLDER / run.name
 
 
+def locked(run: Path) -> AbstractContextManager[bool]:
+    """Held while the run is changed."""
+    folder_of(run).mkdir(parents=True, exist_ok=True)
+    return locked_if_possible(folder_of(run))
+
+
 def key_of(run: Path, manifest: bytes | None = None) -> str:
     """It changes when files are added to the run, and with the code that analyses it."""
     return hashlib.sha256(_code_fingerprint() + (manifest or (run / MANIFEST).read_bytes())).hexdigest()[:16]
@@ -46,21 +57,27 @@ def key_of(run: Path, manifest: bytes | None = None) -> str:
 
 @cache
 def _code_fingerprint() -> bytes:
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*")):
+    digest = hashlib.sha256(pl.__version__.encode())  # its hashes differ between releases
+    for path in (*sorted(Path(__file__).parents[1].rglob("*")), Path(masking.__file__)):
         if path.suffix in (".py", ".toml"):
             digest.update(path.read_bytes())
     return digest.digest()
 
 
-def save(run: Path, *results: Report | Examination | Refusal, is_new: bool = False) -> None:
+def save(run: Path, *results: Report | Examination | Refusal | Digests, is_new: bool = False) -> None:
     """A run that has just been kept gets them in its own folder. No other's is changed."""
     key, folder = key_of(run).encode(), run if is_new else folder_of(run)
     records = [Record.of(each.diagnosis) for each in results if isinstance(each, Report)]
     folder.mkdir(parents=True, exist_ok=True)
     for each in (*results, *records):
-        data = _adapter(Examination).dump_json(each) if isinstance(each, Examination) else orjson.dumps(each)
+        data = (
+            _adapter(cast(type, type(each))).dump_json(each)
+            if isinstance(each, Examination | Digests)
+            else orjson.dumps(each)
+        )
         unfinished = folder / f".{secrets.token_hex(4)}"
+        unfinished.touch()
+        permissions.restrict(unfinished, [run / MANIFEST])
         unfinished.write_bytes(b"%s\n%s" % (key, data))
         unfinished.replace(folder / _name(type(each)))
 

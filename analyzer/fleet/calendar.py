@@ -24,6 +24,7 @@ class Cell:
 class Calendar:
     days: list[str]
     by_cause: dict[str, list[int]]  # failed jobs
+    other_causes: list[str]  # that count as `other`
     undated: int  # failed jobs that are on none of the days
     host_days: list[str]
     by_host: dict[str, list[Cell]]
@@ -49,6 +50,7 @@ def of(jobs: Sequence[Listed]) -> Calendar:
     return Calendar(
         days,
         {cause: [counts[day, cause] for day in days] for cause in shown},
+        causes[_MOST_CAUSES:],
         sum(job.record.state == "failed" for job in jobs) - counts.total(),
         host_days,
         {

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from stallscope.parsers.errors import InputError, describe_error
+from stallscope.parsers.errors import InputError, describe_error, is_for_lack_of_memory
 from stallscope.parsers.intake.locations import printable
 
 _Item = TypeVar("_Item")
@@ -26,4 +26,6 @@ def attempt(work: Callable[[_Item], _Result], item: _Item) -> _Result | Failure:
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a panic in polars is not an Exception
+        if is_for_lack_of_memory(error):
+            return Failure("there is not enough memory to analyse it")
         return Failure(f"a fault in stallscope, not in your input ({type(error).__name__})", traceback.format_exc())

@@ -43,7 +43,7 @@ class Watch:
 def to_drain(jobs: Sequence[Listed]) -> tuple[Drain, ...]:
     by_host: dict[str, list[Listed]] = defaultdict(list)
     for job in (job for job in jobs if job.record.action == "drain"):
-        for host in blamed(job.record):
+        for host in job.record.culprit_hosts:
             by_host[host].append(job)
     finished: dict[str, list[str]] = defaultdict(list)
     for job in (job for job in jobs if job.record.state == "finished" and by_host):
@@ -51,11 +51,6 @@ def to_drain(jobs: Sequence[Listed]) -> tuple[Drain, ...]:
             finished[host].append(job.record.accounting.started or "")
     found = (_drain(host, own, finished[host]) for host, own in by_host.items())
     return tuple(sorted(found, key=lambda each: (-len(each.paths), each.host)))
-
-
-def blamed(record: Record) -> tuple[str, ...]:
-    """A job on one host can only have broken that one."""
-    return record.culprit_hosts or (record.hosts if len(record.hosts) == 1 else ())
 
 
 def _drain(host: str, jobs: list[Listed], finished: list[str]) -> Drain:

@@ -57,8 +57,8 @@ def incidents(jobs: Iterable[Listed]) -> tuple[Incident, ...]:
     """Hardware first, and then the most frequent."""
     groups: dict[str, list[Listed]] = defaultdict(list)
     for job in jobs:
-        if job.record.state in ("failed", "troubled"):
-            groups[job.record.fingerprint].append(job)
+        if incident := job.record.incident:
+            groups[incident].append(job)
     found = map(_incident, groups.values())
     return tuple(
         sorted(found, key=lambda i: (i.action != "drain", -i.failed, -i.count, -(i.gpu_hours or 0), i.signature))

@@ -1,22 +1,25 @@
-"""Which files make one job."""
+"""The jobs that `--each` is given: in paths, folders, archives and stores, with the sacct tables beside them."""
 
 import hashlib
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from stallscope.analyzer.fleet import kept
 from stallscope.analyzer.fleet.ledger import Ledger
+from stallscope.analyzer.jobs import grouping
+from stallscope.analyzer.jobs.inventory import Inventory, as_locations
 from stallscope.analyzer.runs.store import MANIFEST, is_run_folder, is_store, runs_in
 from stallscope.parsers.errors import InputError
-from stallscope.parsers.formats.project_files import kind_of
-from stallscope.parsers.intake.job_ids import job_id, numbers_in
+from stallscope.parsers.intake.job_ids import job_id
 from stallscope.parsers.intake.locations import Location, find_files, printable
+from stallscope.parsers.intake.sources import is_plain_file, opened
 
 _OUTPUT = re.compile(r"(.+)\.(?:out|err)")
-_PART_OF_A_JOB = re.compile(r"(?i)(?:rank|attempt|worker|task)?[._-]?[0-9]{1,3}")
 
 
 @dataclass(frozen=True)
@@ -62,107 +65,91 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def of_paths(paths: Sequence[str]) -> Found:
-    """A path is a job, unless it is a store, a folder of several batch jobs' output, or the others' sacct table."""
+def of_paths(paths: Sequence[str], scratch: Callable[[], Path], is_one_each: bool = False) -> Found:
+    """A path is a job, unless it holds several, or is a store or the others' sacct table.
+
+    The jobs of an archive are unpacked into the folder that `scratch` gives.
+    """
     for path in paths:
         if path != "-" and not os.path.exists(path):  # noqa: PTH110  (never raises)
             raise InputError(f"{path}: no such file or folder")
-    found, files = Found(), []
-    for real, path in {os.path.realpath(path): path for path in paths}.items():  # a job given twice is no repeat
+    found = Found()
+    by_real = {os.path.realpath(path): path for path in paths}  # a job given twice is no repeat
+    for real, path in by_real.items():
         folder = Path(path)
-        if path == "-":
-            found.jobs.append(Job(path, (Location(path, None),)))
-        elif os.path.isfile(folder / MANIFEST):  # noqa: PTH113
+        if os.path.isfile(folder / MANIFEST):  # noqa: PTH113
             found.jobs.append(Job(printable(path), kept=Path(real)))
-        elif is_store(folder) and len(runs := runs_in(Path(real))) > 0:
-            found.jobs += (Job(printable(path if len(runs) == 1 else str(folder / r.name)), kept=r) for r in runs)
-        elif not folder.is_dir():
-            files += _absolute(find_files([path], is_run_folder))
-            found.jobs.append(Job(printable(path), (files[-1],), origin=printable(real)))
+        elif path != "-" and is_store(folder):
+            runs = runs_in(Path(real))
+            own = (run for run in runs if not kept.read(run, is_strict=False).is_sample)
+            found.jobs += (Job(printable(path if len(runs) == 1 else str(folder / r.name)), kept=r) for r in own)
         else:
-            _add_folder(found, path, real)
-    jobs = list(_with_both_streams(found.jobs))
-    tables = {
-        job.path: table
-        for job in jobs
-        if job.files[:1] and job.path == job.files[0].name
-        if (table := Ledger.at(job.files[0]))
-    }
-    if len(tables) < len(jobs):
-        jobs, found.ledgers = [job for job in jobs if job.path not in tables], [*found.ledgers, *tables.values()]
-    return replace(found, jobs=jobs)
+            try:
+                files = [_on_disk(each, scratch) for each in find_files([path], is_run_folder)]
+                within = None if is_one_each else of_files(files, scratch, trusts_names=len(by_real) == 1)
+            except InputError as error:
+                found.jobs.append(Job(printable(path), error=printable(str(error))))
+            else:
+                _add(found, within, files, path, "" if path == "-" else real)
+    return _with_loose_files_sorted(found)
 
 
-def _add_folder(found: Found, path: str, real: str) -> None:
-    try:
-        files = _absolute(find_files([path], is_run_folder))
-    except InputError as error:
-        found.jobs.append(Job(printable(path), error=printable(str(error))))
-        return
-    if not (by_id := _by_id(each.name for each in files)):
+def of_files(locations: Sequence[Location], scratch: Callable[[], Path], trusts_names: bool) -> Found | None:
+    """The jobs in these files, under names that are relative as theirs are. None if they are one job."""
+    split = grouping.split(Inventory(locations).files, trusts_names)
+    if len(split.jobs) == 1:
+        return None
+    tables = [file for file in split.strays if file.signs.is_accounting]
+    located = as_locations([*(file for job in split.jobs for file in job.files), *tables], scratch)
+    found = Found(strays=[file.name for file in split.strays if file not in located])
+    found.ledgers += filter(None, (Ledger.at(located[file]) for file in tables))
+    for name, job in sorted(zip(split.names, split.jobs, strict=True), key=lambda named: named[0]):
+        files = tuple(replace(located[file], name=file.name.removeprefix(f"{name}/")) for file in job.files)
+        found.jobs.append(Job(name, files, origin=name))
+    return found
+
+
+def _on_disk(location: Location, scratch: Callable[[], Path]) -> Location:
+    """With an absolute path, since a cluster's workers have other working folders. A pipe can be read only once."""
+    if location.error or (location.path and location.path.is_file()):
+        return replace(location, path=location.path and location.path.absolute())
+    path = scratch() / os.urandom(8).hex()
+    with path.open("wb") as copy, opened(location.path) if location.path else sys.stdin.buffer as pipe:
+        shutil.copyfileobj(pipe, copy)
+    return replace(location, path=path)
+
+
+def _add(found: Found, within: Found | None, files: Sequence[Location], path: str, real: str) -> None:
+    """The one job of a path, or those `within` it."""
+    if within is None:
         found.jobs.append(Job(printable(path), tuple(files), origin=printable(real)))
         return
-    within = split(files, by_id)
-    for job in within.jobs:
-        shown = {"path": printable(str(Path(path, job.path))), "origin": printable(f"{real}/{job.path}")}
-        found.jobs.append(Job(files=job.files, **shown))  # type: ignore[arg-type]
+    is_a_folder = Path(path).is_dir()
+
+    def below(top: str, name: str) -> str:
+        """The name of an archive's member begins with the archive's."""
+        return printable(str(Path(top, name if is_a_folder else name.removeprefix(f"{files[0].name}/"))))
+
+    found.jobs += (replace(j, path=below(path, j.path), origin=real and below(real, j.path)) for j in within.jobs)
     found.ledgers += within.ledgers
-    found.strays += (printable(str(Path(path, name))) for name in within.strays)
+    found.strays += (below(path, name) for name in within.strays)
 
 
-def _absolute(files: Iterable[Location]) -> list[Location]:
-    """A cluster's workers have other working folders."""
-    return [replace(each, path=each.path and each.path.absolute()) for each in files]
+def _with_loose_files_sorted(found: Found) -> Found:
+    """Of the files that were given one by one, those of one job are joined, and an sacct table serves the others."""
+    loose = {job.files[0]: job for job in found.jobs if [each.name for each in job.files] == [job.path]}
+    files = Inventory(list(filter(is_plain_file, loose))).files
+    tables = {file.location: Ledger.at(file.location) for file in files if file.signs.is_accounting}
+    jobs: dict[Job, Job | None] = {loose[location]: None for location, table in tables.items() if table}
+    for group in grouping.by_names([file for file in files if file.location not in tables]):
+        own = [loose[file.location] for file in group.files]
+        main = next(job for job in own if job.path == group.main_name)
+        jobs |= dict.fromkeys(own) | {own[0]: replace(main, files=tuple(file.location for file in group.files))}
+    left = [new for job in found.jobs if (new := jobs.get(job, job))]
+    return replace(found, jobs=left, ledgers=[*found.ledgers, *filter(None, tables.values())])
 
 
-def _with_both_streams(jobs: Sequence[Job]) -> Iterator[Job]:
-    """`train.out` and `train.err`."""
-    pairs: dict[str, Job] = {}
-    for job in jobs:
-        stream = _OUTPUT.fullmatch(job.origin) if len(job.files) == 1 and job.files[0].name == job.path else None
-        if other := pairs.get(key := f"{stream[1]}.out" if stream else job.path):
-            job = replace(job if job.path.endswith(".out") else other, files=other.files + job.files)
-        pairs[key] = job
-    yield from pairs.values()
-
-
-def _by_id(names: Iterable[str]) -> dict[str, str]:
-    """For each file of one of several batch jobs, that job's output."""
-    listed = sorted(names, key=lambda name: (not name.endswith(".out"), name))
-    outputs: dict[str, str] = {}
-    for name in listed:
-        if "/" not in name and (found := job_id(name)):
-            outputs.setdefault(found, name)
-    if len(outputs) < 2:
-        return {}
-    owners = {name: [each for each in (job_id(name), *numbers_in(name)) if each in outputs] for name in listed}
-    return {name: outputs[ids[0] or ""] for name, ids in owners.items() if ids}
-
-
-def in_an_upload(names: Sequence[str]) -> dict[str, str]:
-    """The job of each file, if they look like several. The person who uploads them is asked."""
-    if by_id := _by_id(names):
-        return by_id
-    logs = [
-        name
-        for name in names
-        if not (re.search("(?i)sacct|accounting", name) and "/" not in name) and not kind_of(name, b"")
-    ]
-    streams = {name: found[1] for name in logs if "/" not in name and (found := _OUTPUT.fullmatch(name))}
-    jobs = {name: name.partition("/")[0] for name in logs if "/" in name} | streams
-    stems = {re.sub("[0-9]{1,4}", "", job) for job in streams.values()}
-    is_one = len(jobs) < len(logs) or len(stems) == 1 or all(map(_PART_OF_A_JOB.fullmatch, jobs.values()))
-    return jobs if len(set(jobs.values())) > 1 and not is_one else {}
-
-
-def split(files: Sequence[Location], jobs: dict[str, str]) -> Found:
-    found, by_job = Found(), defaultdict(list)
-    for each in files:
-        if job := jobs.get(each.name):
-            by_job[job].append(replace(each, name=each.name.removeprefix(f"{job}/")))
-        elif table := Ledger.at(each):
-            found.ledgers.append(table)
-        else:
-            found.strays.append(each.name)
-    found.jobs = [Job(job, tuple(own), origin=job) for job, own in sorted(by_job.items())]
-    return found
+def of_ledgers(ledgers: Sequence[Ledger]) -> Found:
+    """Each job that these tables list, where there are no logs."""
+    rows = ((each, job, each.rows_of(job)) for each in ledgers for job in each.job_ids)
+    return Found([Job(f"{each.location.name}#{job}", (own,)) for each, job, own in rows if own])

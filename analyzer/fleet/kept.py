@@ -7,21 +7,22 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 
 from stallscope.analyzer.analysis import analyse, hosts_in
-from stallscope.analyzer.fleet import cache
+from stallscope.analyzer.fleet import cache, copies
 from stallscope.analyzer.fleet.cache import Refusal, Report
 from stallscope.analyzer.fleet.records import Listed, Record, telling_name
 from stallscope.analyzer.result import Diagnosis, SeenBefore
 from stallscope.analyzer.runs.migration import up_to_date
 from stallscope.analyzer.runs.store import MANIFEST, Origin, heading_of, open_run, runs_in
 from stallscope.parsers.errors import InputError, describe_error
+from stallscope.parsers.intake import permissions
 from stallscope.parsers.intake.locations import printable
 
 _NAME_FILE = "name.txt"
 _MOST_NAMED = 5
+SAMPLE = "Sample: "  # begins the origin of a sample that was opened in the dashboard
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,12 @@ class Kept:
         is_named_by_hand = not self.id.startswith("run-")
         told = telling_name(self.origin.path, self.record) if self.record and not is_named_by_hand else ""
         return self.given_name or told or printable(self.origin.name or self.id)
+
+    @property
+    def is_sample(self) -> bool:
+        """Runs of format 5 can show it only by their name, or by the folder that they were read from."""
+        is_named_so = self.origin.path.startswith(SAMPLE) or self.given_name.startswith(SAMPLE)
+        return is_named_so or "/stallscope/samples/" in self.origin.path
 
     @cached_property
     def when(self) -> str:
@@ -83,6 +90,7 @@ def read(folder: Path, is_strict: bool = True) -> Kept:
 def set_name(run: Path, name: str) -> None:
     unfinished = run / f".{secrets.token_hex(4)}"
     unfinished.write_text(name, encoding="utf-8")
+    permissions.restrict(unfinished, [run / MANIFEST])
     unfinished.replace(run / _NAME_FILE)
 
 
@@ -98,16 +106,12 @@ def analysed(folder: Path) -> Report:
 
 
 class History:
-    """A job that `--each` kept while it ran, or before it had its accounting, counts once: as it was kept last."""
+    """The jobs of a store. One that was kept several times counts once, and a sample not at all."""
 
     def __init__(self, runs: Sequence[Kept]) -> None:
         self._by_id = {each.id: each for each in runs}
-        by_path: dict[str, list[Kept]] = defaultdict(list)
-        for each in (each for each in runs if each.origin.files):
-            by_path[each.origin.path].append(each)
-        pairs = (pair for own in by_path.values() for pair in pairwise(sorted(own, key=lambda k: k.origin.read_at)))
-        self._superseded = {older.id for older, newer in pairs if _is_one_job(older, newer)}
-        self.current = [each for each in runs if each.id not in self._superseded]
+        self.replacements = copies.replacements([each for each in runs if not each.is_sample])
+        self.current = [each for each in runs if each.id not in self.replacements and not each.is_sample]
 
     @classmethod
     def of(cls, store: Path) -> "History":
@@ -126,8 +130,18 @@ class History:
         numbered = (pair for own in self._by_fingerprint.values() for pair in enumerate(own))
         return {_failure(each, each.record): place for place, each in numbered if each.record}
 
-    def is_superseded(self, run: Path) -> bool:
-        return run.name in self._superseded
+    def copies_of(self, run: Path) -> list[Kept]:
+        """The other runs of its job, the one that counts first."""
+        head = self.replacements.get(run.name) or self._by_id.get(run.name)
+        others = [head, *self._replaced[head.id]] if head else []
+        return [each for each in others if each.id != run.name and each.folder.exists()]
+
+    @cached_property
+    def _replaced(self) -> dict[str, list[Kept]]:
+        found = defaultdict(list)
+        for name, head in self.replacements.items():
+            found[head.id].append(self._by_id[name])
+        return found
 
     def name_of(self, run: Path) -> str:
         return self._by_id[run.name].name if run.name in self._by_id else ""
@@ -137,7 +151,12 @@ class History:
         record, own = Record.of(diagnosis), self._by_id.get(run.name)
         alike = self._by_fingerprint.get(record.fingerprint, [])
         count = self._places.get(own and _failure(own, record), len(alike))
-        if not count or self.is_superseded(run) or record.state in ("finished", "unknown"):
+        if (
+            not count
+            or run.name in self.replacements
+            or (own and own.is_sample)
+            or record.state in ("finished", "unknown")
+        ):
             return diagnosis
         latest = tuple(printable(each.id) for each in reversed(alike[max(0, count - _MOST_NAMED) : count]))
         return replace(diagnosis, seen_before=SeenBefore(count, alike[0].when, alike[count - 1].when, latest))
@@ -146,17 +165,6 @@ class History:
 def _failure(run: Kept, record: Record) -> object:
     """The same for logs that were kept twice. Without a time, they cannot be told from a job that failed alike."""
     return record.fingerprint, (run.origin.path, record.accounting) if record.accounting.ended else run.id
-
-
-def _is_one_job(older: Kept, newer: Kept) -> bool:
-    if older.origin.files == newer.origin.files:
-        return True
-    if not (older.record and newer.record):
-        return False
-    before, now = older.record.accounting, newer.record.accounting
-    if before.job_id and now.job_id:
-        return before.job_id == now.job_id
-    return before.started == now.started and (before.started is not None or older.record.state == "unknown")
 
 
 def concluded(report: Report, run: Path, is_new: bool) -> Diagnosis:

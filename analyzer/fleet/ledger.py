@@ -1,5 +1,6 @@
 """An sacct table that lists many jobs, from which each is given its own rows."""
 
+import hashlib
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ _Lines = dict[int, str]  # by their numbers
 
 @dataclass
 class Ledger:
-    name: str
+    location: Location
     _headings: _Lines = field(default_factory=dict)
     _rows: dict[str, _Lines] = field(default_factory=lambda: defaultdict(dict))
     _ids_by_name: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -29,7 +30,7 @@ class Ledger:
             for source in open_sources(location, lambda _: None):
                 text = decoding.decode(source.stream, lambda *_, **__: None) if source.stream else None
                 if text and source.name == location.name and sacct.is_table(text.head):
-                    return cls(location.name)._with(table.whole(text.blocks).decode("utf-8", "replace"))
+                    return cls(location)._with(table.whole(text.blocks).decode("utf-8", "replace"))
                 break
         return None
 
@@ -43,6 +44,10 @@ class Ledger:
             if "." not in row["JobID"]:
                 self._ids_by_name[row.get("JobName", "")].add(job)
         return self
+
+    @property
+    def job_ids(self) -> list[str]:
+        return list(self._rows)
 
     def id_of(self, names: list[str]) -> str | None:
         """By a number in one of a job's names, or by a name that only one job has."""
@@ -59,4 +64,10 @@ class Ledger:
         for number, line in sorted((own | {number: self._headings[number] for number in headings}).items()):
             text.append("\n" * (number - reached) + line)
             reached = number
-        return Location(self.name, None, data="".join([*text, "\n"]).encode())
+        whole = self.location
+        return Location(whole.name, None, None, "".join([*text, "\n"]).encode(), whole.source)
+
+
+def digest_of_rows(rows: Location | None) -> str:
+    """It stays the same where only their place in the table has changed."""
+    return hashlib.sha256(b" ".join(rows.data.split())).hexdigest()[:16] if rows and rows.data else ""

@@ -29,6 +29,6 @@ def overview(jobs: Sequence[Listed]) -> Overview:
         parts.append("at least " * bool(counts.jobs_without_gpu_hours) + f"{amount(counts.gpu_hours)} GPU-hours")
     if drain:
         parts.append(f"drain {some_of(each.host for each in drain)}")
-    if unplaced := sum(job.record.action == "drain" and not hosts.blamed(job.record) for job in jobs):
+    if unplaced := sum(job.record.action == "drain" and not job.record.culprit_hosts for job in jobs):
         parts.append(f"the host is not known for {counted(unplaced, 'hardware fault')}")
     return Overview("; ".join(parts), counts, incidents(jobs), drain, hosts.to_watch(jobs, drain))

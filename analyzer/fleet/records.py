@@ -68,6 +68,11 @@ class Record:
         return "troubled" if self.outcome == "completed" or self.cause == "straggler" else "failed"
 
     @property
+    def incident(self) -> str | None:
+        """The fingerprint, if the job had a fault."""
+        return self.fingerprint if self.state in ("failed", "troubled") else None
+
+    @property
     def is_of_a_host(self) -> bool:
         """A bug, or memory that runs out, has a host too, and would have hit any."""
         return self.action == "drain" or self.cause in _HOSTS_OWN or self.kind == "one-host"

@@ -7,6 +7,7 @@ import polars as pl
 from msgspec import Struct
 
 from stallscope.analyzer.printed.places import Place, short_host
+from stallscope.analyzer.printed.secrets import masked_rows
 from stallscope.analyzer.result import Gpu, GpuId
 from stallscope.analyzer.runs.store import Run
 from stallscope.parsers.formats.smi.loops import LAST_SNAPSHOTS
@@ -95,7 +96,7 @@ def load_snapshots(run: Run) -> list[Snapshot]:
     is_recent = pl.col("snapshot").rank("dense", descending=True).over("file", "rank", "host") <= LAST_SNAPSHOTS
     rows = run.scan("gpus").unique([*at, "index", "bus_id", "uuid"], keep="last", maintain_order=True).filter(is_recent)
     snapshots: dict[tuple[int, int], Snapshot] = {}
-    for row in rows.sort("file", "line").collect().iter_rows(named=True):
+    for row in masked_rows(rows.sort("file", "line").collect()).iter_rows(named=True):
         first = Snapshot(row["file"], row["snapshot"], row["format"], row["rank"], short_host(row["host"]), row["time"])
         place = Place.of(row)
         device = Device(place, **{reading: row[reading] for reading in READINGS})
@@ -105,11 +106,8 @@ def load_snapshots(run: Run) -> list[Snapshot]:
     for device in (device for snapshot in snapshots.values() for device in snapshot.devices):
         everywhere[device.uuid].append(device)
     computing = run.scan("gpu_processes").filter(pl.col("type").ne_missing("G"))
-    for row in (
-        computing.unique([*at, "index", "bus_id", "pid"], keep="last", maintain_order=True)
-        .collect()
-        .iter_rows(named=True)
-    ):
+    latest = computing.unique([*at, "index", "bus_id", "pid"], keep="last", maintain_order=True).collect()
+    for row in masked_rows(latest).iter_rows(named=True):
         own = snapshots.get((row["file"], row["snapshot"]))
         # `--query-compute-apps` lists processes apart from their GPUs.
         for device in own.devices if own else everywhere[row["uuid"]] if row["uuid"] else []:

@@ -7,6 +7,7 @@ from stallscope.analyzer.printed import host_names
 from stallscope.analyzer.printed.copies import without_copies
 from stallscope.analyzer.printed.file_ranks import with_ranks_of_files
 from stallscope.analyzer.printed.rotation import Rotation
+from stallscope.analyzer.printed.secrets import without_secrets
 from stallscope.analyzer.runs.store import Run
 
 _SMALL = ("events", "waits", "stacks", "communicators", "interfaces", "links", "rings")
@@ -25,7 +26,7 @@ def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
     rotation = Rotation(dict(run.table("files").select("file", "name").iter_rows()), tables["activity"])
     tables |= {mark: run.table("activity").filter(mark=mark).drop("mark") for mark in _APART}
     tables["events"] = tables["events"].filter(~pl.col("message").is_in(checked(*JOB_RECORDS)))
-    tables = {name: rotation.joined(rows) for name, rows in tables.items()}
+    tables = {name: rotation.joined(rows) for name, rows in without_secrets(tables).items()}
     tables = host_names.without_torn_names(host_names.without_glued_text(tables))
     tables["events"] = host_names.with_one_host_each(tables["events"])
     tables = with_ranks_of_files(tables, rotation.names)

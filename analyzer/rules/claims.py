@@ -37,6 +37,7 @@ class Claim(Struct, frozen=True):
     support: Support | None = None  # where it is not that of a node
     role: Role = "root-cause"
     oddity: Oddity | None = None  # that it rests on
+    mechanism: str = ""  # what tells it from other faults of its kind, in the signature
 
     @classmethod
     def of(cls, oddity: Oddity) -> "Claim":

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.nodes import HostFault
+from stallscope.analyzer.facts.standoff import union
 from stallscope.analyzer.printed.places import Cited
 from stallscope.analyzer.rules.claims import Case, Claim
 
@@ -12,13 +13,30 @@ _DOUBTS = {
     "possible": " Nothing in the input ties this to the job's own processes.",
     "unrelated": " It does not fit this job's time, processes or outcome.",
 }
+_CHECK = (
+    "Check that the job ran on that host at that time (`dmesg -T`, `sacct -j JOB -o start,end,nodelist`), and that "
+    "`nvidia-smi` still shows a fault there."
+)
 # Kinds of GPU fault after which the host can stay in service.
 _ACTIONS = {"contained": "retry", "gpu-reset": "retry", "xid-notice": "collect", "no-access": "collect"}
 
 
 def find(fault: HostFault, case: Case) -> Claim:
+    """A host is named only if a process, a GPU or the time ties its fault to the job."""
     claim = as_reported(fault)
-    return claim if fault.events[0].is_alone else replace(claim, summary=claim.summary + _DOUBTS[fault.tie])
+    if fault.events[0].is_alone:
+        return claim
+    claim = replace(claim, summary=claim.summary + _DOUBTS[fault.tie])
+    if fault.tie == "tied":
+        return claim
+    if fault.tie == "possible" and (
+        timely := tuple(e for e in fault.events if e.when == "during" and e.is_on_its_host)
+    ):
+        claim = as_reported(replace(fault, events=timely, ranks=union(event.ranks for event in timely)))
+        return replace(claim, summary=claim.summary + _DOUBTS[fault.tie])
+    if claim.cause != "gpu-fault":
+        return replace(claim, ranks=frozenset(), hosts=(), gpus=())
+    return replace(claim, ranks=frozenset(), hosts=(), gpus=(), action="collect", advice=(_CHECK,), general_advice=())
 
 
 def aside(fault: HostFault, case: Case) -> Claim:

@@ -92,6 +92,7 @@ def straggler(case: Case) -> Claim | None:
         advice=tuple(advice),
         role="root-cause" if is_the_cause else "contributing",
         general_advice=(),
+        mechanism="larger inputs" if other_input else next(iter(worst.phases)),
     )
 
 

@@ -11,7 +11,7 @@ from stallscope.analyzer.runs.store import Run
 from stallscope.parsers.schema import OF_PROFILES
 
 _NUMBERED = re.compile(r" \([0-9]+\)(?=(?:\.[^./]*)?$)")
-_CONTENT = ("lines", "timeline_events", "calls", "dumps", *OF_PROFILES)
+CONTENT = ("lines", "timeline_events", "calls", "dumps", *OF_PROFILES)
 
 
 class Additions(Struct, frozen=True):
@@ -55,7 +55,7 @@ def _begins_with(run: Run, file: int, start: int) -> bool:
 
 
 def _tables_begin_alike(run: Run, file: int, start: int) -> Iterator[bool]:
-    for table in filter(run.has, _CONTENT):
+    for table in filter(run.has, CONTENT):
         whole, part = (run.scan(table).filter(file=each).drop("file") for each in (file, start))
         if table == "calls":
             whole, part = (rows.filter(pl.col("line").is_null()) for rows in (whole, part))

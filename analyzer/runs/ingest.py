@@ -1,14 +1,14 @@
-"""From paths to tables: read logs into a run, or open one that was kept."""
+"""From files to tables: read logs into a run, or open one that was kept."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import count
 from os import PathLike, fspath
 from os.path import commonpath, realpath, splitext
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TypedDict
 
 import polars as pl
 from msgspec.structs import replace
@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from stallscope.analyzer import catalogue, wording
 from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.runs.migration import up_to_date
-from stallscope.analyzer.runs.store import Origin, Run, RunWriter, find_kept_run, is_run_folder, open_run
+from stallscope.analyzer.runs.store import Origin, Run, RunWriter, find_kept_run, open_run
 from stallscope.parsers.errors import InputError
-from stallscope.parsers.intake.locations import Location, find_files, printable
+from stallscope.parsers.intake.locations import Location, printable
 from stallscope.parsers.intake.sources import Source, open_sources
 from stallscope.parsers.reading.bookmarks import Bookmarks
 from stallscope.parsers.reading.parts import Part
@@ -29,32 +29,15 @@ from stallscope.parsers.schema import Tables
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 OnProgress = Callable[[int, int], None]
+Watcher = Callable[[Location, Iterator[Source]], Iterator[Source]]  # sees the sources of each location pass
 
 
-class _Options(TypedDict, total=False):
+class Options(TypedDict, total=False):
     keep_raw: bool
     scheduler: str | None
     on_progress: OnProgress | None
     on_kept: Callable[[Path], None] | None
     bookmarks: Bookmarks | None
-
-
-def loaded(
-    paths: Paths,
-    *,
-    store: str | PathLike[str] | None = None,
-    exit_code: int | None = None,
-    rules: str | PathLike[str] | None = None,
-    **options: Unpack[_Options],
-) -> AbstractContextManager[Run]:
-    """The run of these paths: one that was kept, or their files."""
-    typed, site = listed(paths), None if rules is None else SiteRules.read(Path(rules))
-    if kept := kept_run_among(typed):
-        if store is not None:
-            raise InputError(f"{kept}: a kept run is diagnosed by itself, with no other path and no --store")
-        return of_kept(kept, exit_code, site)
-    files = find_files(typed, skip_folder=is_run_folder)
-    return of_files(files, origin_of(typed), None if store is None else Path(store), exit_code, site, **options)
 
 
 def listed(paths: Paths) -> list[str]:
@@ -66,12 +49,21 @@ def origin_of(paths: Sequence[str]) -> Origin:
     return Origin(printable(commonpath(on_disk)) if on_disk else "", read_at=time.time())
 
 
-def of_kept(folder: Path, exit_code: int | None, site: SiteRules | None) -> AbstractContextManager[Run]:
+@contextmanager
+def of_kept(
+    folder: Path, exit_code: int | None, site: SiteRules | None, added: Location | None = None
+) -> Iterator[Run]:
+    """The run, with the `added` file for this once."""
     run = open_run(folder)
     if site is not None and site != run.rules:
         raise InputError(f"{folder}: a kept run has the rules that it was read with; give its logs to use others")
-    run.exit_code = run.exit_code if exit_code is None else exit_code
-    return up_to_date(run)
+    with ExitStack() as opened:
+        if added:
+            writer = opened.enter_context(RunWriter(None, extending=folder))
+            read_into(writer, [added], keep_raw=True, on_progress=None)
+            run = writer.run
+        run.exit_code = run.exit_code if exit_code is None else exit_code
+        yield opened.enter_context(up_to_date(run))
 
 
 @contextmanager
@@ -81,6 +73,7 @@ def of_files(
     store: Path | None = None,
     exit_code: int | None = None,
     site: SiteRules | None = None,
+    watcher: Watcher | None = None,
     *,
     keep_raw: bool = False,
     scheduler: str | None = None,
@@ -97,9 +90,13 @@ def of_files(
     scratch = Path.cwd() if scheduler and store is None else None
     with RunWriter(store, scratch=scratch) as writer, ExitStack() as cleanup:
         writer.exit_code, writer.rules, writer.origin = exit_code, site or SiteRules(), origin or Origin()
-        writer.add(tables or {})
+        if tables:
+            writer.add(tables)
+            writer.sources += (each.source for each in locations if not each.error)
         keep_raw |= store is not None
-        has_every_call = bool(tables) or read_into(writer, locations, keep_raw, on_progress, scheduler, bookmarks)
+        has_every_call = bool(tables) or read_into(
+            writer, locations, keep_raw, on_progress, scheduler, bookmarks, watcher
+        )
         run = writer.run
         if not has_every_call:
             run.every_call = cache(lambda: _every_call(locations, cleanup.enter_context(RunWriter(None))))
@@ -126,10 +123,12 @@ def read_into(
     on_progress: OnProgress | None,
     scheduler: str | None = None,
     bookmarks: Bookmarks | None = None,
+    watcher: Watcher | None = None,
 ) -> bool:
     """Returns whether all COLL lines were read. Raises InputError if nothing can be."""
     earlier = writer.run.table("files")["name"].to_list()
-    sources = sources_of(locations, on_progress, earlier)
+    writer.sources += (each.source for each in locations if not each.error)
+    sources = sources_of(locations, on_progress, earlier, watcher)
     sieved: list[None] = []
     options = ReadOptions(
         catalogue.patterns(writer.rules.messages),
@@ -137,7 +136,7 @@ def read_into(
         every_call=keep_raw or any(map(_comes_only_once, locations)),
         on_sieved=lambda: sieved.append(None),
         bookmarks=bookmarks,
-        only_file=locations[0].name if len(locations) == 1 and not earlier else None,
+        known_logs=[locations[0].name] if len(locations) == 1 and not earlier else (),
     )
     with _cluster(scheduler, writer) if scheduler else threads() as workers:
         for rows in read_tables(sources, options, workers, len(earlier)):
@@ -173,12 +172,17 @@ def _cluster(scheduler: str, writer: RunWriter) -> Iterator[Workers]:
 
 
 def sources_of(
-    locations: Sequence[Location], on_progress: OnProgress | None = None, taken: Sequence[str] = ()
+    locations: Sequence[Location],
+    on_progress: OnProgress | None = None,
+    taken: Sequence[str] = (),
+    watcher: Watcher | None = None,
 ) -> Iterator[Source]:
-    return _named_apart(_sources(locations, on_progress), set(taken))
+    return _named_apart(_sources(locations, on_progress, watcher), set(taken))
 
 
-def _sources(locations: Sequence[Location], on_progress: OnProgress | None) -> Iterator[Source]:
+def _sources(
+    locations: Sequence[Location], on_progress: OnProgress | None, watcher: Watcher | None = None
+) -> Iterator[Source]:
     total, done = sum(location.size for location in locations), 0
 
     def on_read(size: int) -> None:
@@ -187,7 +191,9 @@ def _sources(locations: Sequence[Location], on_progress: OnProgress | None) -> I
         if on_progress:
             on_progress(done, total)
 
-    return (source for location in locations for source in open_sources(location, on_read))
+    for location in locations:
+        sources = open_sources(location, on_read)
+        yield from watcher(location, sources) if watcher else sources
 
 
 def _named_apart(sources: Iterator[Source], taken: set[str]) -> Iterator[Source]:

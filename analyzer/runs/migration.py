@@ -9,6 +9,7 @@ from stallscope.analyzer import catalogue
 from stallscope.analyzer.runs.store import Run, RunWriter
 from stallscope.parsers.intake import streams
 from stallscope.parsers.intake.sources import Source
+from stallscope.parsers.lines.damage import NOT_UTF8
 from stallscope.parsers.reading.parts import Part
 from stallscope.parsers.reading.plan import ReadOptions
 from stallscope.parsers.reading.reader import read_tables
@@ -29,7 +30,8 @@ def up_to_date(run: Run) -> Iterator[Run]:
         Source(name, streams.of_blocks(_text(pieces[file], file)) if file in pieces else None)
         for file, name in files.select("file", "name").sort("file").iter_rows()
     )
-    options = ReadOptions(catalogue.patterns(run.rules.messages), every_call=True, every_row=True)
+    logs = set(files["name"]) if run.has_only_logs or len(pieces) == 1 else ()
+    options = ReadOptions(catalogue.patterns(run.rules.messages), every_call=True, every_row=True, known_logs=logs)
     with RunWriter(None) as writer, threads() as workers:
         for tables in read_tables(sources, options, workers):
             assert not isinstance(tables, Part)  # only a cluster's workers write parts
@@ -38,7 +40,8 @@ def up_to_date(run: Run) -> Iterator[Run]:
                 is_skipped = pl.col("file").is_in(list(pieces)) & ~tables["files"]["readable"]
                 writer.add({"files": files.with_columns(pl.col("readable") & ~is_skipped)})
         # Damage to the bytes, and the calls in a dump, are not in the lines.
-        writer.add({"problems": run.table("problems").filter(pl.col("lost") | pl.col("line").is_null())})
+        is_of_bytes = pl.col("lost") | pl.col("cut") | pl.col("line").is_null() | (pl.col("problem") == NOT_UTF8)
+        writer.add({"problems": run.table("problems").filter(is_of_bytes)})
         writer.add({"calls": run.scan("calls").filter(pl.col("line").is_null()).collect()})
         yield run.with_tables(writer.run, _FROM_LINES)
 

@@ -23,6 +23,7 @@ from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.runs.scratch import PREFIX, scratch_in
 from stallscope.parsers import schema
 from stallscope.parsers.errors import InputError, describe_error
+from stallscope.parsers.intake import permissions
 from stallscope.parsers.reading.parts import Part, of_no_rows, write
 from stallscope.parsers.schema import SCHEMAS, Tables
 
@@ -61,6 +62,8 @@ class Run:
         self._frames, self._parts, self.rules, self._read_with = frames, parts, rules, read_with
         self.origin = origin
         self.exit_code = exit_code  # the job's, if the user gave it
+        self.other_jobs = 0  # in the input, which were left out
+        self.may_be_several_jobs = False
         # The `collectives` of a large log are only those that the sieve let through, unless its lines were kept.
         self.every_call: Callable[[], pl.LazyFrame] = lambda: self.scan("collectives")
 
@@ -68,6 +71,11 @@ class Run:
     def is_current(self) -> bool:
         """Whether its tables are what this release would make of its lines."""
         return self._read_with == _this_reader()
+
+    @property
+    def has_only_logs(self) -> bool:
+        """Whether its reader skipped scripts, settings and notes, so that every file with lines was meant as a log."""
+        return self._read_with is not None  # from format 5 on
 
     def with_tables(self, other: "Run", names: Collection[str]) -> "Run":
         """With those tables taken from the other."""
@@ -121,6 +129,7 @@ class RunWriter:
         self._buffered: dict[str, float] = defaultdict(float)
         self._rows: dict[str, int] = dict.fromkeys(SCHEMAS, 0)
         self._created = datetime.now(UTC)
+        self.sources: list[Path | None] = [extending / MANIFEST] if extending else []  # nobody else may read the run
         self.exit_code: int | None = None
         self.rules, self.origin = SiteRules(), Origin()
         self._read_with: str | None = _this_reader()
@@ -129,7 +138,7 @@ class RunWriter:
             self._created, self._rows, self.exit_code = earlier.created, earlier.rows, earlier.exit_code
             self._parts.update(earlier.parts)
             self.rules, self.origin = earlier.rules, earlier.origin
-            self._read_with = self._read_with if earlier.read_with == self._read_with else None
+            self._read_with = earlier.read_with
         if store:
             self._working_folder()
 
@@ -211,12 +220,14 @@ class RunWriter:
         kept = self._extending or self._store / f"run-{self._created:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
         with self._writing():
             (folder / MANIFEST).write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
+            permissions.restrict(folder, self.sources, kept)
             for file in (f"{parent}/{name}" for parent, _, names in os.walk(folder) for name in names):
                 with open(file, "rb+", 0) as written:  # noqa: PTH123  (a Path would double the time)
                     os.fsync(written.fileno())
             if self._extending and self._is_rewritten:
                 _exchange(kept, folder)
             elif self._extending:  # a part that the manifest does not list yet is never read
+                permissions.restrict(kept, self.sources)
                 for path in [*folder.glob("*/*.parquet"), folder / MANIFEST]:
                     (kept / path.parent.relative_to(folder)).mkdir(exist_ok=True)
                     path.replace(kept / path.relative_to(folder))

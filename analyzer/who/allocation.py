@@ -67,7 +67,11 @@ def _own(records: list[_Fields], own_ids: list[str], names: list[str]) -> list[_
     """A job has several if it was requeued, or has several parts. Which is the job's is never guessed."""
     by_id: dict[str, dict[tuple[str, str | None], _Fields]] = defaultdict(dict)
     for each in records:
-        by_id[each["JobId"].partition("+")[0]][each["JobId"], each.get("StartTime")] = each
+        own, start = by_id[each["JobId"].partition("+")[0]], each.get("StartTime")
+        # Two tables with different columns tell of one turn.
+        same = next((key for key in own if key[0] == each["JobId"] and not (key[1] and start)), None)
+        merged = {name: value for name, value in own.pop(same).items() if name != "JobState"} | each if same else each
+        own[each["JobId"], merged.get("StartTime")] = merged
     wanted = [*own_ids, *(number for name in names for number in numbers_in(name))]
     # Slurm's notices give a task of an array an id of its own.
     only = [each for each in by_id if len(by_id) == 1 and ("_" in each or not own_ids)]

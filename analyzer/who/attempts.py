@@ -7,6 +7,7 @@ import polars as pl
 from stallscope.analyzer.printed.events import Events, load_events, with_logged_times
 from stallscope.analyzer.printed.output import Output, Start
 from stallscope.analyzer.printed.progress import Progress
+from stallscope.analyzer.printed.severity import LINE_KEY
 from stallscope.analyzer.printed.tables import small_tables
 from stallscope.analyzer.printed.timeline_end import newest
 from stallscope.analyzer.runs.store import Run
@@ -25,7 +26,13 @@ def attempts_of(run: Run) -> Iterator[tuple[Output, Roster]]:
         own = {name: split.rows_of(number, rows) for name, rows in tables.items()}
         own["calls"] = torchrun.with_global_callers(own["calls"])
         events = torchrun.with_workers_named(load_events(own["events"], run.rules.messages))
-        events, nodes = cluster.with_pods(cluster.without_other_jobs(events, [run.origin.name, *files.names.values()]))
+        has_a_log = own["activity"]["file"].n_unique() > 1
+        events, others = cluster.without_other_jobs(events, [run.origin.name, *files.names.values()], has_a_log)
+        if others:  # or their rows would pass for this job's last words
+            own["activity"] = own["activity"].filter(
+                ~LINE_KEY.is_in([(at.file << 32) + (at.line or 0) for at in others])
+            )
+        events, nodes = cluster.with_pods(events)
         seen = pl.concat(own[name].select("host", "pid", "rank") for name in ("links", "interfaces", "callers"))
         events = torchrun.without_task_numbers(events, own["communicators"])
         processes = identity.identify(own["communicators"], own["links"], seen, events)
@@ -43,7 +50,9 @@ def attempts_of(run: Run) -> Iterator[tuple[Output, Roster]]:
         # A second init that hangs prints nothing new, and the job has not changed its size.
         if roster and start.reason == "re-init" and size is None and len(ranks) <= len(roster.ranks):
             size, ranks = roster.world_size, roster.ranks
-        roster = Roster(ranks, size, processes, Gpus(run, files.names, processes), nodes)
+        # Often only rank 0 prints its host. Processes without a rank's number may be the rest.
+        lacks_hosts = sum(process.host is not None for process in processes.all) < len(ranks)
+        roster = Roster(ranks, size, processes, Gpus(run, files.names, processes, lacks_hosts), nodes)
         yield output, roster
 
 

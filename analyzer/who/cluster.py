@@ -2,26 +2,35 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from stallscope.analyzer.printed.events import Event
+from stallscope.analyzer.printed.places import Place
+from stallscope.parsers.intake.job_ids import slurm_id
 
 
-def without_other_jobs(events: list[Event], file_names: Iterable[str]) -> list[Event]:
-    """sacct lists all of a user's jobs. This one is the one that the input names, or else the last."""
-    ids = [event.size for event in events if event.is_about("accounting")]
-    if len(set(ids)) < 2:
-        return events
+def without_other_jobs(
+    events: list[Event], file_names: Sequence[str], has_a_log: bool
+) -> tuple[list[Event], list[Place]]:
+    """The events without sacct's rows of other jobs, and the places of those rows.
+
+    This job is the one that the input names, or else the only one. Without a log it is the last.
+    """
+    if not (ids := [event.size for event in events if event.is_about("accounting")]):
+        return events, []
     said = (
         event.text
         for event in events
         if re.search("slurm|srun|JOB|STEP", event.text) and not event.is_about("accounting")
     )
     named = set(map(int, re.findall("[0-9]{1,12}", " ".join([*file_names, *said]))))
-    own = next((each for each in reversed(ids) if each in named), ids[-1])
-    return [event for event in events if not event.is_about("accounting") or event.size == own]
+    is_anothers = any("_" not in found for name in file_names if (found := slurm_id(name)))
+    otherwise = None if has_a_log and (is_anothers or len(set(ids)) > 1) else ids[-1]
+    own = next((each for each in reversed(ids) if each in named), otherwise)
+    others = [event.place for event in events if event.is_about("accounting") and event.size != own]
+    return [event for event in events if not event.is_about("accounting") or event.size == own], others
 
 
 def job_id(events: list[Event]) -> str | None:

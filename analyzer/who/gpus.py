@@ -12,11 +12,14 @@ _IN_USE_MIB = 300  # a CUDA context takes more
 
 
 class Gpus:
-    def __init__(self, run: Run, files: Mapping[int, str], processes: Processes) -> None:
-        machines = by_machine(load_snapshots(run), files, processes)
+    def __init__(self, run: Run, files: Mapping[int, str], processes: Processes, lacks_hosts: bool) -> None:
+        """If the job `lacks_hosts`, a snapshot without a name may be of one that no line shows."""
+        machines = by_machine(load_snapshots(run), files, processes, lacks_hosts)
         self.all: list[Device] = []
         self._by_snapshot: dict[tuple[int, int], list[Device]] = {}
-        only_host = next(iter(processes.hosts)) if len(processes.hosts) == len(machines) == 1 else None
+        only_host = (
+            next(iter(processes.hosts)) if len(processes.hosts) == len(machines) == 1 and not lacks_hosts else None
+        )
         for number, machine in enumerate(machines):
             host = next((snapshot.host for snapshot in machine if snapshot.host), only_host)
             devices = merged(machine)

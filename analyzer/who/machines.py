@@ -40,10 +40,12 @@ class _Machine(Struct):
         return (new.host or self.host) is None and all(_may_be_same(new, old) for old in self.snapshots[-8:])
 
 
-def by_machine(snapshots: list[Snapshot], files: Mapping[int, str], processes: Processes) -> list[list[Snapshot]]:
+def by_machine(
+    snapshots: list[Snapshot], files: Mapping[int, str], processes: Processes, lacks_hosts: bool
+) -> list[list[Snapshot]]:
     machines: list[_Machine] = []
     for snapshot in snapshots:
-        snapshot.host = snapshot.host or _host_of(snapshot, files[snapshot.file], processes)
+        snapshot.host = snapshot.host or _host_of(snapshot, files[snapshot.file], processes, lacks_hosts)
     _share_hosts_within_files(snapshots)
     if len(processes.hosts) == 1 and {snapshot.host for snapshot in snapshots} == {None, *processes.hosts}:
         for snapshot in snapshots:
@@ -71,14 +73,19 @@ def host_in_name(name: str, hosts: frozenset[str]) -> str | None:
     is_host = re.fullmatch(r"[A-Za-z]+[-_]?[0-9]+|ip(?:-[0-9]+){4}", candidate) and not re.fullmatch(
         _NOT_A_HOST, candidate.lower()
     )
-    return candidate if is_host and not hosts else None
+    if not is_host or not hosts:
+        return candidate if is_host else None
+    # Beside `node01`, `node7` is another host. A name of another form may be the machine around the job's container.
+    alike = [host for host in sorted(hosts) if re.sub("[0-9]", "", host) == re.sub("[0-9]", "", candidate)]
+    same = (host for host in alike if re.findall("[1-9][0-9]*", host) == re.findall("[1-9][0-9]*", candidate))
+    return next(same, candidate) if alike else None
 
 
-def _host_of(snapshot: Snapshot, name: str, processes: Processes) -> str | None:
+def _host_of(snapshot: Snapshot, name: str, processes: Processes, lacks_hosts: bool) -> str | None:
     if snapshot.tag is not None and (printer := processes.by_rank.get(snapshot.tag)):
         return printer.host
     owners = {process.host for pid in snapshot.pids if (process := processes.with_pid(pid, None))}
-    if not owners:
+    if not owners and not lacks_hosts:
         # Hosts of one model have the same bus ids, so these name a host only if no other has them.
         owners = {host for device in snapshot.devices for host in processes.hosts_with_gpu(device.bus_id)}
         owners = owners if processes.hosts and all(process.bus_id for process in processes.all) else set()

@@ -23,6 +23,20 @@ class Roster(Struct, frozen=True, dict=True):
         return process.host if process else None
 
     @cached_property
+    def has_all_hosts(self) -> bool:
+        """Whether every rank's host is known. Often only rank 0 prints its own."""
+        placed = sum(process.host is not None for process in self.processes.by_rank.values())
+        return self.world_size is not None and placed >= self.world_size
+
+    @property
+    def has_all_bus_ids(self) -> bool:
+        return self.has_all_hosts and all(process.bus_id for process in self.processes.by_rank.values())
+
+    @property
+    def only_host(self) -> str | None:
+        return min(self.processes.hosts) if self.has_all_hosts and len(self.processes.hosts) == 1 else None
+
+    @cached_property
     def ranks_by_host(self) -> dict[str, frozenset[int]]:
         hosts: dict[str, set[int]] = {}
         for rank, process in self.processes.by_rank.items():

@@ -18,16 +18,16 @@ _LOOKS = [
 ]
 
 
-def failures(calendar: Calendar, to_day: Callable[[str], str | None]) -> go.Figure:
+def failures(calendar: Calendar, to_list: Callable[[dict[str, str]], str | None]) -> go.Figure:
     figure = style.new_figure(260, barmode="stack", showlegend=True, bargap=0.15)
-    links = [to_day(day) for day in calendar.days]
     for (cause, counts), look in zip(calendar.by_cause.items(), _LOOKS, strict=False):
+        causes = ",".join(calendar.other_causes) if cause == "other" else cause
         figure.add_bar(
             x=calendar.days,
             y=counts,
             name=style.literal(cause),
             marker=style.hatched(*look),
-            customdata=links,
+            customdata=[to_list({"day": day, "state": "failed", "cause": causes}) for day in calendar.days],
             hovertemplate="%{x}: %{y} failed<extra>%{fullData.name}</extra>",
         )
     most = max(map(sum, zip(*calendar.by_cause.values(), strict=True)))

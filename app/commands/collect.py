@@ -1,5 +1,4 @@
 import sys
-from pathlib import Path
 
 import click
 
@@ -26,9 +25,19 @@ _SECONDS = click.FloatRange(min=0)
 def collect(output: str, interval: float, timeout: float, match: str, script: bool) -> None:
     """Save this host's GPUs, kernel lines, limits, processes and stacks, while a job hangs."""
     if script:
-        console.write((Path(__file__).parents[1] / "collector.py").read_text(encoding="utf-8"))
+        console.write(_as_one_file())
         return
     from stallscope.app import collector
 
     options = {"output": output, "interval": interval, "timeout": timeout, "match": match}
     sys.exit(collector.main([f"--{name}={value}" for name, value in options.items()]))
+
+
+def _as_one_file() -> str:
+    """The collector's source, with that of the one module that it imports in place of the import."""
+    from inspect import getsource
+
+    from stallscope.app import collector
+    from stallscope.parsers import masking
+
+    return getsource(collector).replace(f"from {masking.__name__} import masked\n", getsource(masking))

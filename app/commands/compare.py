@@ -13,8 +13,15 @@ from stallscope.app.commands import console, outputs
 @outputs.options
 @click.option("--fail-above", metavar="PERCENT", help="Exit 1 if a step is slower by more than this, beyond noise.")
 @click.option("--rules", metavar="FILE", type=Path, help="Your site's own messages and noise, in TOML.")
+@click.option("--one-job", is_flag=True, help="Each of the two is one job, even if it looks like several.")
 def compare(
-    good: str, new: str, report_format: str | None, files: tuple[str, ...], fail_above: str | None, rules: Path | None
+    good: str,
+    new: str,
+    report_format: str | None,
+    files: tuple[str, ...],
+    fail_above: str | None,
+    rules: Path | None,
+    one_job: bool,
 ) -> None:
     """Say how much slower a run is than a good one, in which part of the step, and what else changed.
 
@@ -28,12 +35,12 @@ def compare(
     if good == new == "-":
         console.fail("only one of the two runs can come from standard input")
     with console.refusing_bad_input():
-        both = TwoRuns(*gathering_details.two_runs(good, new, rules, "html" in targets.values()), percent)
+        both = TwoRuns(*gathering_details.two_runs(good, new, rules, "html" in targets.values(), one_job), percent)
     comparison = both.comparison
     for side, run in ((comparison.good, both.good), (comparison.new, both.new)):
         for problem in phrases.problems(run.diagnosis):
             console.tell(f"{side.name}: {problem}")
-    outputs.write(targets, both.render)
+    outputs.write(targets, both.render, [good, new])
     if fail_above is not None and comparison.reason:
         console.tell(f"--fail-above could not be checked. {comparison.reason}")
     elif fail_above is not None and comparison.is_slower_by_more_than(percent):

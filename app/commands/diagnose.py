@@ -13,11 +13,14 @@ _MOST_PROBLEMS = 20
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @outputs.options
-@click.option("--redact", is_flag=True, help="Replace host names, addresses, paths and tokens.")
+@click.option("--redact", is_flag=True, help="Also replace host names, addresses, paths and users.")
 @click.option("--fail-on", metavar="WHAT", multiple=True, help="Exit 1 on: failure, warning, or a list of causes.")
 @click.option("--min-confidence", type=_CONFIDENCES, help="A less sure verdict does not meet --fail-on.")
 @click.option("--exit-code", metavar="N", type=click.IntRange(-255, 2**32), help="How the job ended.")
-@click.option("--each", is_flag=True, help="Many jobs: one for each PATH, slurm-*.out or kept run.")
+@click.option("--each", is_flag=True, help="Many jobs: each PATH, and each job or kept run in one.")
+@click.option(
+    "--one-job", is_flag=True, help="All files (with --each, of a PATH) are one job, whatever they look like."
+)
 @click.option("--baseline", metavar="RUN", help="A good run to compare with: kept, or its logs.")
 @click.option("--rules", metavar="FILE", type=Path, help="Your site's own messages and noise, in TOML.")
 @click.option("--store", metavar="DIR", type=Path, help="Keep the run in a new folder in DIR.")
@@ -31,6 +34,7 @@ def diagnose(
     min_confidence: str | None,
     exit_code: int | None,
     each: bool,
+    one_job: bool,
     baseline: str | None,
     rules: Path | None,
     store: Path | None,
@@ -47,7 +51,7 @@ def diagnose(
     with console.refusing_bad_input():
         gate = gating.Gate(fail_on, min_confidence, rules)
         with_charts = "html" in targets.values() and not redact
-        options = gathering.Options(store, exit_code, baseline, with_charts, scheduler, rules)
+        options = gathering.Options(store, exit_code, baseline, with_charts, scheduler, rules, one_job)
         if each:
             from stallscope.app.reports.gathering_each import gather
         else:
@@ -68,9 +72,11 @@ def diagnose(
         more = len(problems) - _MOST_PROBLEMS
         for problem in problems[:_MOST_PROBLEMS] + [f"and {more:,} more, listed in the JSON report"] * (more > 0):
             console.tell(problem)
-    outputs.write(targets, partial(reports.render, contents))
+    outputs.write(targets, partial(reports.render, contents), [*paths, baseline])
     if contents.has_own_fault:
         console.tell(console.PLEASE_REPORT)
         sys.exit(console.OWN_FAULT)
     if gate.is_met(contents, console.tell):
         sys.exit(console.GATE_MET)
+    if fail_on and exit_code is None and any(job.diagnosis.other_jobs for job in contents.jobs):
+        console.fail("--fail-on was not checked for the other jobs; use --each")

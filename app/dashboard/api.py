@@ -9,9 +9,8 @@ from flask import Blueprint, Response, request, send_file
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from stallscope.analyzer import InputError
-from stallscope.analyzer.fleet import jobs
+from stallscope.analyzer.fleet.kept import SAMPLE
 from stallscope.analyzer.runs.store import open_run
-from stallscope.analyzer.wording import some_of
 from stallscope.app import reports
 from stallscope.app.dashboard.address import Address
 from stallscope.app.dashboard.library import NotFound, name_of, set_name
@@ -34,7 +33,6 @@ class _Announcement:
     name: str
     files: list[tuple[str, NonNegativeInt]]
     run: str | None = None
-    each: bool = False
 
 
 def _body(shape: type[_T]) -> _T:
@@ -55,19 +53,11 @@ def routes(state: State) -> Blueprint:
     def fail(error: OSError) -> tuple[_Reply, int]:
         return {"error": f"cannot write to the store: {describe_error(error)}"}, 500
 
-    @api.post("/jobs")
-    def count_jobs() -> _Reply:
-        found = sorted(set(jobs.in_an_upload(_body(list[str])).values()))
-        return {"count": len(found), "some": some_of(found)}
-
     @api.post("/uploads")
     def begin_upload() -> _Reply:
         announced = _body(_Announcement)
         run = state.library.folder(announced.run) if announced.run else None
-        return {
-            "id": state.uploads.begin(announced.name, announced.files, run, announced.each and not run),
-            "chunk": CHUNK_BYTES,
-        }
+        return {"id": state.uploads.begin(announced.name, announced.files, run), "chunk": CHUNK_BYTES}
 
     @api.put("/uploads/<upload_id>/<int:offset>")
     def receive_chunk(upload_id: str, offset: int) -> _Reply:
@@ -87,7 +77,7 @@ def routes(state: State) -> Blueprint:
     def open_sample(name: str) -> _Reply:
         if name not in all_samples():
             raise NotFound("there is no such sample")
-        order = Order(f"Sample: {name}", paths=(str(all_samples()[name].path),))
+        order = Order(SAMPLE + name, paths=(str(all_samples()[name].path),), each=False)
         for kept in state.library.entries():
             if kept.name == order.name and not kept.problem:
                 return {"page": Address(subject=kept.id).to("verdict")}
@@ -97,9 +87,14 @@ def routes(state: State) -> Blueprint:
     def follow_task(task_id: str) -> dict[str, object]:
         return asdict(state.tasks.get(task_id))
 
+    @api.put("/tasks/<task_id>")
+    def answer_question(task_id: str) -> _Reply:
+        state.tasks.answer(task_id, each=_body(bool))
+        return {}
+
     @api.delete("/tasks/<task_id>")
-    def dismiss_failure(task_id: str) -> _Reply:
-        state.tasks.get(task_id).is_listed = False
+    def dismiss_task(task_id: str) -> _Reply:
+        state.tasks.dismiss(task_id)
         return {}
 
     @api.get("/runs/<run_id>/report.html")
@@ -110,7 +105,7 @@ def routes(state: State) -> Blueprint:
         contents = Contents((illustrated(name, run.tables, state.library.with_history(run_id, run.examination)),))
         report = reports.render(redacted(contents) if is_redacted else contents, "html")
         stem = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:_LONGEST_STEM] or run_id
-        download = f"{stem}-report{'-redacted' * is_redacted}.html"
+        download = "stallscope-report-redacted.html" if is_redacted else f"{stem}-report.html"
         return send_file(BytesIO(report.encode()), as_attachment=True, download_name=download)
 
     @api.get("/runs/<run_id>/files")

@@ -1,7 +1,5 @@
 """The first page: a place to drop logs, what the runs show together, their list, and the samples."""
 
-from functools import partial
-
 from stallscope.analyzer.fleet.kept import History, Kept
 from stallscope.analyzer.fleet.overview import overview
 from stallscope.analyzer.wording import counted
@@ -19,10 +17,11 @@ _INCIDENTS_AT_FIRST, _MOST_INCIDENTS = 8, 300
 
 
 def page(state: State, address: Address) -> Content:
-    busy, runs = state.tasks.ended_so_far, state.library.entries()
+    busy, history = state.tasks.ended_so_far, History(every_run := state.library.entries())
+    runs = [run for run in every_run if run.id not in history.replacements]
     drop = el(
         f"section.card.drop{'.slim' * bool(runs)}",
-        el("h2" if len(runs) > 1 else "h1", "Drop a job's logs here"),
+        el("h2" if len(history.current) > 1 else "h1", "Drop a job's logs here"),
         el(
             "p.dim",
             "Output, timeline, NCCL logs, nvidia-smi and dmesg: files, an archive, or a folder of one or many jobs.",
@@ -46,12 +45,12 @@ def page(state: State, address: Address) -> Content:
         )
         for sample in all_samples().values()
     )
-    if lacking := [run.folder for run in runs if not run.record and not run.problem]:
+    if lacking := [run.folder for run in every_run if not run.record and not run.problem]:
         state.tasks.catch_up(lacking)
     return [
         drop,
         region(_work(state, busy)),
-        _overview(runs, address) if len(runs) > 1 else None,
+        _overview(history.current, address) if len(history.current) > 1 else None,
         run_list.listing(runs, address) if runs else None,
         card("Samples", el(".samples", samples)),
     ]
@@ -67,15 +66,15 @@ def work(state: State, address: Address) -> Content:
 
 def _work(state: State, seen: int) -> Content:
     tasks = state.tasks.listed()
-    is_busy = any(not task.error for task in tasks) or seen != state.tasks.ended_so_far
+    is_busy = any(not (task.has_ended or task.jobs) for task in tasks) or seen != state.tasks.ended_so_far
     return [map(progress, tasks), ask_again(f"seen={seen}") if is_busy else None]
 
 
 def _overview(runs: list[Kept], address: Address) -> Content:
-    jobs = [run.listed for run in History(runs).current if run.listed]
+    jobs = [run.listed for run in runs if run.listed]
     links = Links(
         lambda run: Address(subject=run).to("verdict"),
-        partial(run_list.to_filtered, address),
+        lambda filters: run_list.to_filtered(address, filters or {"counted": "yes"}),
         run_list.to_filtered(address, {"incidents": "all"}),
     )
     most = _MOST_INCIDENTS if address.text("incidents") else _INCIDENTS_AT_FIRST
@@ -95,6 +94,12 @@ def progress(task: Task) -> Element:
         return el(
             "section.card.task.bad", el("b", task.name), el("span", f"Failed: {task.error}"), dismiss, role="alert"
         )
+    if task.jobs:
+        ask = button("Choose", "ask", ".primary", task=task.id, jobs=str(task.jobs), some=task.some)
+        return el("section.card.task", el("b", task.name), el("span", f"Are these {task.jobs:,} jobs?"), ask)
+    if task.run:
+        dismiss = button("Dismiss", "dismiss", ".quiet", task=task.id)
+        return el("section.card.task", el("b", task.name), el("span", task.notice), dismiss, role="status")
     is_reading = task.percent is not None and task.percent < 100
     doing = (
         "Waiting for its turn"

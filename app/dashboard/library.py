@@ -11,7 +11,7 @@ from pathlib import Path
 from stallscope.analyzer import InputError
 from stallscope.analyzer.comparison.examination import Examination
 from stallscope.analyzer.explore.log_search import Logs
-from stallscope.analyzer.fleet import cache, kept
+from stallscope.analyzer.fleet import cache, copies, kept
 from stallscope.analyzer.fleet.kept import Kept
 from stallscope.analyzer.runs.store import MANIFEST, Run, open_run
 from stallscope.app.inert import inert
@@ -82,10 +82,12 @@ class Library:
         return replace(examination, diagnosis=history.added_to(examination.diagnosis, self.store / run_id))
 
     def delete(self, run_id: str) -> None:
-        """The rename takes it out of the store whole."""
-        folder = self.folder(run_id)
-        shutil.rmtree(folder.rename(self._scratch / secrets.token_hex(6)), ignore_errors=True)
-        cache.forget(folder)
+        """With the unlisted copies that hold nothing more. The rename takes each out of the store whole."""
+        folder, history = self.folder(run_id), kept.History(self.entries())
+        hidden = [] if run_id in history.replacements else [each.folder for each in history.copies_of(folder)]
+        for each in [*(copy for copy in hidden if copies.holds_all_of(folder, copy)), folder]:
+            shutil.rmtree(each.rename(self._scratch / secrets.token_hex(6)), ignore_errors=True)
+            cache.forget(each)
 
 
 def _is_run(folder: Path) -> bool:

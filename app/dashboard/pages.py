@@ -82,7 +82,10 @@ def _awaiting(task: Task, address: Address) -> Content:
             "span",
             data_go=Address(subject=task.run).to("verdict") if address.page == "task" else address.here(again=None),
         )
-    return [home_page.progress(task), el("p", link("./", "Back to the runs")) if task.error else ask_again()]
+    return [
+        home_page.progress(task),
+        el("p", link("./", "Back to the runs")) if task.error or task.jobs else ask_again(),
+    ]
 
 
 def _refusal(error: InputError) -> Element:

@@ -18,7 +18,8 @@ _VALUES: dict[str, Callable[[Record], Iterable[str | None]]] = {
     "user": lambda record: [record.accounting.user],
     "host": lambda record: (*record.hosts, *record.culprit_hosts),
     "day": lambda record: [(record.accounting.ended or "")[:10]],
-    "incident": lambda record: [record.fingerprint],
+    "incident": lambda record: [record.incident],
+    "counted": lambda record: ["yes"],
 }
 
 
@@ -75,7 +76,7 @@ def _controls(runs: Sequence[Kept], address: Address) -> Element:
         chooser("day", {}),
         chooser("incident", {asked.fingerprint: asked.signature[:60]} if asked else {}),
         choice("Sort by", "sort", {"": "newest added", **overview.ORDERS}, address.text("sort")),
-        resets="page",
+        resets="page counted",
     )
 
 
@@ -83,7 +84,11 @@ def _matching(runs: Iterable[Kept], address: Address) -> list[Kept]:
     found = list(runs)
     for name, values in _VALUES.items():
         if wanted := address.text(name):
-            found = [each for each in found if each.record and wanted in values(each.record)]
+            found = [
+                each
+                for each in found
+                if each.record and not each.is_sample and not set(wanted.split(",")).isdisjoint(values(each.record))
+            ]
     for word in address.text("q").casefold().split():
         found = [each for each in found if word in each.words]
     return found
@@ -110,6 +115,7 @@ def _row(run: Kept) -> list[Content]:
     elif run.problem:
         cells[:2] = [badge("cannot be opened", ".warn"), run.problem]
     added = f"added {run.created.astimezone():%Y-%m-%d %H:%M %Z}" if run.created else ""
+    added += "; a sample is in no total" * run.is_sample
     return [
         [link(Address("verdict", run.id).to("verdict"), el("b", run.name)), el("div.note", added)],
         *cells,

@@ -31,6 +31,8 @@ class Task:
     error: str | None = None
     notice: str = ""  # what it did with the files
     doing: str = "Reading"
+    jobs: int = 0  # that it seems to hold, while it waits for its owner's answer
+    some: str = ""  # of their names
 
     @property
     def has_ended(self) -> bool:
@@ -42,6 +44,7 @@ class Tasks:
         self._store, self._scratch, self._rules = store, scratch, rules
         self._all: dict[str, Task] = {}
         self._of_run: dict[Path, Task] = {}
+        self._unanswered: dict[str, tuple[Order, Path]] = {}
         self._asked_for: set[tuple[Path, int]] = set()
         self.ended_so_far = 0
         self._processes: set[subprocess.Popen[bytes]] = set()
@@ -66,6 +69,21 @@ class Tasks:
             under_way = (task for task in self.listed() if task.name == order.name and not task.has_ended)
             return next(under_way, None) or self.start(order)
 
+    def answer(self, task_id: str, each: bool) -> None:
+        """Go on with a task that asked whether it holds several jobs."""
+        task = self.get(task_id)
+        if asked := self._unanswered.pop(task_id, None):
+            task.jobs, task.percent = 0, None
+            self._pool.submit(self._run, task, replace(asked[0], each=each), asked[1])
+
+    def dismiss(self, task_id: str) -> None:
+        """Take a failure or a notice off the list, or give up an upload that waits for an answer."""
+        task = self.get(task_id)
+        task.is_listed = False
+        if asked := self._unanswered.pop(task_id, None):
+            shutil.rmtree(asked[1], ignore_errors=True)
+            task.jobs, task.error = 0, "it was cancelled"
+
     def analyse(self, run: Path) -> Task:
         """For the pages of a run that was kept by the command line or by another release."""
         with self._lock:
@@ -86,7 +104,7 @@ class Tasks:
 
     def forget_failures(self) -> None:
         for task in self.listed():
-            task.is_listed = not task.error
+            task.is_listed = not task.has_ended
 
     def record_failure(self, name: str, error: str) -> None:
         self._add(Task(name, error=error))
@@ -97,7 +115,11 @@ class Tasks:
         return self._all[task_id]
 
     def listed(self) -> list[Task]:
-        return [task for task in list(self._all.values()) if task.is_listed and not task.run]
+        return [
+            task
+            for task in list(self._all.values())
+            if task.is_listed and (not task.run or (task.run == worker.MANY and task.notice))
+        ]
 
     def close(self) -> None:
         for pool in (self._pool, self._background):
@@ -119,6 +141,10 @@ class Tasks:
             outcome = self._follow(task, order, folder)
         except (OSError, ValueError) as error:
             outcome = {"error": f"the analysis could not start: {describe_error(error)}"}
+        if folder and "jobs" in outcome:
+            self._unanswered[task.id] = order, folder
+            task.some, task.jobs, task.is_listed = outcome["some"], int(outcome["jobs"]), True
+            return
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
         task.notice = outcome.get("notice", "")

@@ -55,7 +55,7 @@ class Uploads:
         self._tasks = tasks
         self._open: dict[str, _Upload] = {}
 
-    def begin(self, name: str, files: Sequence[tuple[str, int]], run: Path | None, each: bool = False) -> str:
+    def begin(self, name: str, files: Sequence[tuple[str, int]], run: Path | None) -> str:
         """A file's name is only ever a label: on disk it has a number."""
         sizes = [size for _, size in files]
         if not any(sizes):
@@ -69,9 +69,7 @@ class Uploads:
             for number, (label, _) in enumerate(files)
         )
         upload_id = secrets.token_hex(8)
-        self._open[upload_id] = _Upload(
-            Order(inert(name).strip() or locations[0].name, run, locations, each=each), folder, sizes
-        )
+        self._open[upload_id] = _Upload(Order(inert(name).strip() or locations[0].name, run, locations), folder, sizes)
         return upload_id
 
     def receive(self, upload_id: str, offset: int, stream: IO[bytes]) -> None:

@@ -7,7 +7,8 @@ import shutil
 import signal
 import sys
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import orjson
@@ -17,17 +18,20 @@ from stallscope.analyzer import InputError
 from stallscope.analyzer.analysis import hosts_in
 from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.comparison.examination import Examination, examine
-from stallscope.analyzer.fleet import batch, cache, jobs
+from stallscope.analyzer.fleet import batch, cache, copies, jobs, kept, late_accounting
 from stallscope.analyzer.fleet.failures import Failure
+from stallscope.analyzer.fleet.kept import SAMPLE, History
+from stallscope.analyzer.fleet.ledger import Ledger
 from stallscope.analyzer.fleet.records import is_telling
+from stallscope.analyzer.jobs.inventory import File, as_locations
 from stallscope.analyzer.runs import additions
 from stallscope.analyzer.runs.ingest import kept_run_among, origin_of, read_into
 from stallscope.analyzer.runs.migration import up_to_date
-from stallscope.analyzer.runs.scratch import locked_if_possible
 from stallscope.analyzer.runs.store import Origin, Run, RunWriter, is_run_folder, open_run
 from stallscope.analyzer.wording import counted, some_of
+from stallscope.app.dashboard import sorting
 from stallscope.app.dashboard.library import name_of, set_name
-from stallscope.parsers.errors import describe_error
+from stallscope.parsers.errors import describe_error, is_for_lack_of_memory
 from stallscope.parsers.intake.locations import Location, find_files
 
 
@@ -41,7 +45,7 @@ class Order:
     paths: tuple[str, ...] = ()
     rules: str = ""  # the text of the server's --rules
     removes: str | None = None  # the name of one of the run's files
-    each: bool = False  # the uploads are several jobs
+    each: bool | None = None  # whether it is several jobs, once its owner has said
     lacking: tuple[Path, ...] = ()  # runs to give a record
 
 
@@ -49,39 +53,79 @@ ORDER = TypeAdapter(Order)
 MANY = "*"  # in place of the one run that an order ends with
 
 
-def _of_many(order: Order, store: Path) -> str:
+def _carry_out(order: Order, store: Path, scratch: Path) -> str | None:
+    """The id of the run to show, or MANY. None if its owner must first say whether it is several jobs."""
     if order.lacking:
         for done in batch.catch_up(order.lacking):
             _tell(percent=100 * done // len(order.lacking))
         return MANY
-    found = jobs.split(order.uploads, jobs.in_an_upload([each.name for each in order.uploads]))
+    if order.paths and (given := kept_run_among(order.paths)):
+        return _analysed(_copied_in(given, store, scratch)).name
+    locations = find_files(order.paths, skip_folder=is_run_folder) if order.paths else list(order.uploads)
+    if order.each is None and (files := sorting.files_in(locations)):
+        if order.run is None and all(file.signs.is_accounting for file in files) and _accounted(files, store, scratch):
+            return MANY
+        if len(names := sorting.jobs_in(files, order.run, name_of(order.run) if order.run else "")) > 1:
+            _tell(jobs=len(names), some=some_of(names))
+            return None
+    if order.each and (found := jobs.of_files(locations, lambda: scratch, trusts_names=True)):
+        return _of_many(found, order, store)
+    if order.run is None or order.each:
+        return _first_copy(_read(replace(order, run=None), locations, store, scratch), History.of(store)).name
+    with cache.locked(order.run):
+        is_changed = locations or order.removes is not None
+        return (_read(order, locations, store, scratch) if is_changed else _analysed(order.run)).name
+
+
+def _accounted(tables: Sequence[File], store: Path, scratch: Path) -> bool:
+    """Give sacct's rows to the runs that it lists. False if it is of one job that the store lacks: then it is a run."""
+    ledgers = list(filter(None, map(Ledger.at, as_locations(tables, lambda: scratch).values())))
+    count = len({job for each in ledgers for job in each.job_ids})
+    if listed := late_accounting.add_to(store, ledgers):
+        _tell(notice=f"It gave {counted(len(listed), 'run')} {'their' if listed[1:] else 'its'} accounting.")
+    elif count > 1:
+        raise InputError(f"it is the accounting of {count:,} jobs, and none is among the runs; add their logs first")
+    return bool(listed)
+
+
+def _of_many(found: jobs.Found, order: Order, store: Path) -> str:
     problems = [f"{counted(len(found.strays), 'file')} of no job: {some_of(found.strays)}"] * bool(found.strays)
+    late_accounting.add_to(store, found.ledgers)
+    new: list[Path] = []
     for done, (number, result) in enumerate(batch.diagnose_each(found, batch.Settings(store, rules=order.rules)), 1):
         if isinstance(result, Failure):
             problems.append(f"{found.jobs[number].path} ({result.error})")
             sys.stderr.write(result.details or "")
+        elif result.kept:
+            new.append(result.kept)
         _tell(percent=100 * done // len(found.jobs))
+    history = History.of(store)
+    if known := sum(_first_copy(run, history) != run for run in new):
+        _tell(notice=f"The store had {known:,} of these {len(new):,} jobs already.")
     _tell(left_out=f"left out {some_of(problems)}" * bool(problems))
     return MANY
 
 
-def _carry_out(order: Order, store: Path, scratch: Path) -> Path:
-    if order.paths and (given := kept_run_among(order.paths)):
-        return _analysed(_copied_in(given, store, scratch))
-    locations = find_files(order.paths, skip_folder=is_run_folder) if order.paths else order.uploads
-    if order.run is None:
-        return _read(order, list(locations), store, scratch)
-    cache.folder_of(order.run).mkdir(parents=True, exist_ok=True)
-    with locked_if_possible(cache.folder_of(order.run)):
-        is_changed = locations or order.removes is not None
-        return _read(order, list(locations), store, scratch) if is_changed else _analysed(order.run)
+def _first_copy(new: Path, history: History) -> Path:
+    """The run itself, or an earlier one that has all of it and says the same. Then the new one is removed again."""
+    own = kept.read(new)
+    for other in history.copies_of(new):
+        says_the_same = own.id in history.replacements or (
+            other.record and kept.read(other.folder).record == own.record
+        )
+        if says_the_same and copies.holds_all_of(other.folder, new):
+            shutil.rmtree(new.rename(new.with_name(f".{new.name}")))
+            cache.forget(new)
+            return other.folder
+    return new
 
 
 def _read(order: Order, locations: list[Location], store: Path, scratch: Path) -> Path:
     with RunWriter(store, scratch=scratch, extending=order.run) as writer:
         if order.run is None:
             writer.rules = SiteRules(order.rules)
-            writer.origin = origin_of(order.paths) if order.paths else Origin(order.name, read_at=time.time())
+            is_on_disk = order.paths and not order.name.startswith(SAMPLE)
+            writer.origin = origin_of(order.paths) if is_on_disk else Origin(order.name, read_at=time.time())
         if order.removes is not None:
             _remove(writer, order.removes)
         elif not _add(writer, locations) and order.run:
@@ -165,12 +209,16 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
         order = ORDER.validate_json(order_file.read_bytes())
-        is_of_many = order.each or order.lacking
-        _tell(run=_of_many(order, store) if is_of_many else _carry_out(order, store, order_file.parent).name)
+        if run := _carry_out(order, store, order_file.parent):
+            _tell(run=run)
     except InputError as error:
         _tell(error=str(error))
     except OSError as error:
         _tell(error=f"cannot write to the store: {describe_error(error)}")
+    except BaseException as error:  # a panic in polars is not an Exception
+        if not is_for_lack_of_memory(error):
+            raise
+        _tell(error="there is not enough memory to analyse it")
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def settings(program: str, environment: Mapping[str, str], folder: Path | None) 
 
 def collect(folder: Path, pids: Sequence[int], ranks: Sequence[collector.Process], ours: Mapping[str, str]) -> None:
     _ask_for_dumps(ours)
-    folder.mkdir(parents=True)
+    folder.mkdir(collector.PRIVATE_FOLDER, parents=True)
     others = [] if ranks else look.pythons(pids)
     collector.Collection(folder, collector.this_host(), _PROBE_SECONDS).run(ranks, _SECONDS_APART, others)
 

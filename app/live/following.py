@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from stallscope.app.live.messages import duration, say, surviving
-from stallscope.app.live.reporting import Report, Reporter
+from stallscope.app.live.reporting import Report, Reporter, report_files
 from stallscope.app.live.rhythm import TAIL_BYTES, Rhythm, Signs
 from stallscope.app.live.suspicion import UNCLEAR_SECONDS
-from stallscope.app.live.team import REPORTS
 
 _SETTLING_SECONDS = 10  # after a warning or an error, for the other ranks' lines
 _SEARCH_SECONDS = 5
@@ -42,11 +41,12 @@ class Logs:
 
     def search(self) -> None:
         found = (file for path in map(Path, self._paths) for file in (path.rglob("*") if path.is_dir() else [path]))
-        self.files = sorted(str(file) for file in found if file.is_file() and not self._is_ours(file))
+        reports = report_files(self._own_folder)
+        self.files = sorted(str(file) for file in found if file.is_file() and not self._is_ours(file, reports))
         self._searched = time.monotonic()
 
-    def _is_ours(self, file: Path) -> bool:
-        is_a_report = file.name in REPORTS and file.parent.resolve() == self._own_folder
+    def _is_ours(self, file: Path, reports: Sequence[Path]) -> bool:
+        is_a_report = any(file.name == each.name and file.resolve() == each for each in reports)
         return is_a_report or any(part.startswith(".stallscope") or part == ".git" for part in file.parts)
 
 

@@ -1,5 +1,6 @@
 """The diagnosis, made in a child process, and the user's command that passes it on."""
 
+import itertools
 import json
 import os
 import signal
@@ -13,12 +14,29 @@ from typing import Any, NamedTuple
 from stallscope.app import collector
 from stallscope.app.inert import inert
 from stallscope.app.live.messages import say
+from stallscope.parsers import own_reports
 
 _DIAGNOSE = (sys.executable, "-P", "-c", "from stallscope.app.cli import main; main()", "diagnose")
 # A child inherits the signals that the wrapper blocks.
 _UNBLOCKED = "import os, signal as s, sys; s.pthread_sigmask(s.SIG_SETMASK, []); s.signal(s.SIGPIPE, s.SIG_DFL); "
 _SHELL = (sys.executable, "-ISc", _UNBLOCKED + "os.execv('/bin/sh', ['sh', '-c', sys.argv[1]])")
 _DIAGNOSIS_SECONDS, _NOTIFY_SECONDS = 600, 60
+
+
+def report_files(folder: Path) -> list[Path]:
+    """Where the JSON and the HTML report go. The job may have a `report.json` of its own in the folder."""
+
+    def free(suffix: str) -> Path:
+        stems = itertools.chain(["report", "stallscope-report"], (f"stallscope-report-{n}" for n in itertools.count(2)))
+        paths = (folder / f"{stem}{suffix}" for stem in stems)
+        return next(path for path in paths if not (os.path.lexists(path) and _is_taken(path)))
+
+    return [free(".json"), free(".html")]
+
+
+def _is_taken(path: Path) -> bool:
+    """An empty file may be one that the job has only just opened."""
+    return own_reports.is_foreign(path) or not path.is_file() or not path.stat().st_size
 
 
 class Report(NamedTuple):
@@ -38,7 +56,9 @@ class Reporter:
         if not paths:
             say("there is no report, since no output was kept")
             return Report()
-        options = ["--format=json", "-o-", *(f"-o{self._folder / name}" for name in ("report.json", "report.html"))]
+        as_json, as_html = report_files(self._folder)
+        options = ["--format=json", "-o-", f"-o{as_json}", f"-o{as_html}"]
+        options += ["--one-job"] if relative_to else []  # the files that `run` wrote
         options += [] if exit_code is None else [f"--exit-code={exit_code}"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": relative_to}
         status, text, errors = self._run([*_DIAGNOSE, *options, "--", *paths], b"", _DIAGNOSIS_SECONDS, **pipes)
@@ -47,7 +67,7 @@ class Reporter:
             say(f"the report is not written: {reason or f'status {status}'}")
         with suppress(ValueError):
             report = json.loads(text)
-            path = "" if status else str(self._folder / "report.html")
+            path = "" if status else str(as_html)
             return Report(text, report["job"]["outcome"], report["verdict"], path)
         return Report()
 

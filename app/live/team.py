@@ -11,10 +11,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from stallscope.app import collector
+from stallscope.app.collector import PRIVATE_FOLDER
+from stallscope.app.live.reporting import report_files
 
 _STALE_SECONDS, _CLEARING_SECONDS = 60, 10
 LONGEST_BEAT_SECONDS = 4
-REPORTS = ("report.json", "report.html")
 
 
 @dataclass
@@ -46,12 +47,12 @@ class Team:
         return self.root / self.name
 
     def join(self) -> None:
-        self._states.mkdir(parents=True, exist_ok=True)
+        self._states.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
         self._clear_an_earlier_run()
         for number in itertools.count(1):
             self.name = self.leader = self.me.host if number == 1 else f"{self.me.host}.{number}"
             with suppress(FileExistsError):
-                self.folder.mkdir()
+                self.folder.mkdir(PRIVATE_FOLDER)
                 break
         self.publish()
         self.read_all()
@@ -114,7 +115,7 @@ class Team:
         return member.status is None and self.me.written - member.written < _STALE_SECONDS
 
     def _clear_an_earlier_run(self) -> None:
-        """Its files go to `.stallscope/previous`, in place of those of the run before it."""
+        """Its files go to `.stallscope/previous`, and what was there to `previous.1` and so on."""
         lock, deadline = self._states / "clearing", time.monotonic() + _CLEARING_SECONDS
         while (lock.exists() or self._earlier_run()) and time.monotonic() < deadline:
             with suppress(FileExistsError):
@@ -125,9 +126,11 @@ class Team:
             return
         try:
             if names := self._earlier_run():
-                shutil.rmtree(previous := self._states / "previous", ignore_errors=True)
-                previous.mkdir(exist_ok=True)
-                for name in (*names, *REPORTS):
+                if (previous := self._states / "previous").exists():
+                    older = (previous.with_suffix(f".{number}") for number in itertools.count(1))
+                    previous.rename(next(each for each in older if not each.exists()))
+                previous.mkdir()
+                for name in (*names, *(each.name for each in report_files(self.root))):
                     with suppress(FileNotFoundError):
                         (self.root / name).rename(previous / name)
                 for path in (*self._states.glob("claim-*"), *(self._states / f"{name}.json" for name in names)):

@@ -4,6 +4,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from stallscope.app import collector
 from stallscope.app.live.messages import surviving
 
 PART_BYTES = 32 << 20
@@ -47,7 +48,7 @@ class Transcript:
 
     def _append(self, output: bytearray) -> None:
         if output:
-            with self._path.open("ab") as file:
+            with collector.open_private(self._path, "ab") as file:
                 file.write(output)
             self._written += len(output)
 
@@ -57,5 +58,5 @@ class Transcript:
             if self._parts == 1:
                 last.replace(first)
             self._path.replace(last)
-        self._path.touch()
+        self._path.touch(collector.PRIVATE_FILE)
         self._written, self._parts = 0, self._parts + 1

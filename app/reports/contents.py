@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from stallscope.analyzer import Diagnosis
+from stallscope.analyzer.result import SCHEMA_VERSION
 
 if TYPE_CHECKING:  # one job's plain report needs none of them
     from stallscope.analyzer.explore.log_search import LogLine
@@ -16,9 +17,6 @@ if TYPE_CHECKING:  # one job's plain report needs none of them
     from stallscope.analyzer.fleet.overview import Overview
     from stallscope.analyzer.fleet.records import Listed
     from stallscope.analyzer.fleet.survey import Survey, Unreadable
-
-# By this a report that lies among the logs is not taken for one.
-MARKER = "<!-- stallscope report -->"
 
 
 @dataclass(frozen=True)
@@ -68,9 +66,10 @@ class Contents:
 
     @cached_property
     def survey(self) -> Survey:
-        from stallscope.analyzer.fleet.survey import survey
+        from stallscope.analyzer.fleet.survey import Survey
 
-        return survey([(job.name, job.diagnosis) for job in self.jobs], self.unreadable, self.overview)
+        reports, paths = tuple(job.diagnosis for job in self.jobs), tuple(job.name for job in self.jobs)
+        return Survey(SCHEMA_VERSION, reports, paths, self.unreadable, **vars(self.overview))
 
     @property
     def examples_first(self) -> list[JobReport]:

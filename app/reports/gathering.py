@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stallscope.analyzer import analysis
 from stallscope.analyzer.api import with_history
-from stallscope.analyzer.runs.ingest import loaded
+from stallscope.analyzer.runs.one_job import loaded
 from stallscope.analyzer.wording import some_of
 from stallscope.app import progress_bar
 from stallscope.app.reports.contents import Contents, JobReport
@@ -21,6 +21,7 @@ class Options:
     with_charts: bool
     scheduler: str | None = None
     rules: Path | None = None
+    is_one_job: bool = False
 
 
 def gather(paths: Sequence[str], options: Options, tell: Callable[[str], None]) -> Contents:
@@ -29,7 +30,7 @@ def gather(paths: Sequence[str], options: Options, tell: Callable[[str], None]) 
         from stallscope.app.reports import gathering_details  # a plain report is spared its start-up
 
     if options.baseline is not None:
-        good = gathering_details.baseline(options.baseline, options.rules, options.scheduler)
+        good = gathering_details.baseline(options.baseline, options.rules, options.is_one_job, options.scheduler)
     with (
         progress_bar.on_stderr() as on_progress,
         loaded(
@@ -37,6 +38,7 @@ def gather(paths: Sequence[str], options: Options, tell: Callable[[str], None]) 
             store=options.store,
             exit_code=options.exit_code,
             rules=options.rules,
+            several="join" if options.is_one_job else "last",
             keep_raw=needs_every_line,
             scheduler=options.scheduler,
             on_progress=on_progress,
@@ -47,6 +49,10 @@ def gather(paths: Sequence[str], options: Options, tell: Callable[[str], None]) 
             job = gathering_details.examined(name, run, good, options.with_charts)
         else:
             job = JobReport(name, analysis.analyse(run), analysis.hosts_in(run))
+    if run.other_jobs:
+        tell(f"only the last of {run.other_jobs + 1:,} jobs is diagnosed; use --each, or --one-job if they are one")
+    elif run.may_be_several_jobs:
+        tell("the files are read as one job; if they are several, use --each")
     for folder in new:
         tell(f"kept the run in {folder}")
     diagnosis = with_history(job.diagnosis, job.hosts, next(iter(new), None), paths, is_plain=good is None)

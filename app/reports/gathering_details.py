@@ -11,7 +11,8 @@ from stallscope.analyzer.comparison.examination import Examination, against, exa
 from stallscope.analyzer.explore.log_search import Logs
 from stallscope.analyzer.explore.model import Details
 from stallscope.analyzer.explore.span_window import span_window
-from stallscope.analyzer.runs.ingest import kept_run_among, loaded
+from stallscope.analyzer.runs.ingest import kept_run_among
+from stallscope.analyzer.runs.one_job import loaded
 from stallscope.analyzer.runs.store import Run
 from stallscope.app import progress_bar
 from stallscope.app.reports.contents import Excerpt, Illustrations, JobReport
@@ -22,28 +23,37 @@ _LINES_AROUND = 6
 _LONGEST_LINE = 600
 
 
-def baseline(path: str, rules: Path | None, scheduler: str | None) -> Compared:
-    with _to_compare(path, rules, scheduler) as run:
+def baseline(path: str, rules: Path | None, is_one_job: bool, scheduler: str | None) -> Compared:
+    with _to_compare(path, rules, is_one_job, scheduler) as run:
         return profile(run)
 
 
 @contextmanager
-def _to_compare(path: str, rules: Path | None, scheduler: str | None = None) -> Iterator[Run]:
+def _to_compare(path: str, rules: Path | None, is_one_job: bool, scheduler: str | None = None) -> Iterator[Run]:
     """A kept run has the rules that it was read with."""
     rules = None if kept_run_among([path]) else rules
     with (
         progress_bar.on_stderr() as on_progress,
-        loaded([path], rules=rules, keep_raw=True, scheduler=scheduler, on_progress=on_progress) as run,
+        loaded(
+            [path],
+            rules=rules,
+            several="join" if is_one_job else "refuse",
+            keep_raw=True,
+            scheduler=scheduler,
+            on_progress=on_progress,
+        ) as run,
     ):
         yield run
 
 
-def two_runs(good: str, new: str, rules: Path | None, with_charts: bool) -> tuple[Comparison, Examination, Examination]:
+def two_runs(
+    good: str, new: str, rules: Path | None, with_charts: bool, is_one_job: bool = False
+) -> tuple[Comparison, Examination, Examination]:
     if rules:
         SiteRules.read(rules)
     sides = []
     for path in (good, new):
-        with _to_compare(path, rules) as run:
+        with _to_compare(path, rules, is_one_job) as run:
             if with_charts:
                 compared = (examination := examine(run)).to_compare(run)
             else:

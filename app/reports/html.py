@@ -12,16 +12,18 @@ import orjson
 from plotly.offline import get_plotlyjs
 
 from stallscope.analyzer.explore.model import Details
+from stallscope.analyzer.fleet import calendar
 from stallscope.analyzer.fleet.records import Listed
 from stallscope.analyzer.result import Evidence
 from stallscope.app.charts.style import CONFIG
 from stallscope.app.inert import inert
-from stallscope.app.reports.contents import MARKER, Contents, JobReport
+from stallscope.app.reports.contents import Contents, JobReport
 from stallscope.app.scene import Scene
 from stallscope.app.views import gpus, negotiation, overview, ranks, steps, verdict
 from stallscope.app.views.elements import Chart, Content, Element, Node, card, el, flattened, link, table
 from stallscope.app.views.fields import choice, text_box
 from stallscope.app.views.log_lines import listing
+from stallscope.parsers.own_reports import MARKER
 
 _MOST_BYTES = 7_800_000
 _MOST_HOSTS = 8
@@ -136,7 +138,9 @@ def _survey(contents: Contents, told: Sequence[JobReport]) -> Content:
         choice("Cause", "cause", {"": "any"} | {cause: cause for cause in causes}, ""),
         choice("Sort by", "sort", {"": "as given", **overview.ORDERS}, ""),
     )
-    runs = table(["Name", *overview.JOB_HEADINGS], (_row(job, anchors.get(job.path)) for job in jobs), ".runs")
+    hosts = {*calendar.of(contents.listed).by_host, *(each.host for each in contents.overview.drain)}
+    hosts |= {each.host for each in contents.overview.watch}
+    runs = table(["Name", *overview.JOB_HEADINGS], (_row(job, anchors.get(job.path), hosts) for job in jobs), ".runs")
     count = el(".pager", el("span.dim", role="status"), link("#runs?", "Show all runs", look=".button"))
     cut = f"{len(jobs):,} of {len(contents.jobs):,}; the JSON report has all" * (len(jobs) < len(contents.jobs))
     unread = [el("li", f"{each.path[:200]}: {each.error[:200]}") for each in contents.unreadable[:_MOST_TOLD]]
@@ -147,7 +151,7 @@ def _survey(contents: Contents, told: Sequence[JobReport]) -> Content:
     ]
 
 
-def _row(job: Listed, href: str | None) -> Element:
+def _row(job: Listed, href: str | None, linked_hosts: set[str]) -> Element:
     record, cost = job.record, job.record.accounting
     cells = [link(href, el("b", job.name[:200])), *overview.job_cells(record)]
     return el(
@@ -155,8 +159,16 @@ def _row(job: Listed, href: str | None) -> Element:
         (el("td.number" if number == 4 else "td", cell) for number, cell in enumerate(cells)),
         data_state=record.state,
         data_cause=record.cause,
-        data_incident=record.fingerprint,
-        data_host=" ".join(dict.fromkeys((*record.culprit_hosts, *record.hosts[:_MOST_HOSTS_OF_A_ROW]))),
+        data_incident=record.incident,
+        data_host=" ".join(
+            dict.fromkeys(
+                (
+                    *record.culprit_hosts,
+                    *record.hosts[:_MOST_HOSTS_OF_A_ROW],
+                    *(host for host in record.hosts if host in linked_hosts),
+                )
+            )
+        ),
         data_day=(cost.ended or "")[:10],
         data_ended=cost.ended,
         data_cost=str(cost.gpu_hours or 0),

@@ -9,7 +9,8 @@ from stallscope.analyzer.result import REGRESSION, Evidence, Finding
 from stallscope.analyzer.wording import some_of
 from stallscope.app import phrases
 from stallscope.app.inert import INVISIBLE, inert
-from stallscope.app.reports.contents import MARKER, Contents, JobReport
+from stallscope.app.reports.contents import Contents, JobReport
+from stallscope.parsers.own_reports import MARKER
 
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -20,12 +21,10 @@ def render(contents: Contents) -> str:
         _add_job(root, job)
     for each in contents.unreadable:
         _add_case(SubElement(root, "testsuite", name=inert(each.path)), "verdict", "error", each.error, [each.error])
-    if contents.is_survey and (offenders := contents.survey.repeat_offenders):
-        suite = SubElement(root, "testsuite", name="At fault more than once")
-        for one in offenders:
-            gpu = (one.gpu.uuid or one.gpu.bus_id or f"GPU {one.gpu.index}") if one.gpu else "any"
-            message = f"at fault {one.count} times: {some_of(one.causes)}"
-            _add_case(suite, f"{one.host or 'unknown'}, GPU: {gpu}", "failure", message, [some_of(one.paths)])
+    if contents.is_survey and contents.overview.drain:
+        suite = SubElement(root, "testsuite", name="Hosts to drain")
+        for host in contents.overview.drain:
+            _add_case(suite, host.host, "failure", some_of(host.faults), [some_of(host.paths), host.command])
     return _written(root)
 
 

@@ -9,7 +9,8 @@ from stallscope.analyzer.result import Evidence
 from stallscope.analyzer.wording import counted, shortened
 from stallscope.app import fleet_phrases, phrases
 from stallscope.app.inert import INVISIBLE, inert, without_ci_commands
-from stallscope.app.reports.contents import MARKER, Contents
+from stallscope.app.reports.contents import Contents
+from stallscope.parsers.own_reports import MARKER
 
 _MOST_CHARACTERS = 58_000
 _LONGEST_TEXT = 1000

@@ -15,7 +15,7 @@
     const words = (wanted.get("q") ?? "").toLowerCase().split(/\s+/);
     const filters = [...wanted].filter(([name, value]) => value && name !== "q" && name !== "sort");
     for (const each of rows) {
-      const fits = filters.every(([name, value]) => (each[name] ?? "").split(" ").includes(value));
+      const fits = filters.every(([name, value]) => (each[name] ?? "").split(" ").some((own) => value.split(",").includes(own)));
       each.row.hidden = !(fits && words.every((word) => `${each.text} ${each.host} ${each.words}`.includes(word)));
     }
     body.append(...rows.toSorted(orders[wanted.get("sort")] ?? (() => 0)).map((each) => each.row));

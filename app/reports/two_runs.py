@@ -10,7 +10,7 @@ from stallscope.app import comparison_phrases as phrases
 from stallscope.app.inert import without_ci_commands
 from stallscope.app.phrases import where
 from stallscope.app.reports import json, junit, markdown
-from stallscope.app.reports.contents import MARKER
+from stallscope.parsers.own_reports import MARKER
 
 _HEADINGS = tuple(heading.removesuffix(">") for heading in phrases.PHASE_HEADINGS)
 

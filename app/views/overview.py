@@ -116,7 +116,7 @@ def _incidents(incidents: Sequence[Incident], names: dict[str, str], links: Link
 def _failures(days: Calendar, links: Links) -> Element | None:
     if not days.by_cause:
         return None
-    chart = Chart("failures", fleet.failures(days, lambda day: links.to_list({"day": day})))
+    chart = Chart("failures", fleet.failures(days, links.to_list))
     return card("Failures by day", chart, note=f"and {days.undated:,} older or with no date" if days.undated else None)
 
 
@@ -143,7 +143,8 @@ def _host_map(days: Calendar, links: Links) -> Element | None:
 def _cell(cell: Cell, host: str, day: str, links: Links) -> Element:
     look = ".named" if cell.named else ".failed" if cell.failed else ".ran" if cell.jobs else ""
     title = f"{host}, {day}: {cell.failed} of {counted(cell.jobs, 'job')} failed; {cell.named} of its own fault"
-    shown = link(links.to_list({"host": host, "day": day}), str(cell.failed)) if cell.failed else "·" * bool(cell.jobs)
+    to_list = links.to_list({"host": host, "day": day, "state": "failed"})
+    shown = link(to_list, str(cell.failed)) if cell.failed else "·" * bool(cell.jobs)
     return el(f"td{look}", shown, title=title if cell.jobs else None)
 
 

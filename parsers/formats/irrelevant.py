@@ -15,9 +15,6 @@ _KINDS = {
     "model weights or data": rb"GGUF|PAR1|ARROW1|\x89HDF|\x93NUMPY|SQLite format 3",
     "a picture": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP|II\*\x00|MM\x00\*|BM.{4}\x00{4}|%!PS|"
     rb"P[1-6]\n(?:#[^\n]*\n)*+[0-9]+ [0-9]+\n|" + _XML_PROLOGUE + rb"<svg\s",
-    "a stallscope report": rb'\{\s*"schema_version": ?[0-9]+,\s*"(?:verdict|reports)"|'
-    rb".{0,200}<!-- stallscope report -->|[a-z-]+ \([a-z-]+\), (?:high|medium|low) confidence\n|"
-    rb"[0-9,]+ of [0-9,]+ jobs? failed[,;\n]",
 }
 _STARTS = {kind: re.compile(start, re.DOTALL) for kind, start in _KINDS.items()}
 _PYTHON_STATEMENT = re.compile(rb"\n(?:import \w|from [\w.]+ import |def \w+\(|class \w+[:(])")

@@ -35,10 +35,14 @@ _ADDRESSES_A_READER = re.compile(r"\b(?:I|[Ww]e|[Mm]y|[Oo]ur|tried|[Rr]emember|T
 _SAMPLE_BYTES = 1 << 14
 
 
+def is_named_as_a_log(name: str) -> bool:
+    return bool(_NAMED_AS_A_LOG.search(name.rpartition("/")[2].lower()))
+
+
 def kind_of(name: str, head: bytes) -> str | None:
     """None for what may be a job's output. A log can begin with its own script, so a name like `x.out` is believed."""
     base = name.rpartition("/")[2].lower()
-    if name == "-" or _NAMED_AS_A_LOG.search(base):
+    if name == "-" or is_named_as_a_log(name):
         return None
     text = head[:_SAMPLE_BYTES].decode("utf-8", "replace")
     kind = next((kind for kind, form in _BY_NAME.items() if re.search(form, base)), None)

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from stallscope.parsers import own_reports
 from stallscope.parsers.formats import irrelevant, kineto, project_files, sacct, structured, timeline
 from stallscope.parsers.formats.pytorch import flight_recorder
 from stallscope.parsers.formats.retelling import RetoldLine
@@ -57,6 +58,7 @@ FORMATS = (
         _by_head(flight_recorder.is_pickle),
         Skipped("a pickle, but not a Flight Recorder dump; it was not loaded"),
     ),
+    Format("a stallscope report", _by_head(own_reports.is_report), Skipped("skipped as {}, not a log")),
     Format("a job's other artifact", _by_head(irrelevant.kind_of), Skipped("skipped as {}, not a log")),
     Format("an office document", _by_head(irrelevant.is_office_document), Skipped(OFFICE)),
     Format("a Horovod timeline", _by_head(timeline.is_timeline), InPieces.TIMELINE),

@@ -24,6 +24,14 @@ class Location:
     path: Path | None
     error: str | None = None
     data: bytes | None = None
+    taken_from: Path | None = None  # the file that it is a part or a member of
+    damage: str | None = None  # that was met when it was taken from there
+    is_lost: bool = True  # with an error: whether it may have been a log of the job
+
+    @property
+    def source(self) -> Path | None:
+        """The user's file that holds it."""
+        return self.taken_from or self.path
 
     @property
     def size(self) -> int:

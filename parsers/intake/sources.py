@@ -14,13 +14,14 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
 
 from msgspec import Struct
 
 from stallscope.parsers.errors import describe_error
-from stallscope.parsers.intake import cut_zip, zipped_documents
+from stallscope.parsers.intake import cut_zip, joined_archives, zipped_documents
 from stallscope.parsers.intake.locations import Location, is_clutter, printable
 from stallscope.parsers.intake.streams import replayed
 
@@ -61,7 +62,7 @@ class Source(Struct, frozen=True):
 def open_sources(location: Location, on_read: Callable[[int], None]) -> Iterator[Source]:
     """The plain files in one location: itself, or an archive's members."""
     if location.error:
-        yield Source(location.name, None, location.error)
+        yield Source(location.name, None, location.error, location.is_lost)
         return
     try:
         if location.data is not None:
@@ -70,16 +71,26 @@ def open_sources(location: Location, on_read: Callable[[int], None]) -> Iterator
         if location.path is None:
             yield from _Unpacker(sys.stdin.buffer, None, on_read).sources(location.name)
             return
-        with _opened(location.path) as stream:
+        with opened(location.path) as stream:
             if stream.seekable() and _is_plain(stream.peek(_MAGIC_BYTES)):
-                yield Source(location.name, replayed(b"", stream, on_read), path=location.path, on_skipped=on_read)
+                content = replayed(b"", stream, on_read)
+                yield Source(location.name, content, location.damage, path=location.path, on_skipped=on_read)
             else:
                 yield from _Unpacker(stream, stream if stream.seekable() else None, on_read).sources(location.name)
     except READ_ERRORS as error:
         yield Source(location.name, None, describe_error(error))
 
 
-def _opened(path: Path) -> io.BufferedReader:
+def is_plain_file(location: Location) -> bool:
+    """Whether it is a regular file that is neither compressed nor an archive."""
+    with suppress(OSError):
+        if location.path and location.path.is_file():
+            with location.path.open("rb", 0) as file:
+                return _is_plain(file.read(_MAGIC_BYTES))
+    return False
+
+
+def opened(path: Path) -> io.BufferedReader:
     """A named pipe that nobody writes to is empty, where a plain `open` would wait for ever."""
     if not path.is_fifo():
         return path.open("rb")
@@ -151,14 +162,10 @@ class _Unpacker:
     def _tar_members(self, name: str, stream: IO[bytes], seekable: IO[bytes] | None, depth: int) -> Iterator[Source]:
         if seekable:  # then a checkpoint is jumped over
             seekable.seek(0)
-        try:
-            with tarfile.open(fileobj=seekable or stream, mode="r:" if seekable else "r|") as archive:
-                for member in archive:
-                    self._count_member()
-                    if member.isfile() and not is_clutter(member.name) and (content := archive.extractfile(member)):
-                        yield from self._member(f"{name}/{printable(member.name.removeprefix('./'))}", content, depth)
-        except (OverflowError, ValueError) as error:  # tarfile does not check the numbers in a header
-            raise tarfile.ReadError("a header in the tar file is damaged") from error
+        for member, content in joined_archives.tar_members(seekable or stream, can_seek=bool(seekable)):
+            self._count_member()
+            if content and not is_clutter(member):
+                yield from self._member(f"{name}/{printable(member.removeprefix('./'))}", content, depth)
 
     def _member(self, name: str, content: IO[bytes], depth: int) -> Iterator[Source]:
         """A damaged member must not hide those after it."""
@@ -169,11 +176,15 @@ class _Unpacker:
 
     def _zip_members(self, name: str, stream: IO[bytes], depth: int) -> Iterator[Source]:
         try:
-            archive = zipfile.ZipFile(stream)
+            archives = joined_archives.zips(stream)
         except (zipfile.BadZipFile, NotImplementedError, ValueError):
             yield Source(name, None, "the zip file's end is missing or damaged, and some members may be too")
             yield from self._cut_zip_members(name, stream, depth)
             return
+        for archive in archives:
+            yield from self._members_of(archive, name, depth)
+
+    def _members_of(self, archive: zipfile.ZipFile, name: str, depth: int) -> Iterator[Source]:
         if reason := zipped_documents.by_members(archive.namelist()):
             yield Source(name, None, reason, is_lost=False)
             return

@@ -1,7 +1,9 @@
 """Small adapters between byte streams."""
 
 import io
+import weakref
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import IO, cast
 
 
@@ -12,6 +14,38 @@ def replayed(taken: bytes, rest: IO[bytes], on_read: Callable[[int], None] | Non
 
 def of_blocks(blocks: Iterator[bytes]) -> IO[bytes]:
     return io.BufferedReader(_Blocks(blocks))
+
+
+def ends_of(path: Path, size: int) -> tuple[bytes, bytes]:
+    """A file's first bytes, and the last of those after them."""
+    with path.open("rb", 0) as file:
+        head = file.read(size)
+        file.seek(max(len(head), file.seek(0, io.SEEK_END) - size))
+        return head, file.read(size)
+
+
+class Ends(io.RawIOBase):
+    """Keeps the same of a stream that passes through it."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._head, self._tail = size, b"", b""
+
+    def tap(self, stream: IO[bytes]) -> IO[bytes]:
+        self._stream = weakref.proxy(stream)  # the ends outlive it, and its buffers must not
+        return io.BufferedReader(self)
+
+    def both(self) -> tuple[bytes, bytes]:
+        return self._head, self._tail
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "bytearray | memoryview") -> int:  # type: ignore[override]
+        count = cast(io.BufferedIOBase, self._stream).readinto1(buffer)
+        taken = min(count, self._size - len(self._head))
+        self._head += buffer[:taken]
+        self._tail = (self._tail + buffer[max(taken, count - self._size) : count])[-self._size :]
+        return count
 
 
 class _Replayed(io.RawIOBase):

@@ -8,6 +8,7 @@ from stallscope.parsers import schema
 from stallscope.parsers.intake.pieces import LONGEST_LINE_BYTES, Piece, is_utf8
 
 _CUT = "the last line stops short of others like it, so the file may be cut off here"
+NOT_UTF8 = "bytes that are not UTF-8 were replaced"
 _LOOK_BACK_BYTES = 1 << 16
 _NULS = bytes(16)
 # Text in another 8-bit encoding has no control characters among its odd bytes.
@@ -27,7 +28,7 @@ def problems(piece: Piece) -> list[pl.DataFrame]:
             if garbage := _GARBAGE.search(data, start, stop):
                 found.append((garbage.start(), "garbage stands where text may have been", True))
             else:
-                found.append((start + error.start, "bytes that are not UTF-8 were replaced", False))
+                found.append((start + error.start, NOT_UTF8, False))
     return [
         schema.problem(piece.file, text, piece.first_line + data.count(b"\n", start, at), is_lost)
         for at, text, is_lost in found

@@ -58,7 +58,7 @@ IN_COLLECTIVE = (
 )
 IN_COMPUTATION = r"nn/parallel/distributed\.py|^(?:_engine_run_)?backward |(?:^|\.)synchronize "
 EXCEPTION = r" ?(?:[A-Za-z_][A-Za-z0-9_]*\.)*(?:[A-Z][A-Za-z0-9]*)?(?:Error|Exception|Interrupt)(?::|\s*$| \(see above)"
-ESCAPES = r"\x1b(?:\[[0-9;?]*[A-Za-z]|[\]_][^\x07\x1b]*\x07)|\x00+|\x{feff}"
+ESCAPES = r"\x1b(?:\[[0-9;?]*[A-Za-z]|[\]_][^\x07\x1b]*\x07)|\x00+|\ufeff"
 HARD_SPACE = "\u00a0"  # web pages keep indentation with it
 
 # Counters that training loops print: `step 12`, `Epoch: 1 [10/20]`, `Iter #3`, tqdm and Keras bars.

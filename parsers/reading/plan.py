@@ -1,7 +1,7 @@
 """Tell each file's kind, and turn it into tasks."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -40,7 +40,7 @@ class ReadOptions(Struct, frozen=True):
     every_row: bool = False  # as with `keep_raw`: also those that a diagnosis would pass over
     on_sieved: Callable[[], None] = lambda: None  # some lines of a log are not read
     bookmarks: Bookmarks | None = None  # to go on where an earlier reading ended, unless every line is needed
-    only_file: str | None = None  # its name, if one was given
+    known_logs: Collection[str] = ()  # the names of files that are logs even if they look like notes or settings
     job_of_file: Sequence[int] = ()  # if they are of several jobs, of which none may bear on another
     piece_bytes: int = pieces.PIECE_BYTES
     window_bytes: int = 1 << 20  # read at each end of a log, so that one of twice this size is read whole
@@ -116,7 +116,7 @@ class Plan:
         assert source.stream is not None
         text = decoding.decode(source.stream, complain)
         kind, reading = table.recognise(source.name, text.head)
-        if isinstance(reading, Skipped) and reading.unless_alone and source.name == self._options.only_file:
+        if isinstance(reading, Skipped) and reading.unless_alone and source.name in self._options.known_logs:
             reading = InPieces.LOG
         try:
             match reading:

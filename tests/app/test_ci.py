@@ -74,7 +74,7 @@ def test_a_kept_run_remembers_the_exit_code(write, tmp_path):
     assert diagnose(tmp_path, exit_code=1).job.outcome == "failed"
 
 
-def test_each_finds_repeat_offenders_and_follows_a_uuid(write):
+def test_each_lists_the_hosts_to_drain_with_their_gpus(write):
     def lost(host, uuid):
         kernel = f"Mar  4 10:00:00 {host} kernel: NVRM: "
         return write(f"{kernel}GPU at PCI:0000:3b:00: GPU-{uuid}\n{kernel}Xid (PCI:0000:3b:00): 79, fell off the bus\n")
@@ -89,10 +89,10 @@ def test_each_finds_repeat_offenders_and_follows_a_uuid(write):
     report = as_json("--each", *jobs, jobs[0])
     jsonschema.validate(report, json.loads((ROOT / "docs/each.schema.json").read_text()))
     assert [each["verdict"]["cause"] for each in report["reports"]] == ["gpu-fault"] * 3 + ["healthy"]
-    offenders = [
-        (each["gpu"]["uuid"] if each["gpu"] else each["host"], each["count"]) for each in report["repeat_offenders"]
-    ]
-    assert (offenders, len(report["unreadable"])) == ([("GPU-aaaa", 2), ("node2", 2)], 1)
+    drained = [(each["host"], [gpu["uuid"] for gpu in each["gpus"]], len(each["paths"])) for each in report["drain"]]
+    assert (drained, len(report["unreadable"])) == ([("node2", ["GPU-bbbb"], 2), ("node1", ["GPU-aaaa"], 1)], 1)
+    assert "repeat_offenders" not in report
+    assert 'name="node2"' in run("diagnose", "--each", *jobs, "--format", "junit").stdout
     assert [run("diagnose", "--each", *jobs[3:], "--fail-on", level).returncode for level in gate.LEVELS] == [0, 1]
 
 

@@ -97,12 +97,12 @@ def test_output_file_and_store(tmp_path):
 
 
 def test_a_report_that_does_not_fit_leaves_the_earlier_one(tmp_path):
-    (report := tmp_path / "report.json").write_text("earlier")
+    (report := tmp_path / "report.json").write_text(earlier := '{"schema_version": 1, "reports": []}')
     limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1000, 1000))
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # the limit would cut those files too
     done = run("diagnose", SAMPLES / "lost-gpu", "-o", report, preexec_fn=limit, env=environment)
     assert (done.returncode, "cannot write the report" in done.stderr) == (2, True)
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"report.json": "earlier"}
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"report.json": earlier}
 
 
 def test_sigterm_leaves_no_temporary_folder(tmp_path):

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -86,7 +87,9 @@ def test_what_could_not_be_checked_is_never_clean(hung_job, tmp_path):
 
 
 def test_only_relevant_kernel_lines_are_kept_and_a_second_collection_keeps_the_first(hung_job, tmp_path):
-    dmesg = "echo '[1.0] usb 1-1: new device'; echo '[2.0] NVRM: Xid (PCI:0000:3b:00): 79, fell off the bus'"
+    dmesg = (
+        f"echo '[1.0] usb 1-1: new device'; echo '[{time.ctime()}] NVRM: Xid (PCI:0000:3b:00): 79, fell off the bus'"
+    )
     for _ in range(2):
         out = collect(tmp_path, hung_job[0], {"dmesg": dmesg})
     assert sorted(path.name for path in out.iterdir()) == [HOST, f"{HOST}.2"]
@@ -236,3 +239,12 @@ def test_the_log_of_a_job_that_run_ended_shows_a_hang_and_leads_to_what_was_coll
     assert (hung.job.outcome, hung.verdict.kind, hung.verdict.suspects) == ("hung", "silent-hang", ())
     assert "no progress for 11 minutes" in hung.verdict.summary
     assert "`stallscope diagnose '/runs/a b'`" in hung.verdict.next_steps[0]
+
+
+@pytest.mark.parametrize("zone", ["+0900", "-0800"])
+@pytest.mark.parametrize(("day", "hosts"), [(4, ("node01",)), (1, ())])
+def test_an_xid_is_dated_by_the_collectors_own_clock(report, zone, day, hosts):
+    waiting = "state=S,S wchan=?,? cpu_percent=0 io_bytes=0"
+    collected = summary(waiting, waiting).replace("host=node01\n", f"host=node01 clock=2025-03-04T10:25:00{zone}\n", 1)
+    dmesg = f"node01 kernel: [Tue Mar  {day} 10:07:00 2025] NVRM: Xid (PCI:0000:3b:00): 79, fell off the bus\n"
+    assert report({"summary.txt": collected, "dmesg.txt": dmesg}).verdict.culprit_hosts == hosts

@@ -9,7 +9,7 @@ from command import ROOT
 
 from stallscope.analyzer.comparison.examination import examine
 from stallscope.analyzer.explore.log_search import LogFilter, Logs
-from stallscope.analyzer.runs.ingest import loaded
+from stallscope.analyzer.runs.one_job import loaded
 from stallscope.app.dashboard.address import Address
 from stallscope.app.dashboard.samples import all_samples
 from stallscope.app.scene import Scene

@@ -69,7 +69,7 @@ def test_one_sacct_table_serves_all_jobs_and_is_cited_as_it_is(write, encoding):
 def test_the_two_streams_of_a_job_are_one_job_and_strays_are_named(write):
     folder = write({"a.out": "step 1\n", "a.err": "KeyError: 1\n", "b.out": "step 1\n"})
     assert as_json("--each", *sorted(folder.iterdir()))["paths"] == [str(folder / "a.out"), str(folder / "b.out")]
-    assert "if it holds several" in run("diagnose", "--each", folder).stderr
+    assert as_json("--each", folder)["paths"] == [str(folder / "a.out"), str(folder / "b.out")]
     folder = write({"slurm-1.out": "step 1\n", "slurm-2.out": "step 1\n", "dmesg.txt": "text\n"})
     assert "dmesg.txt" in run("diagnose", "--each", folder).stderr
 

@@ -134,7 +134,8 @@ def test_redaction_leaves_nothing_private_in_any_format(write):
         report = reports.render(contents, report_format).partition("<script>")[0]
         return [secret for secret in secrets if re.search(rf"(?<![a-z]){re.escape(secret)}", report)]
 
-    assert leaks(plain, "html") == secrets
+    always_masked = ("abcd1234", "hunter2", "abcdefghijkl", "AbCdEf", "pa55")
+    assert leaks(plain, "html") == [each for each in secrets if each not in always_masked]
     assert [leaks(redacted(plain), each) for each in FORMATS] == [[]] * len(FORMATS)
 
 

@@ -13,7 +13,7 @@ from simulate import GRADIENTS, Timeline, nccl, nccl_init, tagged
 
 from stallscope.analyzer import InputError, catalogue, diagnose
 from stallscope.analyzer.analysis import analyse
-from stallscope.analyzer.runs.ingest import loaded
+from stallscope.analyzer.runs.one_job import loaded
 from stallscope.parsers.intake import pieces
 from stallscope.parsers.lines import activity, floods
 from stallscope.parsers.reading.bookmarks import Bookmarks

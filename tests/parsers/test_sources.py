@@ -160,3 +160,16 @@ def test_a_tar_header_with_an_impossible_length_is_named_and_what_came_before_is
     found = diagnose(tmp_path / "logs.tar")
     assert found.verdict.culprit_ranks == (3,)
     assert [len(each.problems) for each in found.inputs] == [0, 1]
+
+
+@pytest.mark.parametrize("pack", [tarred, zipped, lambda *member: gzip.decompress(tarred(*member))])
+@pytest.mark.parametrize("order", [1, -1])
+def test_archives_that_were_joined_are_all_read(write, pack, order):
+    parts = [pack("node1.log", b"step 1\n"), pack("node2.log", b"step 1\n"), pack("node3.log", LOG)][::order]
+    diagnosis = diagnose(write({"all": b"".join(parts)}))
+    assert (diagnosis.verdict.cause, [each.problems for each in diagnosis.inputs]) == ("gpu-oom", [()] * 3)
+
+
+@pytest.mark.parametrize("rest", [gzip.compress(LOG), gzip.compress(LOG * 100), lzma.compress(LOG)])
+def test_what_follows_a_tar_and_is_none_is_listed_as_lost(write, rest):
+    assert "Part of the input is lost" in diagnose(write({"all": tarred("job.log", LOG) + rest})).verdict.summary

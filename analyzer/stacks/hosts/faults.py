@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Collection
-from datetime import timedelta
 
+import polars as pl
 from msgspec.structs import replace
 
 from stallscope.analyzer.catalogue import xids
@@ -11,14 +11,15 @@ from stallscope.analyzer.facts.model import HostEvent
 from stallscope.analyzer.printed.events import Event
 from stallscope.analyzer.printed.output import Output
 from stallscope.analyzer.printed.places import Place
+from stallscope.analyzer.printed.secrets import masked_rows
 from stallscope.analyzer.printed.snapshots import Device
 from stallscope.analyzer.result import GpuId
+from stallscope.analyzer.stacks.hosts.job_time import job_time
+from stallscope.analyzer.who import allocation
 from stallscope.analyzer.who.machines import host_in_name
 from stallscope.analyzer.who.roster import Roster
 
-# Logs carry local times with no zone, so two clocks can differ by this much.
-_ZONE_SLACK = timedelta(hours=15)
-_RECENT = timedelta(hours=1)
+_SNAPSHOT_SECONDS = 15 * 3600  # people run nvidia-smi when they come back to a failed job
 _WORKER_NAMES = re.compile(r"(?i)python|pt_|train|torch|horovod|ray|java|mpi|orted|main")
 _BY_WEIGHT: dict[xids.Weight, tuple[str, str]] = {
     "application": ("rank-crash", "cuda-error"),
@@ -51,16 +52,18 @@ def host_events(output: Output, roster: Roster) -> list[HostEvent]:
     places, processes = _of_the_job(output), roster.processes
     if not (places or processes.all or output.timeline):
         return [replace(each, is_alone=True, fits_the_job=True) for each in found]
-    began = min((place.time for place in places if place.time), default=None)
-    bus_ids = [process.bus_id for process in processes.all if process.bus_id]
-    size = roster.world_size or len(processes.all) + 1
+    given = allocation.of(output.run)
+    time, bus_ids = job_time(output, places, given), [process.bus_id for process in processes.all if process.bus_id]
+    size, hosts = roster.world_size or len(processes.all) + 1, {*processes.hosts, *given.hosts}
+    are_all_hosts = roster.has_all_hosts or (given.scheduler == "slurm" and bool(given.hosts))
 
     def placed(each: HostEvent) -> HostEvent:
-        age = began - each.place.time if began and each.place.time else timedelta()
-        is_elsewhere = len(processes.by_rank) >= size and each.host is not None and each.host not in processes.hosts
+        is_elsewhere = are_all_hosts and each.host is not None and each.host not in hosts
         is_unused = len(bus_ids) >= size and each.gpu is not None and each.gpu.bus_id not in bus_ids
-        fits = each.fits_the_job and not (age > _ZONE_SLACK or is_elsewhere or is_unused)
-        return replace(each, fits_the_job=fits, is_from_before=age > _RECENT)
+        fits = each.fits_the_job and not (is_elsewhere or is_unused)
+        slack = [_SNAPSHOT_SECONDS] if each.kind in _ALERTS else []
+        when = time.when(each.place, *slack) if time else "unknown"
+        return replace(each, fits_the_job=fits, is_on_its_host=each.host in hosts, when=when)
 
     return list(map(placed, found))
 
@@ -100,11 +103,11 @@ def _from_event(
     if event.bus_id:
         host = host or (process.host if process else None)
         users = [p for p in roster.processes.all if p.bus_id == event.bus_id and host in (None, p.host)]
-        # Hosts of one model share their bus ids, so the only snapshot at hand need not be of this host.
-        device = (
-            roster.gpus.at(host, event.bus_id) if host or len(roster.processes.hosts) < 2 or len(users) == 1 else None
-        )
-        host = host or (device.host if device else None) or (users[0].host if len(users) == 1 else None)
+        # Hosts of one model share their bus ids, so the only snapshot or rank at hand need not be of this host.
+        is_the_only = len(users) == 1 and roster.has_all_bus_ids
+        is_clear = host or is_the_only or roster.only_host or not (roster.ranks or roster.processes.hosts)
+        device = roster.gpus.at(host, event.bus_id) if is_clear else None
+        host = host or (device.host if device else None) or (users[0].host if is_the_only else None)
         ranks = ranks or (device.ranks if device else None) or {p.rank for p in users if p.host == host}
         uuid = uuids.get((event.place.file, event.bus_id)) or (device.uuid if device else None)
         index = device.index if device else next((p.gpu_index for p in users if p.host == host), None)
@@ -117,8 +120,11 @@ def _from_alerts(output: Output, roster: Roster) -> list[HostEvent]:
     alerts = output.run.table("gpu_alerts").unique(
         ["file", "snapshot", "index", "bus_id", "alert"], maintain_order=True
     )
-    reports = []
-    for row in alerts.tail(4096).iter_rows(named=True):
+    if alerts.is_empty():
+        return []
+    times = output.run.scan("gpus").group_by("file", "snapshot").agg(pl.col("time").max()).collect()
+    alerts, reports = alerts.join(times, on=["file", "snapshot"], how="left", maintain_order="left"), []
+    for row in masked_rows(alerts.tail(4096)).iter_rows(named=True):
         is_severe, shown, advice = _ALERTS[row["alert"]]
         near: list[Device] = roster.gpus.in_snapshot(row["file"], row["snapshot"])
         device = next((gpu for gpu in near if gpu.is_same(row["index"], row["bus_id"], None)), None)

@@ -37,6 +37,11 @@
       await api("DELETE", `runs/${encodeURIComponent(run)}`);
       navigation.go("./");
     },
+    async ask({ task, jobs, some }) {
+      const answer = await uploads.ask(task, jobs, some);
+      if (answer === "cancel") navigation.go("./");
+      else if (answer) navigation.draw();
+    },
     async dismiss({ task }) {
       await api("DELETE", `tasks/${task}`);
       navigation.go("./");

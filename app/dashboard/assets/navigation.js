@@ -11,6 +11,7 @@ const navigation = (() => {
   let poll = null;
   let retry = null;
   let drawnFrom = null; // a zoom changes the URL, and draws only the region again
+  const asked = new Set();
   history.scrollRestoration = "manual";
 
   const relative = (url) => url.href.slice(root.length).split("#")[0];
@@ -109,6 +110,12 @@ const navigation = (() => {
     const onward = main.querySelector("[data-go]");
     if (onward) go(onward.dataset.go, true);
     else keepPolling();
+    // A task's question opens by itself, once.
+    const question = main.querySelector("[data-action=ask]");
+    if (question && !asked.has(question.dataset.task) && !document.querySelector("dialog[open]")) {
+      asked.add(question.dataset.task);
+      question.click();
+    }
   }
 
   function keepPolling() {

@@ -80,7 +80,12 @@ const uploads = (() => {
     for (;; await pause(POLL_MS)) {
       const task = await api("GET", `tasks/${id}`);
       if (task.error) throw new Error(task.error);
-      if (task.run) {
+      if (task.jobs) {
+        activity.hide();
+        const answer = await ask(id, task.jobs, task.some);
+        if (answer === "each") navigation.go(`tasks/${id}`);
+        if (answer !== "one") return;
+      } else if (task.run) {
         if (navigation.run() === task.run) navigation.draw();
         return activity.tell(task.name, task.notice);
       }
@@ -94,13 +99,15 @@ const uploads = (() => {
     return (queue = queue.then(() => sendNow(found, run)).finally(() => unsent--));
   }
 
-  // "each", "one", or nothing if the upload is called off.
-  async function runsWanted(names) {
-    const { count, some } = await api("POST", "jobs", JSON.stringify(names));
-    if (count < 2) return "one";
+  // For a task that holds several jobs. The answer is "each", "one", "cancel", or nothing if it is put off.
+  async function ask(id, jobs, some) {
     const dialog = document.getElementById("jobs-dialog");
-    [dialog.querySelector("span").textContent, dialog.querySelector("p").textContent] = [count.toLocaleString("en"), some];
-    return answerTo(dialog);
+    dialog.querySelector("span").textContent = Number(jobs).toLocaleString("en");
+    dialog.querySelector("p").textContent = some;
+    const answer = await answerTo(dialog);
+    if (answer === "cancel") await api("DELETE", `tasks/${id}`);
+    else if (answer) await api("PUT", `tasks/${id}`, JSON.stringify(answer === "each"));
+    return answer;
   }
 
   async function sendNow(found, run) {
@@ -110,9 +117,7 @@ const uploads = (() => {
     const stop = new AbortController();
     try {
       const files = entries.map(([path, file]) => [path.toWellFormed(), file.size]);
-      const wanted = run || files.length < 2 ? "one" : await runsWanted(files.map(([path]) => path));
-      if (!wanted) return false;
-      current = await api("POST", "uploads", JSON.stringify({ name, files, run, each: wanted === "each" }));
+      current = await api("POST", "uploads", JSON.stringify({ name, files, run }));
       for (let sent = 0; sent < whole.size; sent += current.chunk) {
         const text = `Uploading, ${megabytes(sent)} of ${megabytes(whole.size)} MB`;
         const more = unsent > 1 ? `; ${unsent - 1} more to follow` : "";
@@ -176,5 +181,5 @@ const uploads = (() => {
     if (current) api("DELETE", `uploads/${current.id}?closed`, null, { keepalive: true });
   });
 
-  return { send, follow };
+  return { send, follow, ask };
 })();

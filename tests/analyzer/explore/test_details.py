@@ -10,7 +10,7 @@ from simulate import GRADIENTS, Timeline, stall, steps, tagged
 
 from stallscope.analyzer.comparison.examination import examine
 from stallscope.analyzer.explore.span_window import span_window
-from stallscope.analyzer.runs.ingest import loaded
+from stallscope.analyzer.runs.one_job import loaded
 
 
 @pytest.fixture

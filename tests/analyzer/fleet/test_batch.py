@@ -11,7 +11,7 @@ from stallscope.analyzer.fleet.failures import Failure
 
 def test_jobs_that_are_read_together_do_not_bear_on_each_other():
     paths = [*ROOT.glob("tests/cases/**/input"), *(each.parent for each in SAMPLES.glob("*/*.log"))]
-    found = jobs.of_paths([str(path) for path in sorted(paths)])
+    found = jobs.of_paths([str(path) for path in sorted(paths)], None)
     assert len(found.jobs) > 30
     for number, done in batch.diagnose_each(found, batch.Settings()):
         assert done.report.diagnosis == diagnose(found.jobs[number].path)
@@ -29,39 +29,10 @@ def test_a_job_that_raises_or_is_killed_stops_no_other(monkeypatch):
 
 def test_a_lot_that_fails_is_tried_again_job_by_job(write, monkeypatch):
     monkeypatch.setattr(batch.together, "read", lambda *_: 1 / 0)
-    found = jobs.of_paths([str(write("step 1\n")), str(write({"x": b"\1" * 99}))])
+    found = jobs.of_paths([str(write("step 1\n")), str(write({"x": b"\1" * 99}))], None)
     assert {n: isinstance(each, Failure) for n, each in batch.diagnose_each(found, batch.Settings())} == {0: 0, 1: 1}
-
-
-@pytest.mark.parametrize(
-    ("names", "expected"),
-    [
-        ("slurm-7.out slurm-7.err slurm-8_1.out slurm-8_2.out train.py", "slurm-7.out slurm-8_1.out slurm-8_2.out"),
-        ("vit-512345.out vit-512346.out 512346/dmesg.txt", "vit-512345.out vit-512346.out"),
-        ("slurm-7.out slurm-7.err dmesg.txt", "."),
-        ("rank-1024.out rank-1025.out nccl.node1.51234.log nccl.node1.51235.log", "."),
-        ("node1/job.log node2/job.log", "."),
-    ],
-)
-def test_a_folder_is_several_jobs_only_by_their_ids(write, names, expected):
-    folder = write(dict.fromkeys(names.split(), "text\n"))
-    assert " ".join(os.path.relpath(job.path, folder) for job in jobs.of_paths([str(folder)]).jobs) == expected
-
-
-@pytest.mark.parametrize(
-    ("names", "count"),
-    [
-        ("a/job.log b/job.log sacct.txt README.md", 2),
-        ("vit.out vit.err llama.out", 2),
-        ("job.log node1/dmesg.txt node2/dmesg.txt", 0),
-        ("rank.0/stdout rank.1/stdout", 0),
-        ("rank0.out rank1.out", 0),
-    ],
-)
-def test_an_upload_is_offered_as_several_jobs_if_it_looks_so(names, count):
-    assert len(set(jobs.in_an_upload(names.split()).values())) == count
 
 
 def test_a_path_that_is_not_there_is_refused_at_once():
     with pytest.raises(InputError, match="no such file"):
-        jobs.of_paths([str(SAMPLES), "nowhere"])
+        jobs.of_paths([str(SAMPLES), "nowhere"], None)

@@ -71,3 +71,12 @@ def test_a_fingerprint_stays_from_one_release_to_the_next(write):
         "KeyError: 'labels', in train_step (train.py)",
         "6e4a8e4a53ba9f23",
     )
+
+
+def test_hangs_in_different_code_are_different_incidents(write):
+    def hang(function, line):
+        stack = f'Process {{}}: python train.py\nThread 1 (idle): "MainThread"\n    {function} (train.py:{line})\n'
+        files = {f"stack-{pid}.txt": stack.format(pid) for pid in (11, 12)}
+        return diagnose(write(files | {"alarm.txt": "stallscope-no-progress seconds=60\n"})).verdict.fingerprint
+
+    assert hang("lock_cache", 30) == hang("lock_cache", 41) != hang("sync_stages", 30)

@@ -18,6 +18,10 @@ def on(hosts, record, **known):
     return replace(record, accounting=Accounting(hosts=tuple(hosts), **known))
 
 
+def broken(host, **known):
+    return on([host], replace(BROKEN, culprit_hosts=(host,)), **known)
+
+
 def seen(records):
     return overview([Listed(str(number), "", record) for number, record in enumerate(records)])
 
@@ -58,7 +62,7 @@ def test_memory_and_bugs_never_count_against_a_host():
 def test_a_drain_has_its_schedulers_command_and_tells_of_later_jobs():
     later = on(["n1"], FINE, started="2025-03-05T00:00:00")
     found = seen(
-        [on(["n1"], BROKEN, ended="2025-03-04T10:00:00"), on(["n2"], BROKEN, scheduler="kubernetes"), later, BROKEN]
+        [broken("n1", ended="2025-03-04T10:00:00"), broken("n2", scheduler="kubernetes"), later, on(["n3"], BROKEN)]
     )
     assert [(shlex.split(each.command), each.finished_since) for each in found.drain] == [
         (["scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=stallscope: gpu-fault"], 1),
@@ -69,7 +73,7 @@ def test_a_drain_has_its_schedulers_command_and_tells_of_later_jobs():
 
 @pytest.mark.parametrize("host", ["ALL", "n[1-9]", "a;reboot", "--all"])
 def test_a_name_that_would_drain_more_than_one_host_is_left_for_the_reader(host):
-    assert "NodeName=HOST " in seen([on([host], BROKEN)]).drain[0].command
+    assert "NodeName=HOST " in seen([broken(host)]).drain[0].command
 
 
 def test_a_sum_that_lacks_jobs_says_so():

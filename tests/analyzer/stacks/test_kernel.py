@@ -1,7 +1,7 @@
 """The kernel's log covers the whole uptime, so its lines count only as far as they fit the job."""
 
 import pytest
-from simulate import GRADIENTS, at, bus, gpus_of, nccl_init, pid, smi_table, stall, steps, tagged
+from simulate import GRADIENTS, Gpu, at, bus, gpus_of, nccl_init, pid, smi_table, stall, steps, tagged
 
 JOB = "".join(nccl_init(rank, 8) for rank in range(8)) + steps(range(8))
 HUNG = JOB + tagged(0, stall({6: GRADIENTS}))
@@ -124,3 +124,58 @@ def test_a_query_of_one_gpu_among_many_is_not_gpu_0(report):
     text = f"Attached GPUs : 4\nGPU 00000000:{bus(2).upper()}:00.0\n    GPU Recovery Action : Reset\n"
     assert report(text).verdict.culprit_gpus[0].index is None
     assert report({"job.log": HUNG, "nvidia-smi-node02.txt": text}).verdict.culprit_gpus[0].index == 2
+
+
+STEPS = "".join(f"{at(60 * minute):%Y-%m-%d %H:%M:%S} step {minute}00 loss 0.5\n" for minute in range(40))
+OUT_OF_TIME = (
+    "".join(nccl_init(rank, 8) for rank in range(8))
+    + STEPS
+    + f"slurmstepd: error: *** JOB 1 ON node01 CANCELLED AT {at(2370):%Y-%m-%dT%H:%M:%S} DUE TO TIME LIMIT ***\n"
+)
+ECC = "".join(
+    f"[rank29]: {line}\n"
+    for line in ("Traceback (most recent call last):", "RuntimeError: CUDA error: uncorrectable ECC error encountered")
+)
+ONLY_RANK_0 = nccl_init(0, 32) + STEPS + ECC
+
+
+@pytest.mark.parametrize("seconds", [-9 * 3600, -8 * 3600 + 2370, -1200, 300, 2 * 3600, 3 * 86400])
+@pytest.mark.parametrize("stamp", ["[{:%a %b %d %H:%M:%S %Y}]", "{:%b %d %H:%M:%S} node02 kernel:"])
+def test_an_xid_before_the_last_steps_or_after_the_end_is_not_the_cause(report, seconds, stamp):
+    line = stamp.format(at(seconds)) + xid(79).partition("]")[2]
+    verdict = report({"job.log": OUT_OF_TIME, "dmesg-node02.txt": line}).verdict
+    assert (verdict.cause, verdict.culprit_hosts) == ("killed", ())
+
+
+def test_an_xid_of_the_jobs_own_pid_counts_in_another_time_zone_but_not_on_another_day(report):
+    own = f"pid={pid(6)}, name=python, x"
+    found = (report({"job.log": OUT_OF_TIME, "dmesg-node02.txt": xid(79, 2, s, own)}) for s in (9 * 3600, 3 * 86400))
+    assert [each.verdict.culprit_hosts for each in found] == [("node02",), ()]
+
+
+@pytest.mark.parametrize(
+    ("others", "hosts"),
+    [
+        ({}, ()),
+        ({"dmesg.txt": xid(48, 0, 2350)}, ()),
+        ({"dmesg.txt": xid(48, 0, 2350), "smi.txt": smi_table([Gpu({})])}, ()),
+        ({"dmesg-node08.txt": xid(48, 0, 2350)}, ("node08",)),
+        ({"dmesg-node01.txt": xid(48, 0, -9 * 3600)}, ()),
+        ({"dmesg-node01.txt": "[812.5]" + xid(48, 0).partition("]")[2]}, ()),
+    ],
+    ids=["no-more", "unnamed-dmesg", "unnamed-snapshot", "at-its-time", "old", "undated"],
+)
+def test_the_only_host_in_the_log_is_not_drained_for_another_rank(report, others, hosts):
+    verdict = report({"job.log": ONLY_RANK_0, **others}).verdict
+    assert (verdict.cause, verdict.culprit_hosts) == ("gpu-fault", hosts)
+
+
+@pytest.mark.parametrize(("nodes", "hosts"), [("node07", ("node07",)), ("node[07-08]", ())])
+def test_a_job_that_had_one_host_failed_on_that_one(report, nodes, hosts):
+    table = f"JobID|State|ExitCode|NodeList\n71|FAILED|1:0|{nodes}\n"
+    assert report({"slurm-71.out": ECC, "sacct.txt": table}).verdict.culprit_hosts == hosts
+
+
+def test_an_xid_that_nothing_ties_to_the_job_drains_no_host(report):
+    verdict = report({"job.log": OUT_OF_TIME, "dmesg-node02.txt": "[812.5]" + xid(79).partition("]")[2]}).verdict
+    assert (verdict.action != "drain", verdict.culprit_hosts) == (True, ())

@@ -90,7 +90,7 @@ SACCT = """JobID           JobName      State ExitCode
 
 
 @pytest.mark.parametrize(
-    ("log", "kind"), [("slurm-4710.out", "cgroup-limit"), ("slurm-4711.out", "time-limit"), ("log", "node-failure")]
+    ("log", "kind"), [("slurm-4710.out", "cgroup-limit"), ("slurm-4711.out", "time-limit"), ("log", "just-stops")]
 )
 def test_sacct_counts_only_for_this_job(report, log, kind):
     assert report({log: STEPS, "sacct.txt": SACCT}).verdict.kind == kind

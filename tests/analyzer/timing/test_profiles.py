@@ -36,6 +36,12 @@ def test_only_communication_that_compute_does_not_hide_is_waiting(report):
     assert {each.kinds for each in diagnosis.inputs} == {("profile",)}
 
 
+def test_ranks_that_are_slow_in_different_phases_are_different_incidents(report):
+    jobs = (slow(), slow(ranks=[1], ms=80), slow(where="forward"))
+    loader, again, forward = (report(traces(job)).verdict.fingerprint for job in jobs)
+    assert loader == again != forward
+
+
 def test_the_counts_are_those_of_the_json(report):
     text = Job().trace(1)
     events, (trace,) = json.loads(text)["traceEvents"], report({"t.json": text}).profiles

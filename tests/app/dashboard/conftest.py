@@ -12,7 +12,7 @@ from werkzeug.test import Client
 
 from stallscope.analyzer.comparison.examination import examine
 from stallscope.analyzer.fleet import cache
-from stallscope.analyzer.runs.ingest import loaded
+from stallscope.analyzer.runs.one_job import loaded
 from stallscope.app.dashboard import dash_app, state
 
 

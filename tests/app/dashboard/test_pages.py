@@ -13,7 +13,8 @@ from messes import counted_from_boot
 from stallscope.analyzer.comparison.examination import examine
 from stallscope.analyzer.fleet import cache
 from stallscope.analyzer.runs import store
-from stallscope.analyzer.runs.ingest import loaded, read_into
+from stallscope.analyzer.runs.ingest import read_into
+from stallscope.analyzer.runs.one_job import loaded
 from stallscope.app.dashboard import logs_page, pages
 from stallscope.app.dashboard.address import PAGES, Address
 from stallscope.app.dashboard.components import to_dash

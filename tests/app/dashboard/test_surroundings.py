@@ -75,10 +75,11 @@ def test_behind_nginx_under_a_path_prefix(url, nginx, page, prefix, tmp_path):  
     expect(page.locator("h1")).to_have_text("gpu-fault")
     page.get_by_role("navigation").get_by_text("Ranks").click()
     expect(page.locator("[id*=absences]")).to_contain_text("rank 6")
-    for link, ending, has_host in (("Report", "report", True), ("Redacted report", "report-redacted", False)):
+    names = {"Report": "dmesg-node02.txt-and-1-more-report.html", "Redacted report": "stallscope-report-redacted.html"}
+    for link, has_host in (("Report", True), ("Redacted report", False)):
         with page.expect_download() as download:
             page.get_by_role("link", name=link, exact=True).click()
-        assert download.value.suggested_filename == f"dmesg-node02.txt-and-1-more-{ending}.html"
+        assert download.value.suggested_filename == names[link]
         report = Path(download.value.path()).read_text()
         assert ("fallen off the bus" in report, "node02" in report) == (True, has_host)
     page.reload()
@@ -126,6 +127,6 @@ def test_in_firefox(firefox, url, tmp_path):
     firefox.find_element(By.LINK_TEXT, "Ranks").click()
     assert "rank 6" in find("[id*=absences] .ytick text").get_property("textContent")
     firefox.find_element(By.LINK_TEXT, "Redacted report").click()
-    saved = tmp_path / "dmesg-node02.txt-and-1-more-report-redacted.html"
+    saved = tmp_path / "stallscope-report-redacted.html"
     Wait(firefox, timeout=60).until(lambda _: saved.exists() and "</html>" in saved.read_text())
     assert ("fallen off the bus" in saved.read_text(), "node02" in saved.read_text()) == (True, False)

@@ -27,7 +27,7 @@ def test_only_what_is_new_is_read(tmp_path):
 
     assert news() == b""
     append(log, "one\n")
-    (tmp_path / "report.json").write_text("{}")
+    (tmp_path / "report.json").write_text('{"schema_version": 1, "reports": []}')
     assert (news(), news()) == (b"one\n", b"")
     append(log, "two\n")
     log.rename(tmp_path / "job.log.1")
