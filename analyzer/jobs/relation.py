@@ -48,6 +48,8 @@ def between(one: File, other: File) -> Relation:
     both_train = bool(first.steps and second.steps)
     if _differ(first.pids, second.pids) or (both_train and _differ(first.errors, second.errors)):
         return Relation.APART
+    if both_train and named_as not in ("parts", "number") and _differ(first.members, second.members):
+        return Relation.APART
     are_parts = named_as == "parts" or have_other_ranks(first, second)
     if lead is not None and not (are_parts and _is_a_zone(lead)) and (found := _by_times(first, second, named_as)):
         return found
@@ -55,8 +57,9 @@ def between(one: File, other: File) -> Relation:
         return Relation.PARTS
     if named_as == "jobs" and not is_a_copy and (first.ranks & second.ranks or _end_far_apart(first, second)):
         return Relation.UNKNOWN if are_parts else Relation.APART
+    are_whole = first.has_untagged_steps and second.has_untagged_steps
     is_near = lead is not None and lead <= _TOGETHER
-    if named_as in ("jobs", "folders") and not (are_parts and is_near):
+    if named_as in ("jobs", "folders") and not (are_parts and is_near and not are_whole):
         return Relation.ALIKE
     return Relation.NEAR if is_near else Relation.UNKNOWN
 

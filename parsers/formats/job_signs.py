@@ -116,12 +116,17 @@ class JobSigns:
         return [found.groups() for line in lines if (found := re.search(rf"(?<![\w.-]){_COMMUNICATOR}", line))]
 
     @cached_property
-    def ranks(self) -> frozenset[int]:
-        """Those that a launcher or PyTorch tags, or else the members of NCCL's widest communicator."""
-        if tagged := frozenset(int(one or other) for one, other in re.findall(_RANK, self._text)):
-            return tagged
+    def members(self) -> Claims:
+        """The host and pid of each rank of NCCL's widest communicator. That can be a subgroup."""
         widest = max((int(size) for *_, size, _ in self._communicators), default=0)
-        return frozenset(int(rank) for _, _, rank, size, _ in self._communicators if int(size) == widest)
+        return _gathered((rank, f"{host}:{pid}") for host, pid, rank, n, _ in self._communicators if int(n) == widest)
+
+    @cached_property
+    def ranks(self) -> frozenset[int]:
+        """Those that a launcher or PyTorch tags, and NCCL's unless they are numbered otherwise."""
+        tagged = frozenset(int(one or other) for one, other in re.findall(_RANK, self._text))
+        members = frozenset(map(int, self.members))
+        return members if tagged <= members else tagged
 
     @cached_property
     def writers(self) -> frozenset[int]:

@@ -50,6 +50,9 @@ SEVERAL = {
     "other-pids": {
         f"{name}.log": nccl_init(0, 8).replace(":4", f":{n}4") + log(None) for n, name in enumerate("abc", 1)
     },
+    "other-hosts": {
+        f"{name}.log": nccl_init(0, 8).replace("node01", f"gpu{n}") + log() for n, name in enumerate("abc", 1)
+    },
     "ranks-in-each": {
         name: text for day in range(3) for name, text in ranks(f"exp{day}/rank{{n}}.log", 40, 24 * day).items()
     },

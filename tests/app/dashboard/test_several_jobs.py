@@ -101,7 +101,7 @@ def test_a_sample_is_on_no_drain_list(page, send, tmp_path):
     send(LAYOUTS["users"])
     page.get_by_role("button", name="Make a run of each").click()
     expect(page.locator(".fleet h1")).to_contain_text("3 of 3 jobs failed")
-    expect(page.get_by_text("node02")).to_have_count(0)
+    expect(page.get_by_text("NodeName=node02")).to_have_count(0)
     expect(page.locator(".runs tbody tr")).to_have_count(4)
     page.locator(".totals a").first.click()
     expect(page.locator(".runs tbody tr")).to_have_count(3)
