@@ -53,6 +53,7 @@ _SAYS_OTHERWISE = (
     r"timeout|ttl)$|(?<!access_key)_id$|(?:^|_)no_|"
     r"(?:^|_)(?:pad|padding|[eb]o[sdt]|sos|unk|cls|class|sep|mask|per|max|min|num|n|first|last|next|new|start|end|stop|"
     r"special|added|image|img|video|audio|blank|placeholder|prefix|dist|reg|delimiter)_token|"
+    r"(?:^|_)(?:first|second|last|forward|backward|single|multi|one|two|eval|train|grad|graph|custom)_pass$|"
     r"(?:^|_)(?:cache|sort|primary|public|partition|metric|monitor|label|text|input|output|store|dispatch)_key$"
 )
 _QUOTE = r"\\{0,3}['\"]"

@@ -136,13 +136,22 @@ def _add(found: Found, within: Found | None, files: Sequence[Location], path: st
 
 
 def _with_loose_files_sorted(found: Found) -> Found:
-    """Of the files that were given one by one, those of one job are joined, and an sacct table serves the others."""
+    """Of the files that were given one by one, those of one job are joined, and an sacct table serves the others.
+
+    A host's log beside them is no job.
+    """
     loose = {job.files[0]: job for job in found.jobs if [each.name for each in job.files] == [job.path]}
     files = Inventory(list(filter(is_plain_file, loose))).files
     tables = {file.location: Ledger.at(file.location) for file in files if file.signs.is_accounting}
     jobs: dict[Job, Job | None] = {loose[location]: None for location, table in tables.items() if table}
-    for group in grouping.by_names([file for file in files if file.location not in tables]):
+    groups = grouping.by_names([file for file in files if file.location not in tables])
+    has_a_job = len(found.jobs) > len(tables) + sum(file.signs.is_of_a_host for file in files)
+    for group in groups:
         own = [loose[file.location] for file in group.files]
+        if has_a_job and not group.ids and all(file.signs.is_of_a_host for file in group.files):
+            jobs |= dict.fromkeys(own)
+            found.strays += (job.path for job in own)
+            continue
         main = next(job for job in own if job.path == group.main_name)
         jobs |= dict.fromkeys(own) | {own[0]: replace(main, files=tuple(file.location for file in group.files))}
     left = [new for job in found.jobs if (new := jobs.get(job, job))]

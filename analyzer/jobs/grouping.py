@@ -171,7 +171,7 @@ def _among(groups: list[Group], trusts_names: bool) -> Split:
     found: dict[int, set[Relation]] = defaultdict(set)  # of each job, to the others
     for group in candidates:
         recent = range(max(0, len(jobs) - _NEIGHBOURS), len(jobs))
-        to = {n: max(_between(each, group, are_pids) for each in {jobs[n][0], jobs[n][-1]}) for n in recent}
+        to = {n: _to_a_job(jobs[n], group, are_pids) for n in recent}
         own = max(reversed(to), key=lambda n: (to[n] is Relation.PARTS, to[n] is Relation.NEAR), default=None)
         if own is None or to[own] not in (Relation.PARTS, Relation.NEAR):
             own = len(jobs)
@@ -193,6 +193,12 @@ def _among(groups: list[Group], trusts_names: bool) -> Split:
     several = [_joined(own) for number, own in enumerate(jobs) if is_a_job(number)]
     taken = {file for job in several for file in job.files}
     return Split(several, [file for group in groups for file in group.files if file not in taken])
+
+
+def _to_a_job(job: list[Group], group: Group, are_pids: bool) -> Relation:
+    """What began with a batch job's output is of that job, however much it looks like another of its folders."""
+    first, last = _between(job[0], group, are_pids), _between(job[-1], group, are_pids) if job[1:] else Relation.UNKNOWN
+    return first if job[0].ids and (first, last) == (Relation.NEAR, Relation.ALIKE) else max(first, last)
 
 
 def _between(one: Group, other: Group, are_pids: bool) -> Relation:

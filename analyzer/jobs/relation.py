@@ -1,5 +1,6 @@
 """Whether two files were written by one job, as far as their names and their ends show."""
 
+import os
 import re
 from datetime import timedelta
 from enum import IntEnum, auto
@@ -14,6 +15,7 @@ _PART = (
 _NAMES_A_PART = re.compile(rf"(?i)(?<![a-z]){_PART}s?(?:[-_.]?[a-z]?[0-9]|$|\.[a-z]+$)")
 _NAMES_A_ROLE = re.compile(r"(?i)(?:std)?(?:out(?:put)?|err(?:or)?|log|nccl|wandb|ray|dump|trace|console|backup)s?")
 _NAMES_A_RUN = re.compile(r"(?i)(?:run|exp(?:eriment)?|trial|seed|sweep|version|job|try|lr|fold)[-_.=]?[0-9]")
+_AT_ONCE = timedelta(seconds=1)
 _TOGETHER, _PAUSE, _ZONES = timedelta(minutes=2), timedelta(minutes=30), timedelta(hours=15)
 
 
@@ -57,7 +59,8 @@ def between(one: File, other: File) -> Relation:
         return Relation.PARTS
     if named_as == "jobs" and not is_a_copy and (first.ranks & second.ranks or _end_far_apart(first, second)):
         return Relation.UNKNOWN if are_parts else Relation.APART
-    are_whole = first.has_untagged_steps and second.has_untagged_steps
+    are_peers = bool(first.members and second.members) and lead is not None and lead <= _AT_ONCE
+    are_whole = first.has_untagged_steps and second.has_untagged_steps and not are_peers
     is_near = lead is not None and lead <= _TOGETHER
     if named_as in ("jobs", "folders") and not (are_parts and is_near and not are_whole):
         return Relation.ALIKE
@@ -79,9 +82,14 @@ def _by_names(one: File, other: File) -> str | None:
         has_a_date = re.search("[0-9]{4}|[0-9]{2}-[0-9]{2}-", own)
         return shape(own) == shape(its) and not has_a_date and not _NAMES_A_RUN.search(own)
 
-    if len(ours) == len(theirs) and all(is_of_a_part(*pair) for pair in differing):
-        return "parts"
     own, its = differing[0]
+    # Pods are named after their job, and then their part: `bert-worker-0`.
+    job, other_job = (_NAMES_A_PART.split(name)[0] for name in (own, its))
+    if job and other_job and job not in (other_job, own) and other_job != its and shape(job) != shape(other_job):
+        is_one_part = _NAMES_A_PART.findall(own)[0] == _NAMES_A_PART.findall(its)[0]
+        return "jobs" if is_one_part else None
+    if _are_hosts_of_one_run(one, other) or (len(ours) == len(theirs) and all(is_of_a_part(*p) for p in differing)):
+        return "parts"
     is_a_file = (own, its) == (ours[-1], theirs[-1])
     if is_of_a_part(own, its) or _NAMES_A_ROLE.fullmatch(own) or _NAMES_A_ROLE.fullmatch(its):
         return None
@@ -91,6 +99,13 @@ def _by_names(one: File, other: File) -> str | None:
     if is_a_file:
         return "folders" if own.endswith(".out") and its.endswith(".out") else None
     return "folders" if own != ours[-1] and its != theirs[-1] and not is_numbered(own, its) else None
+
+
+def _are_hosts_of_one_run(one: File, other: File) -> bool:
+    """Whether they are in the folders that `stallscope run` made for two hosts."""
+    paths = [each.location.path for each in (one, other) if each.member is None and each.location.path]
+    states = [path.parent.with_name(".stallscope") / f"{path.parent.name}.json" for path in paths if path.parent.name]
+    return len(states) == 2 and states[0].parent == states[1].parent and all(map(os.path.exists, states))
 
 
 def _by_times(first: JobSigns, second: JobSigns, named_as: str | None) -> Relation | None:

@@ -1,7 +1,7 @@
 """What a process printed once must count once, however many files hold it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -14,15 +14,20 @@ _SAID = {
 _MOST_COMPARED = 8
 
 
-def without_copies(tables: Mapping[str, pl.DataFrame], hosts_differ: pl.Series) -> dict[str, pl.DataFrame]:
-    """`hosts_differ` are files whose text can be another's without being a copy, such as two hosts' kernel logs."""
+def without_copies(
+    tables: Mapping[str, pl.DataFrame], hosts_differ: pl.Series, of_attempts: Sequence[int]
+) -> dict[str, pl.DataFrame]:
+    """`hosts_differ` are files whose text can be another's without being a copy, such as two hosts' kernel logs.
+
+    So can that of the files `of_attempts`, since a restart often fails in the same words.
+    """
     if tables["activity"]["file"].n_unique() < 2:
         return dict(tables)
-    copies = set(_copied_files(tables)).difference(hosts_differ)
+    copies = set(_copied_files(tables)).difference(hosts_differ, of_attempts)
     kept = {name: rows.filter(~pl.col("file").is_in(list(copies))) if copies else rows for name, rows in tables.items()}
     return kept | {
-        "events": _without_repeats(kept["events"], "message", "text"),
-        "waits": _without_repeats(kept["waits"], "time", "listed", "ranks", "tensors"),
+        "events": _without_repeats(kept["events"], of_attempts, "message", "text"),
+        "waits": _without_repeats(kept["waits"], of_attempts, "time", "listed", "ranks", "tensors"),
     }
 
 
@@ -56,7 +61,7 @@ def _copied_files(tables: Mapping[str, pl.DataFrame]) -> Iterator[int]:
                 longer[key].append((row["file"], row["kinds"]))
 
 
-def _without_repeats(rows: pl.DataFrame, *same: str) -> pl.DataFrame:
+def _without_repeats(rows: pl.DataFrame, of_attempts: Sequence[int], *same: str) -> pl.DataFrame:
     """Per-rank folders repeat the console. Of rows that two files have, keep those of the file with the most."""
     key = ["rank", "host", *same]
     is_attributed = pl.col("rank").is_not_null() | pl.col("host").is_not_null()
@@ -64,7 +69,8 @@ def _without_repeats(rows: pl.DataFrame, *same: str) -> pl.DataFrame:
         is_attributed = pl.lit(True)
     if rows["file"].n_unique() < 2 or rows.filter(is_attributed)["file"].n_unique() < 2:
         return rows
-    ranked = rows.with_columns(repeat=pl.col("line").cum_count().over("file", *key), breadth=pl.len().over("file"))
+    source = pl.when(~pl.col("file").is_in(list(of_attempts))).then("file")  # they continue each other
+    ranked = rows.with_columns(repeat=pl.col("line").cum_count().over(source, *key), breadth=pl.len().over("file"))
     kept = ranked.sort("breadth", "file", descending=[True, False], maintain_order=True).filter(
         ~is_attributed | pl.struct(*key, "repeat").is_first_distinct()
     )

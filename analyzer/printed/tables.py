@@ -9,6 +9,7 @@ from stallscope.analyzer.printed.file_ranks import with_ranks_of_files
 from stallscope.analyzer.printed.rotation import Rotation
 from stallscope.analyzer.printed.secrets import without_secrets
 from stallscope.analyzer.runs.store import Run
+from stallscope.parsers.formats.pytorch.ranks import log_folder
 
 _SMALL = ("events", "waits", "stacks", "communicators", "interfaces", "links", "rings")
 _APART = ("series", "opening")
@@ -34,4 +35,5 @@ def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
     of_hosts += checked("cluster.ras-count", "ras.status")  # that two reports agree is the point
     of_one_process = tables["stacks"].filter(pl.col("raised").is_null())["file"]
     alike = pl.concat([tables["events"].filter(pl.col("message").is_in(of_hosts))["file"], of_one_process])
-    return without_copies(tables, alike), rotation
+    attempts = {file: at[0] for file, name in rotation.names.items() if (at := log_folder(name))}
+    return without_copies(tables, alike, list(attempts) if len(set(attempts.values())) > 1 else []), rotation

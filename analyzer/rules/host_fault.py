@@ -33,7 +33,7 @@ def find(fault: HostFault, case: Case) -> Claim:
         timely := tuple(e for e in fault.events if e.when == "during" and e.is_on_its_host)
     ):
         claim = as_reported(replace(fault, events=timely, ranks=union(event.ranks for event in timely)))
-        return replace(claim, summary=claim.summary + _DOUBTS[fault.tie])
+        return replace(claim, summary=f"{claim.summary} The job was running on that host then.")
     if claim.cause != "gpu-fault":
         return replace(claim, ranks=frozenset(), hosts=(), gpus=())
     return replace(claim, ranks=frozenset(), hosts=(), gpus=(), action="collect", advice=(_CHECK,), general_advice=())

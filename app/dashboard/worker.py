@@ -27,11 +27,12 @@ from stallscope.analyzer.jobs.inventory import File, as_locations
 from stallscope.analyzer.runs import additions
 from stallscope.analyzer.runs.ingest import kept_run_among, origin_of, read_into
 from stallscope.analyzer.runs.migration import up_to_date
-from stallscope.analyzer.runs.store import Origin, Run, RunWriter, is_run_folder, open_run
+from stallscope.analyzer.runs.store import MANIFEST, Origin, Run, RunWriter, is_run_folder, open_run
 from stallscope.analyzer.wording import counted, some_of
 from stallscope.app.dashboard import sorting
 from stallscope.app.dashboard.library import name_of, set_name
 from stallscope.parsers.errors import describe_error, is_for_lack_of_memory
+from stallscope.parsers.intake import permissions
 from stallscope.parsers.intake.locations import Location, find_files
 
 
@@ -191,7 +192,8 @@ def _copied_in(given: Path, store: Path, scratch: Path) -> Path:
     own = store / given.resolve().name
     if not own.exists():
         open_run(given)
-        shutil.copytree(given, scratch / "copy").rename(own)
+        permissions.restrict(copy := shutil.copytree(given, scratch / "copy"), [given / MANIFEST], own)
+        copy.rename(own)
     elif cache.key_of(own) != cache.key_of(given):
         raise InputError(f"the store already has another run in a folder of that name: {name_of(own)}")
     return own

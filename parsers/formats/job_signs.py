@@ -35,9 +35,14 @@ class JobSigns:
     def __init__(self, name: str, head: bytes, tail: bytes) -> None:
         self._name, self._head, self._tail = name, head, tail
 
+    @property
+    def is_of_a_host(self) -> bool:
+        """Whether it is named as the kernel's log or nvidia-smi's output, which no job writes."""
+        return bool(re.search(_OF_A_HOST, self._name))
+
     @cached_property
     def _reading(self) -> table.Reading:
-        if re.search(_OF_A_HOST, self._name):
+        if self.is_of_a_host:
             return table.Skipped(None)
         return table.recognise(self._name, decoding.decode(io.BytesIO(self._head), lambda _: None).head)[1]
 

@@ -144,3 +144,11 @@ def test_a_table_that_comes_later_gives_the_runs_their_accounting(write, tmp_pat
     table.write_text("JobID|State|Start|Elapsed\n410001|TIMEOUT|2025-03-04T10:00:00|03:00:00\n")
     run("diagnose", "--each", table, "--store", tmp_path)
     assert (hours(tmp_path), len(list(tmp_path.glob("run-*")))) == ([0, 16, 24], 3)
+
+
+def test_a_hosts_log_among_the_paths_is_no_job_and_drains_nothing(write):
+    old = "[Mon Jan  6 01:00:00 2025] NVRM: Xid (PCI:0000:1b:00): 79, GPU has fallen off the bus.\n"
+    folder = write(three("slurm-{id}.out") | {"dmesg-node02.txt": old})
+    done = run("diagnose", "--each", *sorted(folder.iterdir()), "--format", "json")
+    report = json.loads(done.stdout)
+    assert (report["totals"]["jobs"], report["drain"], "dmesg-node02.txt" in done.stderr) == (3, [], True)

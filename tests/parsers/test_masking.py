@@ -118,7 +118,7 @@ def test_a_part_of_a_line_is_masked_by_what_the_whole_says():
         "in hf_hub_download, from hf_checkpoints/llama2 for task-0123456789abcdef",
         "Permission denied (publickey,password).",
         "commit 3f2b8c1e77aa4c1d9e0fabcdefabcdef01234567 at tcp://node1:29500 by ann@example.org",
-        "forward pass: 12 ms",
+        "forward pass: 12 ms, first_pass=forward",
         "--world_info=eyJsb2NhbGhvc3QiOiBbMCwgMV19",
         "Basic configuration is done",
     ],

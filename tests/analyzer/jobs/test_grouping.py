@@ -53,6 +53,11 @@ SEVERAL = {
     "other-hosts": {
         f"{name}.log": nccl_init(0, 8).replace("node01", f"gpu{n}") + log() for n, name in enumerate("abc", 1)
     },
+    "pods": {
+        f"{job}-{part}-0.log": log(tag=f"[rank{n}]: ", steps=range(first, 40))
+        for first, job in enumerate(("bert", "gpt", "vit"))
+        for n, part in enumerate(("master", "worker"))
+    },
     "ranks-in-each": {
         name: text for day in range(3) for name, text in ranks(f"exp{day}/rank{{n}}.log", 40, 24 * day).items()
     },
@@ -72,6 +77,7 @@ ONE = {
     "hosts-with-odd-names": ranks("{name}/train.log"),
     "hosts-without-tags": {f"{name}/train.log": f"on {name}\n{log()}" for name in ("alpha", "beta")},
     "long-host-names": ranks("nid00123{n}.out"),
+    "pods": ranks("bert-worker-{n}-{name}7k.log"),
     "pids": ranks("train.{pid}.log"),
     "pids-untimed": ranks("train.{pid}.out", hours=None),
     "pids-and-a-logger": {f"train.{51234 + n}.log": log(tag=f"rank={n} | ") for n in range(3)},
@@ -85,6 +91,7 @@ ONE = {
     "attempts": {f"none_x1/attempt_{n}/0/stdout.log": log(2 * n, 0, ERRORS[n]) for n in range(2)},
     "stages": {"train.log": log(), "eval.log": log(0.5), "export.log": log(1)},
     "a-copy": {"console.log": log(0, 1, LOST), "wandb/run-20250304_100000-ab12/files/output.log": log(0, 1, LOST)},
+    "a-copy-of-each-rank": {"slurm-7.out": log()} | {f"wandb/run-{name}/output.log": log() for name in ("ab", "cd")},
     "a-late-timeout": {"train.log": log(), "watchdog.log": log(3, 1, LOST, [30]).replace("step 30 loss", "waited")},
     "checkpoints": {"train.log": log(), "checkpoint-10000/log.txt": log(), "checkpoint-20000/log.txt": log()},
 }
@@ -125,3 +132,9 @@ def test_a_file_goes_with_the_id_in_its_path_or_is_a_stray(split):
 def test_an_old_log_is_set_apart_from_todays_ranks(split):
     found = split(ranks("rank{n}.log") | {"old.log": log(-72, 0, ERRORS[1])})
     assert [file.name for file in found.last.files] == ["rank0.log", "rank1.log", "rank2.log"]
+
+
+def test_the_hosts_in_a_folder_of_run_are_one_job(split):
+    files = {"alpha/output.log": log(None), "beta/output.log": log(None, steps=range(2, 9))}
+    assert len(split(files).jobs) == 2
+    assert len(split(files | dict.fromkeys([".stallscope/alpha.json", ".stallscope/beta.json"], "{}")).jobs) == 1

@@ -1,5 +1,6 @@
 """Several attempts in one file, as a requeue or a retry loop leaves them."""
 
+import layouts
 import pytest
 from simulate import GRADIENTS, nccl_init, stall, steps, tagged
 from simulate_torch import failure_table
@@ -62,3 +63,13 @@ def test_a_tear_down_on_both_sides_of_the_finish_is_no_new_start(report):
     tear_down = "closing the endpoint\nflushing its counters\nreleasing the domain\n"
     diagnosis = report(f"Hello\nfrom the\nbenchmark\n{results}{tear_down}# Avg bus bandwidth : 25.05\n{tear_down}")
     assert (diagnosis.verdict.cause, len(diagnosis.attempts)) == ("healthy", 1)
+
+
+def test_a_restart_that_fails_in_the_same_words_is_no_copy(answer):
+    oom = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+    files = {
+        f"none_x1/attempt_{attempt}/{rank}/stderr.log": layouts.log(attempt, rank, oom if rank else None)
+        for attempt in range(2)
+        for rank in range(2)
+    }
+    assert answer(files) == ("gpu-oom", [1])
