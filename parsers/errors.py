@@ -2,7 +2,10 @@
 
 import re
 
-_NO_MEMORY = r"(?i)MemoryError|allocat|(?:start|spawn|create).* thread|ThreadPool|map segment|WouldBlock"
+_NO_MEMORY = (
+    r"(?i)MemoryError|(?:not|to) allocate|allocation (?:of|error|fail)|bad_alloc|(?:start|spawn|create).* thread|"
+    r"ThreadPool|map segment|WouldBlock"
+)
 
 
 class InputError(Exception):

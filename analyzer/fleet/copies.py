@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from stallscope.analyzer.fleet import cache
+from stallscope.analyzer.result import Accounting
 from stallscope.analyzer.runs import digests
 from stallscope.analyzer.runs.digests import Digests
 from stallscope.analyzer.runs.store import open_run
@@ -73,7 +74,7 @@ def _needless(older: "Kept", before: Digests | None, newer: "Kept", now: Digests
     if _was_read_again(older, newer):
         return {older.id: newer}
     first, second = (run.record.accounting if run.record else None for run in (older, newer))
-    is_known = bool(first and second and (first.job_id or first.started))  # to be the same job, by the key
+    is_known = bool(first and second and _is_one_job(first, second))
     is_one_place = all(a == b for a, b in zip(_path(older)[::-1], _path(newer)[::-1], strict=False))
     if before is None or now is None or not (is_known or is_one_place):
         return {}
@@ -85,6 +86,13 @@ def _needless(older: "Kept", before: Digests | None, newer: "Kept", now: Digests
     return {older.id: newer} if has_all else {}
 
 
+def _is_one_job(first: Accounting, second: Accounting) -> bool:
+    """Whether their ids say so, or for want of two ids their starts."""
+    if first.job_id and second.job_id:
+        return first.job_id == second.job_id
+    return first.started is not None and first.started == second.started
+
+
 def _was_read_again(older: "Kept", newer: "Kept") -> bool:
     """Whether `--each` read one path twice, and found the same job there. Its logs may have been rotated."""
     if not (older.origin.files and newer.origin.files and older.origin.path == newer.origin.path):
@@ -94,9 +102,8 @@ def _was_read_again(older: "Kept", newer: "Kept") -> bool:
     if not (older.record and newer.record):
         return False
     before, now = older.record.accounting, newer.record.accounting
-    if before.job_id and now.job_id:
-        return before.job_id == now.job_id
-    return before.started == now.started and (before.started is not None or older.record.state == "unknown")
+    shows_nothing = not (before.job_id and now.job_id) and before.started is None and now.started is None
+    return _is_one_job(before, now) or (shows_nothing and older.record.state == "unknown")
 
 
 def _digests(run: Path) -> Digests | None:

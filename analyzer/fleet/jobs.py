@@ -12,12 +12,12 @@ from pathlib import Path, PurePosixPath
 from stallscope.analyzer.fleet import kept
 from stallscope.analyzer.fleet.ledger import Ledger
 from stallscope.analyzer.jobs import grouping
-from stallscope.analyzer.jobs.inventory import Inventory, as_locations
+from stallscope.analyzer.jobs.inventory import Inventory, as_files, as_locations
 from stallscope.analyzer.runs.store import MANIFEST, is_run_folder, is_store, runs_in
 from stallscope.parsers.errors import InputError
 from stallscope.parsers.intake.job_ids import job_id
 from stallscope.parsers.intake.locations import Location, find_files, printable
-from stallscope.parsers.intake.sources import is_plain_file, opened
+from stallscope.parsers.intake.sources import opened
 
 _OUTPUT = re.compile(r"(.+)\.(?:out|err)")
 
@@ -141,12 +141,11 @@ def _with_loose_files_sorted(found: Found) -> Found:
     A host's log beside them is no job.
     """
     loose = {job.files[0]: job for job in found.jobs if [each.name for each in job.files] == [job.path]}
-    files = Inventory(list(filter(is_plain_file, loose))).files
-    tables = {file.location: Ledger.at(file.location) for file in files if file.signs.is_accounting}
-    jobs: dict[Job, Job | None] = {loose[location]: None for location, table in tables.items() if table}
-    groups = grouping.by_names([file for file in files if file.location not in tables])
+    tables = {location: table for location in loose if (table := Ledger.at(location))}
+    files = as_files([location for location in loose if location not in tables])
+    jobs: dict[Job, Job | None] = {loose[location]: None for location in tables}
     has_a_job = len(found.jobs) > len(tables) + sum(file.signs.is_of_a_host for file in files)
-    for group in groups:
+    for group in grouping.by_names(files):
         own = [loose[file.location] for file in group.files]
         if has_a_job and not group.ids and all(file.signs.is_of_a_host for file in group.files):
             jobs |= dict.fromkeys(own)
@@ -155,7 +154,7 @@ def _with_loose_files_sorted(found: Found) -> Found:
         main = next(job for job in own if job.path == group.main_name)
         jobs |= dict.fromkeys(own) | {own[0]: replace(main, files=tuple(file.location for file in group.files))}
     left = [new for job in found.jobs if (new := jobs.get(job, job))]
-    return replace(found, jobs=left, ledgers=[*found.ledgers, *filter(None, tables.values())])
+    return replace(found, jobs=left, ledgers=[*found.ledgers, *tables.values()])
 
 
 def of_ledgers(ledgers: Sequence[Ledger]) -> Found:

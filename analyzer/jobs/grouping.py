@@ -32,7 +32,11 @@ class Group:
     def outputs(self) -> list[File]:
         """The few files by which it is compared with others."""
         likely = sorted(self.files, key=lambda file: not is_named_as_a_log(file.name))[: 4 * _SAMPLE]
-        own = [file for file in likely if file.signs.is_output] or [file for file in likely if file.signs.is_recording]
+        own = (
+            [file for file in likely if file.signs.is_output]
+            or [file for file in likely if file.signs.is_recording]
+            or [file for file in likely if file.name.endswith((".log", ".out")) and file.signs.lines]  # died at once
+        )
         return sorted(own, key=lambda file: not file.signs.steps)[:_COMPARED]
 
     @cached_property

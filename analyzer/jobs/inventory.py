@@ -76,6 +76,12 @@ class Inventory:
         return File(location.name, location, None, ends)
 
 
+def as_files(locations: Sequence[Location]) -> list[File]:
+    """A file for each. One that would have to be unpacked is known only by its name."""
+    plain = {file.location: file for file in Inventory(list(filter(is_plain_file, locations))).files}
+    return [plain.get(each) or File(each.name, each, None, lambda: (b"", b"")) for each in locations]
+
+
 def _bytes_of_each(count: int) -> int:
     return max(_FEWEST_BYTES, min(_MOST_BYTES, _BYTES_OF_ALL // max(1, count)))
 

@@ -98,7 +98,8 @@ def _by_names(one: File, other: File) -> str | None:
         return "number" if is_numbered(own, its) or is_of_torchrun else "jobs"
     if is_a_file:
         return "folders" if own.endswith(".out") and its.endswith(".out") else None
-    return "folders" if own != ours[-1] and its != theirs[-1] and not is_numbered(own, its) else None
+    are_of_jobs = all(each.signs.is_output or each.signs.is_recording for each in (one, other))
+    return "folders" if are_of_jobs and own != ours[-1] and its != theirs[-1] and not is_numbered(own, its) else None
 
 
 def _are_hosts_of_one_run(one: File, other: File) -> bool:

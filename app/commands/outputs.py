@@ -51,7 +51,7 @@ def targets(outputs: tuple[str, ...], asked: str | None) -> dict[str, str]:
 
 def write(targets: dict[str, str], render: Callable[[str, bool], str], inputs: Sequence[str | None]) -> None:
     """`render` takes the format, and whether it is for stdout. A file is no more readable than the `inputs`."""
-    failures, files = [], {Path(target).name for target in targets if target != "-"}
+    failures, files = [], {Path(target).resolve() for target in targets if target != "-"}
     sources = _files_behind(inputs, files) if files else []
     for target, chosen in targets.items():
         report = render(chosen, target == "-")
@@ -63,7 +63,7 @@ def write(targets: dict[str, str], render: Callable[[str, bool], str], inputs: S
         console.fail("; ".join(failures))
 
 
-def _files_behind(paths: Sequence[str | None], reports: set[str]) -> list[Path]:
+def _files_behind(paths: Sequence[str | None], reports: set[Path]) -> list[Path]:
     """The regular files that the reports are made from. A pipe has no readers to go by."""
     from stallscope.parsers.intake.locations import find_files
 
@@ -71,7 +71,8 @@ def _files_behind(paths: Sequence[str | None], reports: set[str]) -> list[Path]:
     for path in filter(None, paths):
         with suppress(InputError):  # an empty folder among many
             files += (each.path for each in find_files([path], lambda _: False) if each.path and not each.error)
-    return [each for each in files if each.is_file() and each.name not in reports]
+    names = {each.name for each in reports}  # to resolve 100,000 paths takes seconds
+    return [each for each in files if each.is_file() and not (each.name in names and each.resolve() in reports)]
 
 
 def _must_stay(path: Path) -> bool:
@@ -102,6 +103,8 @@ def _save(report: str, path: Path, sources: Sequence[Path]) -> None:
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY):  # another's folder, or a mount
             raise
+        target.touch()
+        permissions.restrict(target, sources)
         target.write_text(report, encoding="utf-8")
     finally:
         with suppress(OSError):

@@ -111,7 +111,8 @@ def _first_copy(new: Path, history: History) -> Path:
     """The run itself, or an earlier one that has all of it and says the same. Then the new one is removed again."""
     own = kept.read(new)
     for other in history.copies_of(new):
-        says_the_same = own.id in history.replacements or (
+        brings_accounting = own.record and own.record.accounting.source == "scheduler"
+        says_the_same = (own.id in history.replacements and not brings_accounting) or (
             other.record and kept.read(other.folder).record == own.record
         )
         if says_the_same and copies.holds_all_of(other.folder, new):

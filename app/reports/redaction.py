@@ -1,4 +1,4 @@
-"""Replace host names, addresses, user paths and accounts. One value gets one stand-in throughout a report."""
+"""Replace host names, addresses, user paths and tokens. One value gets one stand-in throughout a report."""
 
 import ipaddress
 import re
@@ -30,10 +30,15 @@ _OWN_WORDS = frozenset(
     }
     | {"first_seen", "last_seen"}
 )
-# Secrets are masked already. Forty hexadecimal digits are a commit or a key of W&B.
+# What is sure to be a secret is masked already. A report for strangers also hides what only may be one.
 _PRIVATE = [
+    r"(?i)(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|private|auth|wandb)[_-]?key(?:_id)?)['\"]?"
+    r"(?: ?[=:] ?|(?<=[a-z]) (?=\S*[0-9]\S{6}))['\"]?(?!\[redacted|\[secret\])([^\s'\",;&)]{4,})",
+    r"(?i)(?:bearer|basic) ([\w.~+/=-]{12,})",
+    r"://([^/\s:@]+:[^/\s@]+)@",
+    r"(?i)[?&](?:x-amz-[a-z-]+|sig|signature|key)=(?!\[secret\])([^&\s'\"]+)",
+    r"(?<![A-Za-z0-9])((?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|nvapi-)[\w-]{8,}|A[KS]IA[0-9A-Z]{8,}|eyJ[\w.-]{16,})",
     r"\b([0-9a-f]{40})\b",
-    r"://([^/\s:@]+):\[secret\]@",
     r"(?:SLURM|SBATCH|PBS|LSB|WANDB)_\w*(?:ACCOUNT|USER|LOGNAME|NAME|LIST|HOSTS?|PARTITION|QOS|ENTITY|PROJECT)=(\S+)",
     r"(?i:serial(?: number)?) *[:=] ?(\w{6,})",
     r"logged in as:? (\S+(?: \([^)]*\))?)",

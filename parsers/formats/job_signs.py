@@ -12,7 +12,12 @@ from stallscope.parsers.formats import sacct, table
 from stallscope.parsers.intake import decoding
 from stallscope.parsers.lines import patterns
 
-_OF_A_HOST = r"(?i)(?:^|[/._-])(?:dmesg|syslog|kern(?:el)?|journal(?:ctl)?|messages|nvidia-smi)(?:$|[._-][^/]*$)"
+_OF_A_HOST = r"(?i)(?:^|[/._-])(?:dmesg|syslog|journalctl|nvidia-smi|(kern(?:el)?|journal|messages))(?:$|[._-][^/]*$)"
+# How dmesg and syslog begin a line: the uptime, a date in brackets, or a time, a host and a program.
+_LINE_OF_A_HOST = (
+    rb"(?m)^(?:\[ *[0-9]+\.[0-9]{6}\]|\[\w{3} \w{3} [ 0-9]{2} [0-9:]{8} [0-9]{4}\]|"
+    rb"(?:\w{3} [ 0-9]{2} |[0-9-]{10}T)[0-9:]{8}\S* \S+ (?:kernel|[\w.-]+\[[0-9]+\]):) "
+)
 _JOB_ID = r"(?:\*\*\* (?:JOB|STEP) |StepId=|SLURM_JOB_?ID ?[=:] ?)([0-9]{1,12})\b"
 _DATE = r"(20[0-9]{2})[-/]([01][0-9])[-/]([0-3][0-9])[ T_]([0-9]{2}:[0-9]{2}:[0-9]{2})"
 _YEAR_LAST = r"([01][0-9])/([0-3][0-9])/(20[0-9]{2}) ([0-9]{2}:[0-9]{2}:[0-9]{2})"
@@ -35,10 +40,11 @@ class JobSigns:
     def __init__(self, name: str, head: bytes, tail: bytes) -> None:
         self._name, self._head, self._tail = name, head, tail
 
-    @property
+    @cached_property
     def is_of_a_host(self) -> bool:
-        """Whether it is named as the kernel's log or nvidia-smi's output, which no job writes."""
-        return bool(re.search(_OF_A_HOST, self._name))
+        """Whether it is the kernel's log or nvidia-smi's output. A job can be called `kernel` or `messages` too."""
+        named = re.search(_OF_A_HOST, self._name)
+        return bool(named and (not named[1] or re.search(_LINE_OF_A_HOST, self._head.replace(b"\0", b""))))
 
     @cached_property
     def _reading(self) -> table.Reading:

@@ -10,10 +10,11 @@ _OF_PBS = re.compile(r"\.[oe]([0-9]{4,12})$")
 _OF_SUBMITIT = re.compile(r"(?:^|/)([0-9]{1,12}(?:_[0-9]{1,7})?)_[0-9]{1,6}_log\.(?:out|err)$")  # then the task
 _NUMBER = re.compile(rf"(?<![0-9]){_ID}(?![0-9])")
 _DATE_OR_TIME = re.compile(
-    r"(?:20[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9](?:[-_T]?[0-9]{4,6})?|(?<![0-9])1[5-9][0-9]{8})(?![0-9])|[0-9a-f]{20,}"
+    r"(?<![0-9])(?:20[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9](?:[-_T]?[0-9]{4,6})?|1[5-9][0-9]{8})(?![0-9])|[0-9a-f]{20,}"
 )
 _COUNTS_SOMETHING_ELSE = re.compile(
-    r"(?i)(?:rank|pid|proc(?:ess)?|worker|stack|steps?|iter(?:ation)?|checkpoint|ckpt|port|seed|nid|len|size)[-_.=]?$"
+    r"(?i)(?<![a-z])(?:global|local|batch|seq)?"
+    r"(?:rank|pid|proc(?:ess)?|worker|stack|steps?|iter(?:ation)?|checkpoint|ckpt|port|seed|nid|len|size)[-_.=]?$"
 )
 
 

@@ -90,6 +90,13 @@ def test_a_run_and_a_report_are_as_readable_as_their_log(tmp_path, file_mode, fo
     assert {stat.S_IMODE(path.stat().st_mode) for path in written} == {expected}
 
 
+def test_a_report_with_the_name_of_its_log_is_as_readable_as_that(write, tmp_path):
+    path = write({"job.txt": LOG}) / "job.txt"
+    path.chmod(0o600)
+    run("diagnose", path, "-o", tmp_path / "job.txt", umask=0o022)
+    assert stat.S_IMODE((tmp_path / "job.txt").stat().st_mode) == 0o600
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to any group")
 def test_a_log_for_one_group_is_not_opened_to_another(write, tmp_path):
     path = write(LOG) / "job.log"

@@ -66,3 +66,12 @@ def test_the_collector_masks_command_lines_and_closes_its_folder(tmp_path):
     (folder,) = (tmp_path / "out").iterdir()
     assert "--password '[secret]' --lr 0.125" in next(folder.glob("stack-*")).read_text()
     assert {path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())} == {0}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["token: abcd1", "hf_AbCdEfGh", "eyJhbGciOiJIUzI1NiIsInR5", "?X-Amz-Date=20250304T1", "basic qwertzuiopasdf"],
+)
+def test_redaction_also_hides_what_only_may_be_a_secret(write, text):
+    report = run("diagnose", write(log(0, 1, f"KeyError: {text} was refused")), "--redact").stdout
+    assert ("was refused" in " ".join(report.split()), text[-5:] in report) == (True, False)

@@ -1,5 +1,6 @@
 """Jobs are never joined into one verdict, and never count twice."""
 
+import gzip
 import json
 import shutil
 import subprocess
@@ -152,3 +153,26 @@ def test_a_hosts_log_among_the_paths_is_no_job_and_drains_nothing(write):
     done = run("diagnose", "--each", *sorted(folder.iterdir()), "--format", "json")
     report = json.loads(done.stdout)
     assert (report["totals"]["jobs"], report["drain"], "dmesg-node02.txt" in done.stderr) == (3, [], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "count"),
+    [
+        ("kernel-bench.log", log(72), 4),
+        ("messages_sft.log", log(72), 4),
+        ("kern.log", "Mar  4 10:00:00 node02 kernel: [ 12.500000] eth0: link up\n", 3),
+        ("node02-journal.txt", "2025-03-04T10:00:00+0000 node02 systemd[1]: Started a session.\n", 3),
+        ("kernel.txt", "[   12.500000] eth0: link up\n", 3),
+    ],
+    ids=lambda value: str(value)[:16],
+)
+def test_a_common_word_in_its_name_does_not_make_a_log_a_hosts(write, name, text, count):
+    folder = write(three("slurm-{id}.out") | {name: text})
+    assert as_json("--each", *folder.iterdir())["totals"]["jobs"] == count
+
+
+def test_files_that_are_given_one_by_one_can_be_compressed(write):
+    files = {"slurm-410001.out": log(), "slurm-410001.err": log(0, 1, ERRORS[0], []), "sacct.txt": sacct()}
+    folder = write({f"{name}.gz": gzip.compress(text.encode()) for name, text in files.items()})
+    report = as_json("--each", *folder.iterdir())
+    assert ([each["accounting"]["gpu_hours"] for each in report["reports"]], report["unreadable"]) == ([16], [])

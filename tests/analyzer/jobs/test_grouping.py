@@ -138,3 +138,9 @@ def test_the_hosts_in_a_folder_of_run_are_one_job(split):
     files = {"alpha/output.log": log(None), "beta/output.log": log(None, steps=range(2, 9))}
     assert len(split(files).jobs) == 2
     assert len(split(files | dict.fromkeys([".stallscope/alpha.json", ".stallscope/beta.json"], "{}")).jobs) == 1
+
+
+def test_a_job_that_printed_nothing_known_still_counts_by_its_name(split):
+    died = "python: can't open file 'train.py'\n"
+    assert split({"a/job.log": log(), "b/job.log": died}, trusts_names=True).names == ["a", "b"]
+    assert len(split({"logs/job.log": log(), "setup/pip.log": died}, trusts_names=True).jobs) == 1
