@@ -80,10 +80,10 @@ def masked(text: str, whole: Optional[str] = None) -> str:
         shift = whole.index(inner) - text.index(inner)
         moved = ((max(start - shift, 0), min(end - shift, len(text))) for start, end in secrets_in(whole))
         spans += [(start, end) for start, end in moved if start < end]
-    return replaced(text, spans)
+    return _replaced(text, spans)
 
 
-def replaced(text: str, spans: List[Span]) -> str:
+def _replaced(text: str, spans: List[Span]) -> str:
     """The text with a mask for each span. Line breaks stay, so that lines keep their numbers."""
     parts, reached = [], 0
     for start, end in sorted(spans):

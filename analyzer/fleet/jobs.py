@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from stallscope.analyzer.fleet import kept
-from stallscope.analyzer.fleet.ledger import Ledger
 from stallscope.analyzer.jobs import grouping
 from stallscope.analyzer.jobs.inventory import Inventory, as_files, as_locations
+from stallscope.analyzer.jobs.ledger import Ledger
 from stallscope.analyzer.runs.store import MANIFEST, is_run_folder, is_store, runs_in
 from stallscope.parsers.errors import InputError
 from stallscope.parsers.intake.job_ids import job_id
@@ -63,6 +63,11 @@ class Found:
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
+
+
+def digest_of_rows(rows: Location | None) -> str:
+    """It stays the same where only their place in the table has changed."""
+    return digest(b" ".join(rows.data.split())) if rows and rows.data else ""
 
 
 def of_paths(paths: Sequence[str], scratch: Callable[[], Path], is_one_each: bool = False) -> Found:

@@ -121,8 +121,8 @@ class History:
     def _by_fingerprint(self) -> dict[str, list[Kept]]:
         alike: dict[str, dict[object, Kept]] = defaultdict(dict)
         for each in sorted(self.current, key=lambda each: (each.when, each.origin.read_at, each.id)):
-            if each.record and each.record.state in ("failed", "troubled"):
-                alike[each.record.fingerprint].setdefault(_failure(each, each.record), each)
+            if each.record and each.record.incident is not None:
+                alike[each.record.incident].setdefault(_failure(each, each.record), each)
         return {fingerprint: list(own.values()) for fingerprint, own in alike.items()}
 
     @cached_property

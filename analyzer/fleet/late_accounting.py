@@ -7,9 +7,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from stallscope.analyzer.fleet import cache, kept
+from stallscope.analyzer.fleet.jobs import digest_of_rows
 from stallscope.analyzer.fleet.kept import History, Kept
-from stallscope.analyzer.fleet.ledger import Ledger, digest_of_rows
 from stallscope.analyzer.fleet.records import Record
+from stallscope.analyzer.jobs.ledger import Ledger
 from stallscope.analyzer.runs.ingest import read_into
 from stallscope.analyzer.runs.store import RunWriter
 from stallscope.parsers.errors import InputError
@@ -28,7 +29,9 @@ def rows_for(run: Kept, ledgers: Sequence[Ledger]) -> Location | None:
 
 def add_to(store: Path, ledgers: Sequence[Ledger]) -> list[Path]:
     """Add its rows to each run that lacks them, and return all the runs that the tables list."""
-    listed = [(run, rows) for run in History.of(store).current if ledgers and (rows := rows_for(run, ledgers))]
+    if not ledgers:
+        return []
+    listed = [(run, rows) for run in History.of(store).current if (rows := rows_for(run, ledgers))]
     for run, rows in listed:
         if run.origin.rows != digest_of_rows(rows):
             with cache.locked(run.folder), RunWriter(store, extending=run.folder) as writer:

@@ -12,12 +12,11 @@ from msgspec import Struct
 from stallscope.analyzer.jobs import relation
 from stallscope.analyzer.jobs.inventory import File
 from stallscope.analyzer.jobs.relation import Relation
-from stallscope.parsers.formats.project_files import is_named_as_a_log, kind_of
+from stallscope.parsers.formats.project_files import ROTATION, is_named_as_a_log, kind_of
 from stallscope.parsers.intake.job_ids import job_id, numbers_in, possible_id, scheduler_id
 
-_ROTATION = r"(?:\.[0-9]{1,3}|[.-][0-9]{4}-?[0-9]{2}-?[0-9]{2}[0-9_-]*)?(?:\.(?:gz|bz2|xz|zst))?"
 _STREAM_OR_ATTEMPT = re.compile(
-    rf"(?:[._-]?std(?:out|err)(?:\.log|\.txt)?|\.(?:out|err|log)){_ROTATION}$|[._-]?(?:(?:attempt|restart)[._-]?[0-9]+|previous)"
+    rf"(?:[._-]?std(?:out|err)(?:\.log|\.txt)?|\.(?:out|err|log)){ROTATION}$|[._-]?(?:(?:attempt|restart)[._-]?[0-9]+|previous)"
 )
 _SAMPLE, _NEIGHBOURS, _COMPARED = 8, 8, 3
 

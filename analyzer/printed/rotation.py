@@ -11,10 +11,10 @@ import polars as pl
 from msgspec import Struct
 
 from stallscope.analyzer.printed.places import CLOCK_SKEW_SECONDS
+from stallscope.parsers.formats.project_files import ROTATION
 from stallscope.parsers.lines import activity
 
-# logrotate's and Python's `job.log.1`, and the dates of `dateext` and the kubelet.
-_ROTATED = re.compile(r"(.+?)(?:\.([0-9]{1,3})|[.-]([0-9]{4}-?[0-9]{2}-?[0-9]{2}[0-9_-]*))?(?:\.(?:gz|bz2|xz|zst))?")
+_ROTATED = re.compile(f"(.+?){ROTATION}")
 _LINE_NUMBERS = ("line", "warning", "thread", "since")
 _GAP_LINES = 1
 

@@ -52,8 +52,9 @@ def of(run: Run) -> Digests:
     sampled = run.scan("lines").filter(line.is_in(_SAMPLED_LINES)).select("file", "line", pl.col("text").hash() // 2)
     samples: dict[int, list[int]] = defaultdict(list)
     for file, number, text in sampled.sort("file", "line").collect().iter_rows():
-        samples[file] += [text] * (number < rows[file])
-    tables, names = sacct_tables(run), run.table("files").select("file", "name").rows()
+        if number < rows[file]:
+            samples[file].append(text)
+    tables, names = _sacct_tables(run), run.table("files").select("file", "name").rows()
     return Digests(
         frozenset(
             FileDigest(name.rpartition("/")[2], rows[file], wholes[file], tuple(samples[file]))
@@ -63,7 +64,7 @@ def of(run: Run) -> Digests:
     )
 
 
-def sacct_tables(run: Run) -> set[int]:
+def _sacct_tables(run: Run) -> set[int]:
     """The numbers of the files that are such."""
     records = run.scan("events").filter(pl.col("message").is_in(checked("cluster.slurm-record")))
 

@@ -98,7 +98,7 @@ def _jobs_in_a_lone_table(run: Run, file: Location) -> int:
     records = run.table("events").filter(pl.col("message").is_in(checked("cluster.slurm-record")))
     if records.height < 2:
         return 0
-    from stallscope.analyzer.jobs.inventory import Inventory
+    from stallscope.analyzer.jobs.ledger import Ledger
 
-    ids = records["text"].str.extract(r"^JobId=([^ +]+)").drop_nulls()
-    return ids.n_unique() if Inventory([file]).files[0].signs.is_accounting else 0
+    table = Ledger.at(file)
+    return len(table.job_ids) if table else 0

@@ -115,7 +115,8 @@ def _row(run: Kept) -> list[Content]:
     elif run.problem:
         cells[:2] = [badge("cannot be opened", ".warn"), run.problem]
     added = f"added {run.created.astimezone():%Y-%m-%d %H:%M %Z}" if run.created else ""
-    added += "; a sample is in no total" * run.is_sample
+    if run.is_sample:
+        added += "; a sample is in no total"
     return [
         [link(Address("verdict", run.id).to("verdict"), el("b", run.name)), el("div.note", added)],
         *cells,

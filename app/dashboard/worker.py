@@ -21,9 +21,9 @@ from stallscope.analyzer.comparison.examination import Examination, examine
 from stallscope.analyzer.fleet import batch, cache, copies, jobs, kept, late_accounting
 from stallscope.analyzer.fleet.failures import Failure
 from stallscope.analyzer.fleet.kept import SAMPLE, History
-from stallscope.analyzer.fleet.ledger import Ledger
 from stallscope.analyzer.fleet.records import is_telling
 from stallscope.analyzer.jobs.inventory import File, as_locations
+from stallscope.analyzer.jobs.ledger import Ledger
 from stallscope.analyzer.runs import additions
 from stallscope.analyzer.runs.ingest import kept_run_among, origin_of, read_into
 from stallscope.analyzer.runs.migration import up_to_date

@@ -17,7 +17,6 @@ _DRIFT = 600  # `dmesg -T` works its dates out from the uptime
 _ZONES = 15 * 3600  # two clocks can differ by this much
 _UNLOGGED = 3600  # the least that a job may run before its first time stamp, or after its last step's
 _SYSLOG = re.compile(r"\W?([A-Z][a-z]{2}) ?( ?[0-9]{1,2}) ([0-9]{2}:[0-9]{2}:[0-9]{2})")
-_ISO_TIME = "[0-9-]{10}T[0-9:]{8}"
 _LEAP_YEAR = 2000
 
 
@@ -53,10 +52,10 @@ def job_time(output: Output, places: list[Place], given: Allocation) -> JobTime 
     )
     steps = [mark.place for mark in output.progress.recent]
     # The collector's clock is that of the `dmesg -T` beside it, so its zone is not applied.
-    clocks = {each.place: re.search(f"clock=({_ISO_TIME})", each.text) for each in output.events.about("collected")}
+    clocks = {each.place: each.detail for each in output.events.about("collected")}
     places = [each for each in places if each not in clocks]
     with suppress(ValueError):
-        places += [replace(at, time=datetime.fromisoformat(found[1])) for at, found in clocks.items() if found]
+        places += [replace(at, time=datetime.fromisoformat(clock)) for at, clock in clocks.items() if clock]
     dated = [each for each in (*reversed(steps), *places, start, end) if each and _seconds_between(each, each) == 0]
     if not dated:
         return None

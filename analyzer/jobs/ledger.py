@@ -1,6 +1,5 @@
 """An sacct table that lists many jobs, from which each is given its own rows."""
 
-import hashlib
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -66,8 +65,3 @@ class Ledger:
             reached = number
         whole = self.location
         return Location(whole.name, None, None, "".join([*text, "\n"]).encode(), whole.source)
-
-
-def digest_of_rows(rows: Location | None) -> str:
-    """It stays the same where only their place in the table has changed."""
-    return hashlib.sha256(b" ".join(rows.data.split())).hexdigest()[:16] if rows and rows.data else ""
