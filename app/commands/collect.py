@@ -34,10 +34,11 @@ def collect(output: str, interval: float, timeout: float, match: str, script: bo
 
 
 def _as_one_file() -> str:
-    """The collector's source, with that of the one module that it imports in place of the import."""
+    """The collector's source, with that of each module of ours in place of its import."""
+    import re
     from inspect import getsource
 
     from stallscope.app import collector
-    from stallscope.parsers import masking
 
-    return getsource(collector).replace(f"from {masking.__name__} import masked\n", getsource(masking))
+    an_import = r"(?m)^from (stallscope\.\S+) import (?:\([^)]*\)|.*)$"
+    return re.sub(an_import, lambda found: getsource(sys.modules[found[1]]), getsource(collector))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from stallscope.app import collector
+from stallscope.app import collector, processes
 from stallscope.app.live import look
 
 DUMPS = "trace_rank_"
@@ -46,7 +46,7 @@ def settings(program: str, environment: Mapping[str, str], folder: Path | None) 
     return new | ({MARK: os.urandom(6).hex()} if "SLURM_JOB_ID" in environment else {})
 
 
-def collect(folder: Path, pids: Sequence[int], ranks: Sequence[collector.Process], ours: Mapping[str, str]) -> None:
+def collect(folder: Path, pids: Sequence[int], ranks: Sequence[processes.Process], ours: Mapping[str, str]) -> None:
     _ask_for_dumps(ours)
     folder.mkdir(collector.PRIVATE_FOLDER, parents=True)
     others = [] if ranks else look.pythons(pids)

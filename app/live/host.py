@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Mapping
 
-from stallscope.app import collector
+from stallscope.app import processes
 from stallscope.app.live import evidence, look, nodes
 from stallscope.app.live.job import Job
 from stallscope.app.live.team import Team
@@ -26,8 +26,8 @@ class Host:
         self._hang.mkdir(exist_ok=True)
         (self._hang / "alarm.txt").write_text(f"stallscope-no-progress seconds={seconds:.0f}\n")
 
-    def _ranks(self, pids: list[int]) -> list[collector.Process]:
-        return collector.ranks_among(pids, is_only_host=not self._team.others)
+    def _ranks(self, pids: list[int]) -> list[processes.Process]:
+        return processes.ranks_among(pids, is_only_host=not self._team.others)
 
     def _look(self) -> look.Look:
         ranks = self._ranks(pids := self._job.pids())

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from stallscope.app import collector
+from stallscope.app import processes
 from stallscope.app.live.relay import Relay
 
 STOPS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
@@ -37,7 +37,7 @@ class Job:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay our descendants
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
-        has_children = collector.read(f"/proc/self/task/{os.getpid()}/children")  # a shell became us through `exec`
+        has_children = processes.read(f"/proc/self/task/{os.getpid()}/children")  # a shell became us through `exec`
         self._earlier = set(descendants() if has_children else ())
         self._pid = os.posix_spawnp(
             command[0],
@@ -99,7 +99,7 @@ class _Witness:
 
     def also_got(self, number: int) -> bool:
         time.sleep(0.05)  # a scheduler signals processes one by one
-        found = re.search(r"ShdPnd:\s*(\w+)", collector.read(f"/proc/{self.pid}/status"))
+        found = re.search(r"ShdPnd:\s*(\w+)", processes.read(f"/proc/{self.pid}/status"))
         pending = int(found[1], 16) if found else 0
         if not pending >> (number - 1) & 1:
             return False
@@ -125,7 +125,7 @@ def descendants(left_out: set[int] | None = None, root: int | None = None) -> li
     """The living ones, ours by default."""
     children: dict[int, list[int]] = {}
     for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):  # noqa: PTH208
-        if (fields := collector.stat_fields(pid)) and (fields[0] != "Z" or fields[17] != "1"):
+        if (fields := processes.stat_fields(pid)) and (fields[0] != "Z" or fields[17] != "1"):
             children.setdefault(int(fields[1]), []).append(pid)
     found = [root or os.getpid()]
     for pid in found:

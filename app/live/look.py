@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from stallscope.app import collector
+from stallscope.app import processes
 from stallscope.app.live.job import descendants
 from stallscope.app.live.messages import say_once
 from stallscope.parsers.lines.patterns import IN_COLLECTIVE, IN_COMPUTATION
@@ -53,10 +53,10 @@ def joined(answers: Sequence[Sequence[int]]) -> Look:
 
 
 def pythons(pids: Sequence[int]) -> list[int]:
-    return [pid for pid in pids if re.search(r"/(?:lib)?python[0-9.]*\b", collector.read(f"/proc/{pid}/maps"))]
+    return [pid for pid in pids if re.search(r"/(?:lib)?python[0-9.]*\b", processes.read(f"/proc/{pid}/maps"))]
 
 
-def look_at(pids: Sequence[int], ranks: Sequence[collector.Process]) -> Look:
+def look_at(pids: Sequence[int], ranks: Sequence[processes.Process]) -> Look:
     """Where no rank is known, every process counts."""
     subjects = [each.pid for each in ranks] or list(pids)
     helpers = {pid: descendants(set(subjects), pid) if ranks else [] for pid in subjects}
@@ -68,11 +68,11 @@ def look_at(pids: Sequence[int], ranks: Sequence[collector.Process]) -> Look:
             time.sleep(_SECONDS_APART * bool(sample))
             for pid, stack in zip(traced, pool.map(_stack, traced), strict=True):
                 stacks[pid].update([stack] if stack else [])
-    if traced and not any(stacks.values()) and collector.stat_fields(traced[0]):
-        say_once(_NO_STACKS if collector.py_spy() else "py-spy is not installed, so it may not name a line")
+    if traced and not any(stacks.values()) and processes.stat_fields(traced[0]):
+        say_once(_NO_STACKS if processes.py_spy() else "py-spy is not installed, so it may not name a line")
     seconds, waiting = time.monotonic() - began, 0
     works = any(len(own) > 1 for own in stacks.values()) or _gpus_work(subjects)
-    is_unclear = not ranks and any(_REMOTE.fullmatch(collector.read(f"/proc/{pid}/comm").strip()) for pid in pids)
+    is_unclear = not ranks and any(_REMOTE.fullmatch(processes.read(f"/proc/{pid}/comm").strip()) for pid in pids)
     for pid in subjects:
         frames = min(stacks[pid], default=())
         if any(map(_WAITING.search, frames[:3])):  # NCCL and MPI spin while they wait
@@ -84,7 +84,7 @@ def look_at(pids: Sequence[int], ranks: Sequence[collector.Process]) -> Look:
             rate.main_thread_seconds > _BUSY_SHARE
             or rate.wakings > _WAKINGS_A_SECOND
             or rate.helpers_seconds > _HELPERS_BUSY_SHARE
-            or collector.stat_fields(pid)[:1] == ["D"]
+            or processes.stat_fields(pid)[:1] == ["D"]
             or any(map(_SAVING.search, frames))
         )
     size = max((int(each.world_size) for each in ranks if each.world_size.isdigit()), default=0)
@@ -94,9 +94,9 @@ def look_at(pids: Sequence[int], ranks: Sequence[collector.Process]) -> Look:
 
 def _stack(pid: int) -> tuple[str, ...]:
     """The main thread's frames, the innermost first. A whole path could hold a library's name by chance."""
-    command = [collector.py_spy() or "py-spy", "dump", "--nonblocking", "--json", "--pid", str(pid)]
+    command = [processes.py_spy() or "py-spy", "dump", "--nonblocking", "--json", "--pid", str(pid)]
     for _ in range(2):  # it reads without stopping the process, which now and then fails
-        if threads := json.loads(collector.output_of(command, _PROBE_SECONDS) or "[]"):
+        if threads := json.loads(processes.output_of(command, _PROBE_SECONDS) or "[]"):
             own = (each for each in threads if each["frames"] and "threading.py" not in each["frames"][-1]["filename"])
             main = max(own, key=lambda each: (each["thread_name"] == "MainThread", len(each["frames"])), default=None)
             frames = main["frames"] if main else ()
@@ -105,9 +105,9 @@ def _stack(pid: int) -> tuple[str, ...]:
 
 
 def _usage(pid: int, helpers: Sequence[int]) -> _Usage:
-    own, theirs = collector.sample(pid), [collector.sample(each) for each in helpers]
-    main = collector.read(f"/proc/{pid}/task/{pid}/stat").rpartition(")")[2].split()
-    wakings = re.search(r"\nvoluntary_ctxt_switches:\s*([0-9]+)", collector.read(f"/proc/{pid}/status"))
+    own, theirs = processes.sample(pid), [processes.sample(each) for each in helpers]
+    main = processes.read(f"/proc/{pid}/task/{pid}/stat").rpartition(")")[2].split()
+    wakings = re.search(r"\nvoluntary_ctxt_switches:\s*([0-9]+)", processes.read(f"/proc/{pid}/status"))
     helpers_seconds = sum(each.cpu_seconds for each in theirs) + sum(map(_seconds_in_line, helpers))
     return _Usage(
         sum(map(int, main[11:13])) / 100 + _seconds_in_line(pid),
@@ -115,20 +115,20 @@ def _usage(pid: int, helpers: Sequence[int]) -> _Usage:
         helpers_seconds,
         own.cpu_seconds + helpers_seconds,
         sum(each.io_bytes or 0 for each in (own, *theirs)),
-        sum(int(count) for each in (pid, *helpers) for count in collector.stat_fields(each)[7:11]),
+        sum(int(count) for each in (pid, *helpers) for count in processes.stat_fields(each)[7:11]),
     )
 
 
 def _seconds_in_line(pid: int) -> float:
     """On a crowded host, a process that works gets little of a core, and waits for one."""
-    return sum(map(int, collector.read(f"/proc/{pid}/schedstat").split()[1:2])) / 1e9
+    return sum(map(int, processes.read(f"/proc/{pid}/schedstat").split()[1:2])) / 1e9
 
 
 def _gpus_work(pids: Sequence[int]) -> bool:
     """A kernel that waits for a peer keeps its GPU at 100%, and leaves the GPU's memory alone."""
 
     def rows(query: str) -> list[list[str]]:
-        table = collector.output_of(["nvidia-smi", query, "--format=csv,noheader,nounits"], _PROBE_SECONDS)
+        table = processes.output_of(["nvidia-smi", query, "--format=csv,noheader,nounits"], _PROBE_SECONDS)
         return [row for line in table.splitlines() if len(row := line.split(", ")) == 2]
 
     active = {gpu for gpu, percent in rows("--query-gpu=uuid,utilization.memory") if percent.isdigit() and int(percent)}

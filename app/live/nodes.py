@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from stallscope.app import collector
+from stallscope.app import processes
 from stallscope.app.live import evidence, look
 from stallscope.app.live.messages import say_once
 
@@ -14,7 +14,7 @@ _ANSWER_SECONDS = 90
 
 
 def are_in_use(pids: Sequence[int]) -> bool:
-    return "SLURM_JOB_ID" in os.environ and any(collector.read(f"/proc/{pid}/comm") == "srun\n" for pid in pids)
+    return "SLURM_JOB_ID" in os.environ and any(processes.read(f"/proc/{pid}/comm") == "srun\n" for pid in pids)
 
 
 def ask(task: str, folder: Path, settings: Mapping[str, str]) -> list[list[int]]:
@@ -22,7 +22,7 @@ def ask(task: str, folder: Path, settings: Mapping[str, str]) -> list[list[int]]
     count = os.environ.get("SLURM_JOB_NUM_NODES", "1")
     srun = f"srun --overlap --nodes={count} --ntasks={count} --ntasks-per-node=1 --mpi=none --export=ALL --quiet"
     command = [*srun.split(), sys.executable, "-Pm", __name__, task, str(folder), json.dumps(dict(settings))]
-    lines = collector.output_of(command, _ANSWER_SECONDS).splitlines()
+    lines = processes.output_of(command, _ANSWER_SECONDS).splitlines()
     answers = [json.loads(line.partition(__name__)[2]) for line in lines if __name__ in line]
     if len(answers) < int(count):
         say_once(f"not every node answers `srun --overlap {sys.executable}`, so it sees only part of the job")
@@ -35,10 +35,10 @@ def _answer(task: str, folder: Path, settings: Mapping[str, str]) -> list[int] |
     node = os.environ["SLURMD_NODENAME"]
     marks = {f"{evidence.MARK}={settings[evidence.MARK]}", f"SLURMD_NODENAME={node}"}
     every_pid = (int(each.name) for each in Path("/proc").glob("[0-9]*"))
-    marked = (pid for pid in every_pid if marks <= set(collector.read(f"/proc/{pid}/environ").split("\0")))
-    if not (pids := [pid for pid in marked if "SLURM_STEP_ID" in collector.numbers_of(pid)]):
+    marked = (pid for pid in every_pid if marks <= set(processes.read(f"/proc/{pid}/environ").split("\0")))
+    if not (pids := [pid for pid in marked if "SLURM_STEP_ID" in processes.numbers_of(pid)]):
         return None
-    ranks = collector.ranks_among(pids)
+    ranks = processes.ranks_among(pids)
     if task == "look":
         return list(look.look_at(pids, ranks))
     evidence.collect(folder / node, pids, ranks, settings)

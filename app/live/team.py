@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from stallscope.app import collector
+from stallscope.app import collector, processes
 from stallscope.app.collector import PRIVATE_FOLDER
 from stallscope.app.live.reporting import report_files
 
@@ -153,7 +153,7 @@ class Team:
 
     def _was_killed(self, path: Path, member: Member) -> bool:
         """Another container on this host has pids of its own, so its file must stand still too."""
-        if member.host != self.me.host or (member.pid != self.me.pid and collector.stat_fields(member.pid)):
+        if member.host != self.me.host or (member.pid != self.me.pid and processes.stat_fields(member.pid)):
             return False
         time.sleep(max(0, member.written + LONGEST_BEAT_SECONDS + 1 - self.me.written))
         return path.stat().st_mtime == member.written

@@ -14,7 +14,7 @@ import simulate
 from command import run
 
 from stallscope.analyzer import diagnose
-from stallscope.app import collector
+from stallscope.app import processes
 from stallscope.app.live.job import descendants
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the collector reads /proc")
@@ -142,7 +142,7 @@ def family(tmp_path, script, variables, count=2):
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, process_group=0) as first:
         try:
             numbers = dict(map(int, reversed(first.stdout.readline().split())) for _ in range(count))
-            ranks = collector.ranks_among([first.pid, *descendants(root=first.pid)])
+            ranks = processes.ranks_among([first.pid, *descendants(root=first.pid)])
             return sorted((numbers[each.pid], each.rank) for each in ranks)
         finally:
             end_group(first.pid)
@@ -163,7 +163,7 @@ def test_a_local_rank_that_a_shell_exports_does_not_make_the_shell_a_rank():
     command = ["sh", "-c", 'LOCAL_RANK=1 WORLD_SIZE=8 "$@"; exit', "sh", sys.executable, "-c", RANK]
     with subprocess.Popen(command, env={"SLURM_PROCID": "5"}, stdout=subprocess.PIPE, process_group=0) as shell:
         pid = int(shell.stdout.readline())
-        ranks = collector.ranks_among([shell.pid, *descendants(root=shell.pid)])
+        ranks = processes.ranks_among([shell.pid, *descendants(root=shell.pid)])
         end_group(shell.pid)
     assert [(each.pid, each.rank) for each in ranks] == [(pid, 5)]
 
