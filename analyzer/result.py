@@ -113,6 +113,7 @@ class Verdict:
     code: Code | None = None
     resembles: Resemblance | None = None
     rule_template: str | None = None  # for `--rules`, if a line that no entry knows decided the verdict
+    headline: str = ""  # the verdict in a few words
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,7 @@ class Finding:
     hosts: tuple[str, ...]
     summary: str
     evidence: tuple[Evidence, ...]
+    looks_alarming: bool = False  # it is harmless, and its line reads like an error
 
 
 @dataclass(frozen=True)
@@ -439,7 +441,8 @@ class Diagnosis:
         others = (f"{each.role}: {each.summary}" for each in self.findings if each.role != "root-cause")
         lists = {"Evidence": ("code", quotes), "Next steps": ("span", verdict.next_steps), "Findings": ("span", others)}
         parts = [
-            f"<h3>{escape(f'{verdict.cause} ({verdict.kind}), {verdict.confidence} confidence')}</h3>",
+            f"<h3>{escape(verdict.headline)}</h3>",
+            f"<p>{escape(f'{verdict.cause} ({verdict.kind}), {verdict.confidence} confidence')}</p>",
             f"<p>{escape(verdict.summary)}</p>",
         ]
         for title, (tag, texts) in lists.items():

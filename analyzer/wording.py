@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 
 _MOST_RANGES = 12
+_MOST_RANGES_IN_A_SENTENCE = 4
 
 
 def rank_ranges(ranks: Iterable[int]) -> str:
@@ -16,6 +17,12 @@ def rank_ranges(ranks: Iterable[int]) -> str:
 
 def name_ranks(ranks: Collection[int]) -> str:
     return f"rank{'s' if len(ranks) > 1 else ''} {rank_ranges(ranks)}"
+
+
+def name_or_count_ranks(ranks: Collection[int]) -> str:
+    """`ranks 0-3, 6`, or `39 ranks` where they are scattered."""
+    named = name_ranks(ranks)
+    return named if named.count(",") < _MOST_RANGES_IN_A_SENTENCE else counted(len(ranks), "rank")
 
 
 def some_of(names: Iterable[str], most: int = 3) -> str:

@@ -1,7 +1,5 @@
 """Laying out text for a terminal. Log text stays text: it is never markup, and never an escape sequence."""
 
-import shutil
-import sys
 from collections.abc import Iterable
 from io import StringIO
 
@@ -9,9 +7,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from stallscope.app import screen
 from stallscope.app.inert import inert
-
-_WIDTH_WITHOUT_TERMINAL = 120
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -28,15 +25,10 @@ def hanging(rows: Iterable[tuple[Text, RenderableType]]) -> Table:
     return table
 
 
-def width(for_stdout: bool) -> int:
-    on_terminal = for_stdout and sys.stdout.isatty()
-    return max(40, min(shutil.get_terminal_size().columns, 140)) if on_terminal else _WIDTH_WITHOUT_TERMINAL
-
-
 def to_string(parts: Iterable[RenderableType], for_stdout: bool = True) -> str:
     """Coloured only if it is going to a terminal."""
     out = StringIO()
-    console = Console(file=out, width=width(for_stdout), force_terminal=for_stdout and sys.stdout.isatty())
+    console = Console(file=out, width=screen.width(for_stdout), force_terminal=screen.has_colours(for_stdout))
     for part in parts:
         console.print(part)
     return "".join(line.rstrip() + "\n" for line in out.getvalue().splitlines())

@@ -9,6 +9,7 @@ from stallscope.analyzer.blame import confidence, elimination
 from stallscope.analyzer.catalogue import causes, site
 from stallscope.analyzer.catalogue.steps import Advice, Step, suitable
 from stallscope.analyzer.diagnosis import chain, fingerprint, runner_up, suspects
+from stallscope.analyzer.diagnosis.headline import headline
 from stallscope.analyzer.diagnosis.judgement import NO_FAULT, Judged
 from stallscope.analyzer.evidence.model import Subject
 from stallscope.analyzer.identity import cluster
@@ -87,6 +88,7 @@ def to_verdict(judged: Judged, attempts: list[Judged]) -> Verdict:
         rule_template=None
         if claim.resembles
         else site.template(claim.unknown_line.literal if claim.unknown_line else None),
+        headline=headline(claim, sureness),
     )
 
 
@@ -116,9 +118,8 @@ def to_findings(attempts: list[Judged], chosen: Judged) -> tuple[Finding, ...]:
         )
         for claim in [root] * (root.cause not in NO_FAULT) + (judged.others if judged is chosen else []):
             where = (judged.number, tuple(sorted(claim.ranks)), _hosts(claim, judged.roster))
-            findings.append(
-                Finding(claim.role, claim.cause, claim.kind, *where, claim.summary, _evidence(judged, claim))
-            )
+            what = (claim.summary, _evidence(judged, claim), claim.looks_alarming)
+            findings.append(Finding(claim.role, claim.cause, claim.kind, *where, *what))
     return tuple(sorted(findings, key=lambda finding: ROLE_ORDER.index(finding.role)))
 
 
@@ -189,8 +190,6 @@ def _with_its_process(claim: Claim, roster: Roster) -> Claim:
     if len(claim.ranks) != 1 or not (process := roster.processes.by_rank.get(rank := min(claim.ranks))):
         return claim
     summary, evidence, gpu = claim.summary, list(claim.evidence), roster.gpus.of_rank(rank)
-    if process.location:
-        evidence.append(Cited(process.location, f"rank {rank} is pid {process.pid} on {process.host}"))
     if gpu and gpu.memory_total_mib and claim.cause in _GPU_CAUSES:
         state = f"{gpu.memory_used_mib or 0:,.0f} of {gpu.memory_total_mib:,.0f} MiB in use"
         evidence.append(Cited(gpu.location, f"its {gpu.label}: {state}"))
@@ -202,6 +201,8 @@ def _with_its_process(claim: Claim, roster: Roster) -> Claim:
                 step = "End pid {pid}, or use another GPU. `ps -f -p {pid}` shows whose it is."
                 claim = replace(claim, advice=(commands.advice(step, pid=other.pid), *claim.advice), general_advice=())
             summary += f" Pid {other.pid}, which is not part of the job, holds {other.memory_mib or 0:,.0f} MiB of it."
+    if process.location:
+        evidence.append(Cited(process.location, f"rank {rank} is pid {process.pid} on {process.host}"))
     return replace(claim, summary=summary, evidence=tuple(evidence))
 
 

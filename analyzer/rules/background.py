@@ -76,4 +76,5 @@ def _grouped(
         meaning = if_unknown if own[0].is_about("exception") else own[0].meaning
         by = f", from {wording.name_ranks(ranks)}" if ranks else ""
         summary = f"{meaning}{ending} ({wording.counted(sum(event.count for event in own), 'line')}{by})"
-        yield Claim(None, kind, summary, cite(own[:1]), ranks, role=role)
+        looks_alarming = role == "harmless" and (own[0].says("error") or own[0].is_about("exception"))
+        yield Claim(None, kind, summary, cite(own[:1]), ranks, role=role, looks_alarming=looks_alarming)

@@ -59,6 +59,7 @@ class Claim(Struct, frozen=True):
     mechanism: str = ""  # what tells it from other faults of its kind, in the signature
     resembles: Match | None = None
     unknown_line: Worded | None = None  # that decided, and that a site could write a rule for
+    looks_alarming: bool = False
 
     @classmethod
     def of(cls, anomaly: Anomaly) -> "Claim":

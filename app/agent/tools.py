@@ -32,7 +32,7 @@ class Tools:
         `path` is a log, a folder of one job's files, an archive or a stored run, of any size. Start here.
         """
         job = JobReport(path, self._workspace.open(path).diagnosis)
-        return reports.render(Contents((job,)), "text")
+        return reports.render(Contents((job,), is_verbose=True), "text")
 
     def digest(self, path: str, max_chars: int = DEFAULT_CHARACTERS) -> str:
         """The part of the input that an expert would read, with file:line, chosen without regard to the verdict."""

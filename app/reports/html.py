@@ -75,7 +75,7 @@ def render(contents: Contents) -> str:
             is_cut = True
     cut = el("p.notice", "Parts were left out to keep this file small; the JSON report has every verdict.")
     body = "\n".join([opening, *(text for job in shown for text in job), _html(cut if is_cut else None)])
-    title = f"{len(contents.jobs)} jobs" if contents.is_survey else contents.jobs[0].diagnosis.verdict.cause
+    title = f"{len(contents.jobs)} jobs" if contents.is_survey else escape(contents.jobs[0].diagnosis.verdict.cause)
     return _document(title, body)
 
 

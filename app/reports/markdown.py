@@ -2,27 +2,27 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, groupby
 
-from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.result import Evidence
-from stallscope.analyzer.wording import counted, shortened
+from stallscope.analyzer.wording import shortened
 from stallscope.app import fleet_phrases, phrases
 from stallscope.app.inert import INVISIBLE, inert, without_ci_commands
+from stallscope.app.reports.blocks import Block, Fact, Item, Listing, Note, Priority, Quote, Report, Step
 from stallscope.app.reports.contents import Contents
+from stallscope.app.reports.layout import lay_out
 from stallscope.parsers.own_reports import MARKER
 
 _MOST_CHARACTERS = 58_000
 _LONGEST_TEXT = 1000
-_MOST_FINDINGS = 30
 _CUT = "*The rest was left out to fit; the JSON report has everything.*"
 
 
 def render(contents: Contents) -> str:
     blocks = [MARKER, *(_overview(contents) if contents.is_survey else ())]
     for job in contents.examples_first:
-        blocks += _answer(job.diagnosis, f"{_code(job.title or job.name)}: " if contents.is_survey else "")
-        blocks += [] if contents.is_survey else _background(job.diagnosis)
+        name = f"{_code(job.title or job.name)}: " if contents.is_survey else ""
+        blocks += _job(lay_out(job.diagnosis), name, with_details=not contents.is_survey)
     return "\n\n".join(_fitting(map(without_ci_commands, blocks), _MOST_CHARACTERS)) + "\n"
 
 
@@ -66,56 +66,40 @@ def with_commands(step: str) -> str:
     return "".join(parts)
 
 
-def _answer(diagnosis: Diagnosis, title: str) -> Iterator[str]:
-    verdict = diagnosis.verdict
-    yield f"## {title}{verdict.cause} ({text(verdict.kind)}), {verdict.confidence} confidence"
-    yield f"> {with_commands(verdict.summary) if verdict.code else text(verdict.summary)}"
-    yield "\n".join(f"- **{name}:** {text(value)}" for name, value in phrases.facts(diagnosis))
-    if verdict.runner_up:
-        yield f"**Runner-up:** {with_commands(phrases.runner_up(verdict))}"
-    for file, rows in phrases.code(verdict.code):
-        fence, listing = _fence("".join(rows), 3), "\n".join(map(inert, rows))
-        yield f"### Your code: {text(file)}" + (f"\n\n{fence}text\n{listing}\n{fence}" if rows else "")
-    if verdict.evidence:
-        yield "### Evidence"
-        yield from map(quoted, verdict.evidence)
-    if verdict.next_steps:
-        yield f"### Next steps ({verdict.action})"
-        yield "\n".join(f"{number}. {with_commands(step)}" for number, step in enumerate(verdict.next_steps, 1))
+def _job(report: Report, name: str, with_details: bool) -> Iterator[str]:
+    yield f"## {name}{text(report.headline)}"
+    yield f"**{text(report.label)}**"
+    yield f"> {with_commands(report.summary) if report.has_code else text(report.summary)}"
+    yield from _blocks(report.facts)
+    for title, blocks in (*report.answer, *report.details) if with_details else report.answer:
+        if shown := [each for each in blocks if with_details or each.priority is not Priority.VERBOSE]:
+            yield from (f"### {text(title)}", *_blocks(shown))
+    yield from _blocks(report.notes if with_details else ())
 
 
-def _background(diagnosis: Diagnosis) -> Iterator[str]:
-    if opinion := diagnosis.second_opinion:
-        yield from (f"### {text(phrases.opinion_title(opinion))}", f"> {text(phrases.opinion_claim(opinion))}")
-        yield from map(quoted, opinion.evidence)
-        yield from (f"Step: {text(step)}" for step in opinion.next_steps)
-    for title, quotes in phrases.clues(diagnosis.clues):
-        yield f"### {text(title)}"
-        yield from map(quoted, quotes)
-    if len(diagnosis.story.moments) > 1:
-        yield "### What happened"
-        yield "\n".join(
-            f"- {(m.time or '').replace('T', ' ')} {text(m.text)}{'' if m.order_is_known else ' (order uncertain)'} "
-            + _code(m.file + f":{m.line}" * bool(m.line))
-            for m in diagnosis.story.moments
-        )
-    if others := [finding for finding in diagnosis.findings if finding.role != "root-cause"]:
-        yield "### Other findings"
-        lines = [
-            " ".join(
-                [
-                    f"- *{phrases.role(f, diagnosis)}:* {text(f.summary)}",
-                    *(_code(phrases.where(e)) for e in f.evidence[:2]),
-                ]
-            )
-            for f in others[:_MOST_FINDINGS]
-        ]
-        yield "\n".join(lines + [f"- and {len(others) - _MOST_FINDINGS} more"] * (len(others) > _MOST_FINDINGS))
-    yield f"stallscope read {counted(sum(bool(each.kinds) for each in diagnosis.inputs), 'file')}."
-    if skipped := phrases.skipped(diagnosis.inputs):
-        yield text(skipped)
-    if problems := phrases.problems(diagnosis):
-        yield "\n".join(f"- Warning: {text(problem)}" for problem in problems)
+def _blocks(blocks: Sequence[Block]) -> Iterator[str]:
+    """The items of one list are one paragraph."""
+    for kind, own in groupby(blocks, type):
+        drawn = [_block(block, number) for number, block in enumerate(own, 1)]
+        yield from ["\n".join(drawn)] if kind in (Fact, Item, Step) else drawn
+
+
+def _block(block: Block, number: int) -> str:
+    match block:
+        case Fact():
+            return f"- **{block.label}:** {text(block.text)}"
+        case Item():
+            label = f"**{text(block.label)}** " if block.label else ""
+            return " ".join([f"- {label}{text(block.text)}", *(_code(phrases.where(each)) for each in block.evidence)])
+        case Step():
+            return f"{number}. {with_commands(block.text) if block.is_trusted else text(block.text)}"
+        case Note():
+            return f"> {text(block.text)}"
+        case Quote():
+            return quoted(block.evidence)
+        case Listing():
+            fence, listing = _fence("".join(block.rows), 3), "\n".join(map(inert, block.rows))
+            return f"{_code(block.file)}\n\n{fence}text\n{listing}\n{fence}"
 
 
 def _overview(contents: Contents) -> Iterator[str]:
@@ -146,7 +130,7 @@ def _overview(contents: Contents) -> Iterator[str]:
     for title, lines in ((title, lines) for title, lines in hosts.items() if lines):
         yield from (f"## {title}", "\n".join(_fitting(lines, _MOST_CHARACTERS // 8)))
     verdicts: list[Sequence[str]] = [
-        (job.title or job.name, job.diagnosis.job.outcome, v.cause, v.confidence, phrases.culprit(v, unknown=""))
+        (job.title or job.name, job.diagnosis.job.outcome, v.cause, v.confidence, phrases.culprit(v))
         for job in contents.jobs
         for v in [job.diagnosis.verdict]
     ]

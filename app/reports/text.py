@@ -1,107 +1,125 @@
-"""The terminal report. The whole answer comes first; other findings and the inputs follow."""
+"""The terminal report. By default it fits on one screen; --verbose shows every block."""
 
 import re
-from collections.abc import Iterable, Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from unicodedata import east_asian_width
 
-from rich.console import RenderableType
-from rich.text import Text
+import click
 
 from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.catalogue.causes import all_causes
-from stallscope.analyzer.result import Evidence
-from stallscope.analyzer.wording import counted, shortened
-from stallscope.app import phrases, terminal
-from stallscope.app.inert import without_ci_commands
-from stallscope.app.reports import text_details
+from stallscope.app import phrases, screen
+from stallscope.app.inert import inert, without_ci_commands
+from stallscope.app.reports.blocks import Block, Fact, Item, Listing, Note, Priority, Quote, Report, Section, Step
 from stallscope.app.reports.contents import Contents
-from stallscope.app.terminal import hanging, plain
+from stallscope.app.reports.layout import lay_out
+from stallscope.parsers.lines.shortening import shortened_quote, without_prefixes
 
-_FOLDERS = re.compile(r"(?<![\w/])(?:/[\w.+-]+){3,}/")
-_LOGGER = re.compile(r"^\[[IWEF][0-9]{3,4} [^\]]*\] ")
-_MOST_FINDINGS = 8
-_HEADLINE = {"healthy": "bold green", "inconclusive": "bold yellow"}
+MOST_LINES, MOST_COLUMNS = 30, 100
+_COLOURS = {"good": "green", "warn": "yellow", "bad": "red"}
+_QUOTE_LINES = 3
+# Stand-ins while a text is wrapped: the second column of a wide character, and a space within a command.
+_WIDE, _TIE = "\0", "\1"
 
 
 def render(contents: Contents, for_stdout: bool) -> str:
-    width = terminal.width(for_stdout)
     if contents.is_survey:
-        from stallscope.app.reports import text_overview  # one job's report is spared its start-up
+        from stallscope.app import terminal  # one job's report is spared the start-up of rich
+        from stallscope.app.reports import text_overview
 
-        parts = text_overview.parts(contents, width)
-    else:
-        parts = _whole(contents.jobs[0].diagnosis, width, contents.is_verbose)
-    return without_ci_commands(terminal.to_string(parts, for_stdout))
-
-
-def _answer(diagnosis: Diagnosis, width: int) -> Iterator[RenderableType]:
-    verdict = diagnosis.verdict
-    yield Text.assemble(
-        plain(verdict.cause, _HEADLINE.get(verdict.cause, "bold red")),
-        plain(f" ({verdict.kind}), {verdict.confidence} confidence"),
-    )
-    yield plain(verdict.summary, "bold")
-    facts = [*phrases.facts(diagnosis), ("Or", phrases.runner_up(verdict))]
-    yield hanging((plain(f"{label:8}", "cyan"), plain(value)) for label, value in facts if value)
-    for file, rows in phrases.code(verdict.code):
-        yield Text.assemble(plain("Your code", "cyan"), "  ", plain(file, "blue"))
-        yield from (plain(f"  {row}"[: width - 1] + "…" * (len(row) + 2 >= width)) for row in rows)
-    if verdict.evidence:
-        yield plain("Evidence", "cyan")
-    yield from _quoted(verdict.evidence, width)
-    if verdict.next_steps:
-        yield plain(f"Next steps ({verdict.action})", "cyan")
-        yield hanging((plain(f"  {number}."), plain(step)) for number, step in enumerate(verdict.next_steps, 1))
+        return without_ci_commands(
+            terminal.to_string(text_overview.parts(contents, screen.width(for_stdout)), for_stdout)
+        )
+    diagnosis, width = contents.jobs[0].diagnosis, min(screen.width(for_stdout), MOST_COLUMNS)
+    lines = _verbose(diagnosis, width) if contents.is_verbose else _one_screen(diagnosis, width)
+    text = "".join(f"{line}\n" for line in lines)
+    return without_ci_commands(text if screen.has_colours(for_stdout) else click.unstyle(text))
 
 
-def _quoted(lines: Iterable[Evidence], width: int) -> Iterator[RenderableType]:
-    for evidence in lines:
-        yield Text.assemble("  ", plain(phrases.where(evidence), "blue"), plain(f"  {evidence.note}", "dim"))
-        yield plain(f"      {_fitted(evidence.text, width - 6)}")
+def _verbose(diagnosis: Diagnosis, width: int) -> Iterator[str]:
+    yield from _Page(width, is_verbose=True).lines(lay_out(diagnosis), ())
+    if diagnosis.verdict.rule_template:
+        yield from ("", click.style("When you know what that line means, add this to a --rules file", "cyan"))
+        yield inert(diagnosis.verdict.rule_template)
 
 
-def _whole(diagnosis: Diagnosis, width: int, is_verbose: bool) -> Iterator[RenderableType]:
-    yield from _answer(diagnosis, width)
-    if opinion := diagnosis.second_opinion:
-        yield from text_details.heading(phrases.opinion_title(opinion))
-        yield hanging([(plain(" "), plain(phrases.opinion_claim(opinion)))])
-        yield from _quoted(opinion.evidence, width)
-        yield hanging((plain("  -"), plain(step)) for step in opinion.next_steps)
-    if is_verbose and diagnosis.verdict.rule_template:
-        yield from text_details.heading("Once you know what that line means, add this to a --rules file")
-        yield plain(diagnosis.verdict.rule_template)
-    for title, lines in phrases.clues(diagnosis.clues):
-        yield from text_details.heading(title)
-        yield from _quoted(lines, width)
-    yield from text_details.story(diagnosis.story)
-    yield from _other_findings(diagnosis)
-    yield from text_details.timing(diagnosis.timelines, phrases.cache_hides_who_is_late(diagnosis))
-    yield from text_details.steps(diagnosis.pace)
-    yield from text_details.hosts(diagnosis.topology)
-    yield Text()
-    kinds = {kind for each in diagnosis.inputs for kind in each.kinds}
-    read = counted(sum(bool(each.kinds) for each in diagnosis.inputs), "file")
-    more = f" More: stallscope explain {diagnosis.verdict.cause}" * (diagnosis.verdict.cause in all_causes())
-    yield plain(f"Read {read} ({', '.join(sorted(kinds))}).{more}", "dim")
-    if skipped := phrases.skipped(diagnosis.inputs):
-        yield plain(skipped, "dim")
-    yield from (plain(f"warning: {problem}", "yellow") for problem in phrases.problems(diagnosis))
+def _one_screen(diagnosis: Diagnosis, width: int) -> list[str]:
+    """Blocks are left out, the least important first, until the rest fit. A second opinion is extra."""
+    report, cause = lay_out(diagnosis), diagnosis.verdict.cause
+    more = f", or run `stallscope explain {cause}`" if cause in all_causes() and cause != "healthy" else ""
+    report = report._replace(notes=[*report.notes, Note(f"For more, add --verbose{more}.", Priority.ALWAYS)])
+    blocks = [*report.facts, *(b for each in (*report.answer, *report.details) for b in each.blocks), *report.notes]
+    hidden = [block for block in blocks if block.priority is Priority.VERBOSE]
+    optional = sorted((b for b in blocks if Priority.ALWAYS < b.priority < Priority.VERBOSE), key=lambda b: b.priority)
+    page = _Page(width)
+    while len(lines := list(page.lines(report, hidden))) > MOST_LINES and not diagnosis.second_opinion:
+        if optional and (page.is_tight or optional[-1].priority is Priority.LOW):
+            hidden.append(optional.pop())
+        elif not page.is_tight:
+            page = _Page(width, is_tight=True)
+        else:
+            return [line for line in lines if line]
+    return lines
 
 
-def _fitted(quote: str, width: int) -> str:
-    """Build paths and logger prefixes go first: they would push the message off the line."""
-    return shortened(quote if len(quote) <= width else _LOGGER.sub("…", _FOLDERS.sub("…/", quote)), width)
+@dataclass(frozen=True)
+class _Page:
+    width: int
+    is_verbose: bool = False
+    is_tight: bool = False  # shorter quotes, and no lines of code around those that matter
 
+    def lines(self, report: Report, hidden: Sequence[Block]) -> Iterator[str]:
+        yield from (click.style(each, _COLOURS[report.tone], bold=True) for each in self._wrapped(report.headline))
+        yield from (click.style(inert(report.label), dim=True), "")
+        yield from self._wrapped(report.summary)
+        yield from self._blocks([each for each in report.facts if each not in hidden], "")
+        for title, blocks in (*report.answer, *report.details, Section("", report.notes)):
+            if shown := [each for each in blocks if each not in hidden]:
+                yield from ("", *(click.style(line, "cyan", bold=True) for line in self._wrapped(title)))
+                yield from self._blocks(shown, "  " if title else "")
 
-def _other_findings(diagnosis: Diagnosis) -> Iterator[RenderableType]:
-    others = [finding for finding in diagnosis.findings if finding.role != "root-cause"]
-    if not others:
-        return
-    yield from text_details.heading("Other findings")
-    rows = []
-    for finding in others[:_MOST_FINDINGS]:
-        where = plain(f" {phrases.where(finding.evidence[0])}" if finding.evidence else "", "blue")
-        role = phrases.role(finding, diagnosis)
-        rows.append((plain(f"  {role}", "dim"), Text.assemble(plain(finding.summary), where)))
-    yield hanging(rows)
-    if len(others) > _MOST_FINDINGS:
-        yield plain(f"  and {len(others) - _MOST_FINDINGS} more, listed in the JSON report", "dim")
+    def _blocks(self, blocks: Sequence[Block], indent: str) -> Iterator[str]:
+        room = max((len(each.label) + 2 for each in blocks if isinstance(each, Fact | Item) and each.label), default=0)
+        steps = 0
+        for block in blocks:
+            match block:
+                case Fact():
+                    yield from self._wrapped(block.text, f"{indent}{block.label:{room}}", "cyan")
+                case Item():
+                    text = " ".join([block.text, *(f"[{phrases.where(each)}]" for each in block.evidence[:1])])
+                    yield from self._wrapped(text, f"{indent}{block.label:{room}}", "cyan")
+                case Step():
+                    yield from self._wrapped(block.text, f"{indent}{(steps := steps + 1)}. ")
+                case Note():
+                    colour = "yellow" if block.is_warning else None
+                    lines = self._wrapped(block.text, indent)
+                    yield from (click.style(line, colour, dim=not (colour or indent)) for line in lines)
+                case Quote():
+                    yield from self._quote(block)
+                case Listing():
+                    yield from self._wrapped(block.file, "  --> ", "blue")
+                    rows = block.marked_rows if self.is_tight else block.rows
+                    yield from (line for row in rows for line in self._wrapped(row, "  ", "", "     | "))
+
+    def _quote(self, quote: Quote) -> Iterator[str]:
+        evidence, text = quote.evidence, quote.evidence.text.strip()
+        note = f"  ({evidence.note})" if evidence.note else ""
+        yield from self._wrapped(phrases.where(evidence) + note, "  --> ", "blue")
+        if not self.is_verbose and len(text) > self.width - 6:
+            lines = _QUOTE_LINES - self.is_tight - (quote.priority is not Priority.ALWAYS and not self.is_tight)
+            text = shortened_quote(without_prefixes(text), lines * (self.width - 16))
+        yield from self._wrapped(text, "    | ", "blue", "    | ")
+
+    def _wrapped(self, text: str, first: str = "", colour: str = "", later: str | None = None) -> Iterator[str]:
+        """Lines that begin with `first`, and then with `later` or spaces. A command stays on one line if it can."""
+        room, later = self.width - max(len(first), len(later or "")), " " * len(first) if later is None else later
+        text = re.sub(
+            "`[^`]*`", lambda found: found[0].replace(" ", _TIE) if len(found[0]) < room - 2 else found[0], inert(text)
+        )
+        if not text.isascii():
+            text = "".join(each + _WIDE if east_asian_width(each) in "WF" else each for each in text)
+        for number, line in enumerate(textwrap.wrap(text, room, break_on_hyphens=False)):
+            lead = later if number else inert(first)
+            yield (click.style(lead, colour) if colour else lead) + line.replace(_WIDE, "").replace(_TIE, " ")

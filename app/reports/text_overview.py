@@ -10,7 +10,6 @@ from stallscope.analyzer.fleet.overview import Overview
 from stallscope.analyzer.wording import counted, shortened, some_of
 from stallscope.app import fleet_phrases, phrases
 from stallscope.app.reports.contents import Contents
-from stallscope.app.reports.text_details import heading
 from stallscope.app.terminal import hanging, plain
 
 _MOST_LINES = 40
@@ -27,9 +26,9 @@ def parts(contents: Contents, width: int) -> Iterator[RenderableType]:
     yield from _details(overview, names)
     for state, title in (("unknown", "End not shown"), ("finished", "Finished")):
         if own := [job.name for job in contents.listed if job.record.state == state]:
-            yield from (*heading(title), hanging([(plain(" "), plain(some_of(own, _MOST_TOLD)))]))
+            yield from (*_heading(title), hanging([(plain(" "), plain(some_of(own, _MOST_TOLD)))]))
     if contents.unreadable:
-        yield from heading("Not read")
+        yield from _heading("Not read")
         yield from (plain(f"  {each.path}: {each.error}", "yellow") for each in contents.unreadable[:_MOST_LINES])
         yield from _more(len(contents.unreadable))
     yield Text()
@@ -66,7 +65,7 @@ def _incidents(overview: Overview, names: Mapping[str, str], width: int) -> Iter
 
 
 def _hosts(overview: Overview, names: Mapping[str, str], width: int) -> Iterator[RenderableType]:
-    yield from heading("Drain") if overview.drain else ()
+    yield from _heading("Drain") if overview.drain else ()
     for each in overview.drain[:_MOST_LINES]:
         yield hanging([(plain(f"  {each.host}", "bold"), plain(fleet_phrases.drained(each, names)))])
         for line in each.evidence[:1]:
@@ -74,14 +73,14 @@ def _hosts(overview: Overview, names: Mapping[str, str], width: int) -> Iterator
         yield plain(f"    {each.command}")
     yield from _more(len(overview.drain))
     if overview.watch:
-        yield from heading("Worth a look, and no reason to drain")
+        yield from _heading("Worth a look, and no reason to drain")
         yield hanging((plain(" "), plain(each.summary)) for each in overview.watch[:_MOST_LINES])
 
 
 def _details(overview: Overview, names: Mapping[str, str]) -> Iterator[RenderableType]:
     for number, each in enumerate(overview.incidents[:_MOST_TOLD], 1):
         about = ", ".join(filter(None, [counted(each.count, "job"), fleet_phrases.seen(each), each.fingerprint]))
-        yield from heading(f"{number}. {each.cause} ({about})")
+        yield from _heading(f"{number}. {each.cause} ({about})")
         jobs = some_of([names[path] for path in (each.example, *each.paths)], 4)
         rows = {"Jobs": jobs, "Why": each.summary, "Next": each.first_step}
         yield hanging((plain(f"  {label:5}", "dim"), plain(text)) for label, text in rows.items() if text)
@@ -90,3 +89,8 @@ def _details(overview: Overview, names: Mapping[str, str]) -> Iterator[Renderabl
 def _more(count: int) -> Iterator[Text]:
     if count > _MOST_LINES:
         yield plain(f"  and {count - _MOST_LINES:,} more, listed in the JSON report", "dim")
+
+
+def _heading(text: str) -> Iterator[RenderableType]:
+    yield Text()
+    yield plain(text, "cyan")
