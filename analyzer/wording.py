@@ -19,10 +19,10 @@ def name_ranks(ranks: Collection[int]) -> str:
     return f"rank{'s' if len(ranks) > 1 else ''} {rank_ranges(ranks)}"
 
 
-def name_or_count_ranks(ranks: Collection[int]) -> str:
+def name_or_count_ranks(ranks: Collection[int], noun: str = "rank") -> str:
     """`ranks 0-3, 6`, or `39 ranks` where they are scattered."""
     named = name_ranks(ranks)
-    return named if named.count(",") < _MOST_RANGES_IN_A_SENTENCE else counted(len(ranks), "rank")
+    return named if named.count(",") < _MOST_RANGES_IN_A_SENTENCE else counted(len(ranks), noun)
 
 
 def some_of(names: Iterable[str], most: int = 3) -> str:

@@ -17,7 +17,6 @@ from stallscope.analyzer.rules.absent_rank import nearest_waits
 from stallscope.analyzer.rules.claims import name_calls
 
 _MOST_LINKS = 8
-_MOST_RANKS_LISTED = 4
 
 
 class Step(Struct, frozen=True):
@@ -73,7 +72,7 @@ def in_words(steps: list[Step], blame: Blame, order: Order) -> str:
             )
             where = f" in {step.call.group or name_calls((step.call,))}" if step.call and step.call.name else ""
             has_stalled = blame.hang is not None and blame.hang.waiting.stood_still
-            parts.append(f"{who} waited{how_long}{where}" if has_stalled else f"{who} failed on losing a connection")
+            parts.append(f"{who} waited{how_long}{where}" if has_stalled else f"{who} lost a connection and failed")
         else:
             gap = order.seconds(root.location, step.location) if root and root.location and step.location else None
             parts.append(f"{who} failed too" + (f", {wording.duration(gap)} later" if gap and gap >= 1 else ""))
@@ -83,8 +82,7 @@ def in_words(steps: list[Step], blame: Blame, order: Order) -> str:
 def _who(ranks: frozenset[int], is_first: bool) -> str:
     if not ranks:
         return "other ranks"
-    is_short = wording.rank_ranges(ranks).count(",") < _MOST_RANKS_LISTED
-    return wording.name_ranks(ranks) if is_short else f"{len(ranks):,} {'' if is_first else 'more '}ranks"
+    return wording.name_or_count_ranks(ranks, "rank" if is_first else "more rank")
 
 
 def _state(root: Node) -> str:

@@ -42,7 +42,7 @@ class Clock:
         if location.seconds is not None and self._timeline_start is None:
             return "The timeline has no wall clock (Horovod writes one from 0.20.1)."
         if location.seconds is not None or location.is_utc:
-            return "The log's time zone cannot be told, so times in UTC cannot be compared with it."
+            return "The log's time zone is unknown, so times in UTC cannot be compared with it."
         if location.counts_from_boot:
             return "The kernel's times count from boot; `dmesg -T` prints them as dates."
         return "Lines with no time are placed by their order in the file."

@@ -39,7 +39,11 @@ def shown(found: Reading) -> Code | None:
         own = line(module, frame.line)
         ranks = tuple(sorted({*own.ranks, *position.ranks}))
         who, call = wording.name_ranks(position.ranks) if position.ranks else "a process", position.stack.call
-        note = f"{who} waited here" + (f", in {call}" if call else "") if position.waits else f"{who} stood here"
+        note = (
+            f"{who} waited here" + (f", in {call}" if call else "")
+            if position.waits
+            else f"{who} {'were' if len(position.ranks) > 1 else 'was'} here"
+        )
         note = f"{own.note}; {note}" if own.ranks else note
         lines[own.file, own.line] = replace(own, note=note, ranks=ranks)
     if not (lines or program.stale):
@@ -51,6 +55,6 @@ def shown(found: Reading) -> Code | None:
 def _causes(reason: Reason) -> Iterator[tuple[Node, str]]:
     yield reason.head, _HEADS[reason.kind]
     if reason.detail:
-        yield reason.detail, "depends on the rank" if reason.kind == "uneven-loop" else "skips a call that communicates"
+        yield reason.detail, "depends on the rank" if reason.kind == "uneven-loop" else "skips a collective"
     if reason.collective and not isinstance(reason.collective.call, ast.Name):
-        yield from ((call, "communicates") for call in (reason.collective.call, reason.collective.inner))
+        yield from ((call, "needs all ranks") for call in (reason.collective.call, reason.collective.inner))

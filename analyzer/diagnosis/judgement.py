@@ -77,10 +77,10 @@ def judge(number: int, output: Output, roster: Roster) -> Judged:
         claim = next(costly, None) or rules.without_a_root(case)
     code = None
     if output.run.has("sources"):
-        from stallscope.analyzer.rules import parted_in_the_code  # a job with no source is spared its start-up
+        from stallscope.analyzer.rules import source_reason  # a job with no source is spared its start-up
 
-        code = parted_in_the_code.read(output, case, claim)
-        claim = parted_in_the_code.explained(claim, code, case) if code else claim
+        code = source_reason.read(output, case, claim)
+        claim = source_reason.explained(claim, code, case) if code else claim
     claim = before_the_hang.added_to(claim if claim.first_step else resembles.refined(claim, case), case)
     others = [*_of_other_nodes(case), *(each for each in delays if each is not claim), *rules.asides(case)]
     others = [each for each in others if each.anomaly is None or each.anomaly is not claim.anomaly]

@@ -12,7 +12,7 @@ def how_far(outputs: list[Output]) -> Reached:
     saved = last_checkpoint(outputs)
     return Reached(
         (latest.counted or None) if latest else None,
-        output.evidence(latest.location, "the last step that was read") if latest else None,
+        output.evidence(latest.location, "the last step found") if latest else None,
         output.evidence(saved, "a checkpoint") if saved else None,
     )
 

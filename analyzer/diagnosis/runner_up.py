@@ -25,7 +25,7 @@ def find(job: Judged) -> RunnerUp | None:
         cause = node.events[0].cause if isinstance(node, HostFault) else cause
         if cause and cause != claim.cause and node.location:
             file, line = job.output.files.locate(node.location.file, node.location.line)
-            return RunnerUp(cause, f"Whether the job was still training just before the error at {file}:{line}.")
+            return RunnerUp(cause, f"Check whether the job was still training just before the error at {file}:{line}.")
     if claim.kind == "stuck" and isinstance(blame.root, Absence) and blame.root.stacks:
         return None  # the stack that would decide is in the input
     return usual_ones().get(f"{claim.cause}/{claim.kind}") or usual_ones().get(claim.cause or "")

@@ -72,7 +72,7 @@ def _moments(job: Judged) -> Iterator[tuple[str, Location, int | None]]:
     """In their usual order, which stands where the input shows no other. Each has the rank that recorded it."""
     root, hang, finish = job.claim, job.case.blame.hang, job.case.finish
     if (latest := job.output.progress.latest) and not finish:
-        yield "Last sign of progress", latest.location, latest.rank
+        yield "Last progress line", latest.location, latest.rank
     cited = {each.location for each in root.evidence}
     errors = (
         e
@@ -98,8 +98,8 @@ def _moments(job: Judged) -> Iterator[tuple[str, Location, int | None]]:
     snapshots = (gpu for rank in sorted(root.ranks)[:1] if (gpu := job.roster.gpus.of_rank(rank)) and gpu.location.time)
     for gpu in snapshots:
         yield f"nvidia-smi snapshot of {gpu.label}", gpu.location, min(gpu.ranks)
-    for victim in hang.waiting.peer_errors[:1] if hang else ():
-        yield "First error about a peer", victim.location, None
+    for peer_error in hang.waiting.peer_errors[:1] if hang else ():
+        yield "First timeout or lost connection", peer_error.location, None
     if job.case.facts.stop:
         yield "The job is ended from outside", job.case.facts.stop.location, None
     for ended in job.case.facts.exits[:1]:

@@ -29,12 +29,12 @@ def _leads(case: Case) -> Iterator[tuple[frozenset[int], str]]:
     )
     quiet = silent or facts.progress.ranks - (hang.waiting.ranks if hang else frozenset())
     troubled = (rank for rank in quiet if any(m.is_alarming for m in facts.last_words.of(rank)[-1:]))
-    yield frozenset(troubled), "ended on a line that sounds like trouble"
+    yield frozenset(troubled), "last line looks like an error"
     yield from ((observation.ranks, observation.description) for observation in case.reported.observations)
     last = {rank: steps[-1].position for rank in facts.progress.ranks if (steps := facts.progress.steps_by(rank))}
     latest = facts.progress.latest.position if facts.progress.latest else ()
     yield frozenset(rank for rank, step in last.items() if step != latest and rank in quiet), "printed fewer steps"
-    yield silent, "did not complain, as the others did"
+    yield silent, "printed no error, unlike the others"
     for ended in [each for each in facts.exits if not each.is_cleanup and each.signal != SIGTERM][:1]:
         is_a_victim = hang is not None and not ended.ranks.isdisjoint(hang.waiting.ranks)
         yield frozenset() if is_a_victim else ended.ranks, f"ended first, with {how_it_ended(ended)}"

@@ -35,7 +35,9 @@ def to_verdict(judged: Judged, attempts: list[Judged]) -> Verdict:
     told = "" if is_told else chain.in_words(steps, blame, judged.case.facts.order)
     began = blame.root.location if blame.root else None
     later = (step.location for step in steps if step.location and not step.is_told)
-    followed = tuple(Cited(at, "another rank" if began and at.is_before(began) else "what followed") for at in later)
+    followed = tuple(
+        Cited(at, "another rank" if began and at.is_before(began) else "the effect on other ranks") for at in later
+    )
     claim = _with_its_process(replace(judged.claim, evidence=judged.claim.evidence + followed[:1]), roster)
     assert claim.cause is not None
     assert claim.support is not None
@@ -64,9 +66,9 @@ def to_verdict(judged: Judged, attempts: list[Judged]) -> Verdict:
         + claim.summary
         + told
         + _before_it(judged, attempts[: judged.number])
-        + (f" What was started after it failed too: {attempts[-1].claim.summary}" if is_followed else "")
+        + (f" The next attempt failed too: {attempts[-1].claim.summary}" if is_followed else "")
         + "".join(f" Pod {pod} ran on node {roster.nodes[pod]}." for pod in pods[:2])
-        + (f" Part of the input is lost ({lost})." if lost and claim.cause != "inconclusive" else ""),
+        + (f" Part of the input could not be read ({lost})." if lost and claim.cause != "inconclusive" else ""),
         evidence=_evidence(judged, claim),
         next_steps=_chosen(_next_steps(judged, claim, action), attempts[-1].claim.advice[:is_followed], judged),
         runner_up=None if sureness == "high" else runner_up.find(judged),
@@ -133,7 +135,9 @@ def _only_host(judged: Judged) -> str | None:
 def _if_one_of_several(run: Run) -> str:
     if not run.other_jobs:
         return ""
-    return f"The input holds {run.other_jobs + 1:,} jobs, and this is about the last one only; --each reports on all. "
+    return (
+        f"The input holds {run.other_jobs + 1:,} jobs, and this report is about the last one. Use --each to see all. "
+    )
 
 
 def _if_no_job_wrote_it(judged: Judged) -> str:
@@ -141,13 +145,13 @@ def _if_no_job_wrote_it(judged: Judged) -> str:
     has_tables = any(map(output.run.has, ("timelines", "dumps", "stacks", "communicators")))
     has_a_sign = has_tables or roster.ranks or roster.gpus.all or output.events.all or output.progress.recent
     is_foreign = judged.claim.kind == "nothing-found" and not (has_a_sign or judged.number or judged.others)
-    return "No rank, step or known message is in it, so this may not be a training job's log. " * is_foreign
+    return "This may not be a training job's log: it has no rank, step or known message. " * is_foreign
 
 
 def _before_it(judged: Judged, earlier: list[Judged]) -> str:
     failed = [each for each in earlier if each.attempt.outcome in ("failed", "hung")]
     if not failed:
-        return " Nothing in the input shows a failure." * (judged.claim.cause == "healthy")
+        return " The logs show no failure." * (judged.claim.cause == "healthy")
     if any(each.output.start.reason == "new-run" for each in (*earlier, judged)):
         return " The input holds earlier runs, and at least one of them failed."
     if judged.claim.cause not in NO_FAULT:

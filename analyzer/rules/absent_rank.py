@@ -16,16 +16,16 @@ from stallscope.analyzer.records.locations import Cited
 from stallscope.analyzer.rules.claims import Case, Claim, dump_stacks, last_progress, name_calls
 
 WORK_ON_ONE_RANK = (
-    "Work on one rank alone is harmless if the stall clears. Evaluate on all ranks and average the metrics, "
-    "or put a barrier after the work."
+    "If one rank works alone there, evaluate on all ranks and average the metrics, or put a barrier after that work. "
+    "Such work is harmless if the job continues afterwards."
 )
 _BEFORE_THE_JOB = "Prepare the data once, before the job starts, and keep the result."
 _ACTIVITIES = {
     "data-loading": (
         "waiting for data",
-        "Try num_workers=0, and synthetic data, to tell a stuck loader from slow storage.",
+        "Try `num_workers=0`, and then synthetic data, to see whether the DataLoader is stuck or the storage is slow.",
     ),
-    "checkpoint": ("writing a checkpoint", "Check the file system that it writes to."),
+    "checkpoint": ("writing a checkpoint", "Check the file system that the checkpoint is written to."),
     "lock": ("waiting for a lock", "Find who holds the lock: a killed run can leave a lock file behind."),
     "evaluation": ("evaluating", WORK_ON_ONE_RANK),
     "data-preparation": ("preparing data", _BEFORE_THE_JOB),
@@ -52,7 +52,7 @@ def find(absence: Absence, case: Case) -> Claim:
         summary, evidence = f"{summary} {blocker.description}", (*evidence, blocker.evidence)
         advice.insert(0, blocker.advice)
     if absence.ranks and absence.strength is Strength.SUGGESTED and not absence.was_heard:
-        summary += f" No line has the tag of {wording.name_ranks(absence.ranks)}, so a file may only be missing."
+        summary += f" No line is labelled with {wording.name_ranks(absence.ranks)}, so a log file may be missing."
     for anomaly in (each for each in case.reported.anomalies if "blocks-on-cpu" in each.effects):
         summary, evidence = f"{summary} {anomaly.description}", evidence + anomaly.evidence
         advice += anomaly.advice
@@ -81,7 +81,7 @@ def unnamed(hang: Hang, case: Case) -> Claim | None:
     stall = next((stall for stall in hang.waiting.stalls if stall.shows == "someone-late"), None)
     if stall is None:
         return None
-    summary = f"Some ranks waited{_for(hang)} for others that never came. {stall.description}"
+    summary = f"Some ranks waited{_for(hang)} for other ranks that never arrived. {stall.description}"
     advice = (dump_stacks(case.facts, frozenset()),)
     support = Support(Strength.SUGGESTED)
     return Claim(
@@ -114,19 +114,15 @@ def _what_it_missed(absence: Absence, waits: list[Wait], case: Case) -> tuple[st
     others = wording.name_ranks(ready) if ready and is_listed else "the other ranks"
     if waits and waits[0].call.name:
         verb = "held up" if any(each.kind == "gpu-stalled" for each in absence.observations) else "never reached"
-        note = (
-            f"{wording.name_ranks(ranks)} {'is' if len(ranks) == 1 else 'are'} not among those that wait"
-            if ranks
-            else ""
-        )
+        note = f"{wording.name_ranks(ranks)} {'is' if len(ranks) == 1 else 'are'} missing here" if ranks else ""
         calls = tuple(wait.call for wait in waits)
         return f"{verb} {name_calls(calls)}, where {others} waited{_for(absence)}", (Cited(waits[0].location, note),)
     if peer_errors:
         stack = next((each.stack for each in peer_errors if each.stack and each.stack.is_users), None)
         where = f" in {stack.where}" if stack else ""
-        said = "named it as missing" if waits else "raised one error"
+        said = "reported it as missing" if waits else "failed waiting for another rank"
         evidence = cite([each.event for each in peer_errors[:1]], "a rank that waited")
-        return f"said nothing, while {others} {said}{where}, as ranks do that wait", evidence
+        return f"printed no error, while {others} {said}{where}", evidence
     return "", ()
 
 
@@ -144,46 +140,48 @@ def _reasons(absence: Absence, waits: list[Wait], case: Case) -> Iterator[Observ
     if absence.phase:
         yield _by_its_phase(absence.phase)
     words = [mark for mark in facts.last_words.of(min(ranks))[-1:] if mark.is_alarming] if ranks else []
-    last = (*(Cited(mark.location, "its last words") for mark in words), *last_progress(facts, ranks))
+    last = (*(Cited(mark.location, "its last line") for mark in words), *last_progress(facts, ranks))
     purposes, since = {wait.call.purpose for wait in waits}, absence.location
     if purposes and purposes <= {"start-up", "state-sync"} and not (since and facts.progress.began_before(since)):
         step = (
-            "A rank that restores a checkpoint or prepares data may only be slow to start: wait, and see if it clears."
+            "Wait and see whether the job continues. A rank that loads a checkpoint or prepares data can be "
+            "slow to start."
         )
-        yield reason("slow-start", "never got through start-up", (), step)
+        yield reason("slow-start", "never finished starting up", (), step)
     if absence.waiting.peer_errors and all(each.manner == "lost" for each in absence.waiting.peer_errors):
-        step = "Look for its end in its own output, in the launcher's, and in `dmesg -T` on its host."
+        step = "Find out how that rank ended: check its own output, the launcher's output, and `dmesg -T` on its host."
         yield replace(
-            reason("vanished", "had gone, with no error in the input", last, step), cause="rank-crash", action="collect"
+            reason("vanished", "had exited, and the logs do not say why", last, step),
+            cause="rank-crash",
+            action="collect",
         )
     if hosts := facts.roster.whole_hosts(ranks):
-        step = f"See whether {wording.some_of(hosts)} is up, and what `dmesg -T` shows there."
+        step = f"Check that {wording.some_of(hosts)} is up, and read `dmesg -T` there."
         yield replace(reason("silent-host", "", last, step), action="collect")
     yield from (replace(observation, evidence=last) for observation in absence.observations)
     if not waits and any(each.is_known for each in absence.waiting.peer_errors):
-        step = "See whether it was stopped, swapping or blocked on I/O: `ps -o stat,wchan -p PID`."
+        step = "Check whether that rank is stopped, swapping or blocked on I/O: `ps -o stat,wchan -p PID`."
         yield reason("frozen", "", last, step)
     if ranks == {0}:
         yield reason(
-            "stuck", "may be evaluating or saving a checkpoint, as rank 0 often does alone", last, WORK_ON_ONE_RANK
+            "stuck", "may be evaluating or saving a checkpoint, which rank 0 often does alone", last, WORK_ON_ONE_RANK
         )
     yield reason("stuck", "", last)
 
 
 def _by_its_stack(stacks: OddStacks) -> Observation:
     first = stacks.odd[0]
-    doing, step = _ACTIVITIES.get(first.activity or "", ("", f"Look at what blocks in {first.where}."))
-    pace = ", and has moved between two dumps, so it is slow rather than stuck" * first.has_moved
+    doing, step = _ACTIVITIES.get(first.activity or "", ("", f"Find out why {first.where} does not return."))
+    pace = ". Its stack changed between two dumps, so it is slow, not stuck" * first.has_moved
+    the_others = wording.counted(len(stacks.others), "other process")
     others = (
-        f", while {wording.counted(len(stacks.others), 'other')} stood in {stacks.others[0].where}"
+        f", while {the_others} {'were' if len(stacks.others) > 1 else 'was'} in {stacks.others[0].where}"
         if stacks.others
         else ""
     )
     if all(other.waits_in for other in stacks.others) and any(other.waits_in == "gpu" for other in stacks.others):
         lines = wording.some_of(other.where for other in stacks.others)
-        others = (
-            f", while {wording.counted(len(stacks.others), 'other')} spun in {lines}, as ranks do that wait in NCCL"
-        )
+        others = f", while {the_others} seemed to wait for NCCL in {lines}"
     pids = wording.some_of(str(stack.pid) for stack in stacks.odd if stack.pid)
     return Observation(
         first.activity or "stuck",
@@ -204,7 +202,7 @@ def _by_its_phase(phase: Phase) -> Observation:
     kind = phase.kind or "long-phase"
     doing, step = _ACTIVITIES[kind]
     if not (phase.kind or phase.elapsed):
-        doing, step = "busy with work that it had begun one timeout earlier", "Find out why that work takes so long."
-    lasted = f", {wording.duration(phase.elapsed)} into it" if phase.elapsed else ""
+        doing, step = "busy with one piece of work for as long as the timeout", "Find out why that work takes so long."
+    lasted = f" for {wording.duration(phase.elapsed)}" if phase.elapsed else ""
     evidence = (Cited(phase.location, "what it was doing"),)
     return Observation(kind, frozenset(), f"was {doing}{lasted}", evidence, None, "One process", advice=(step,))

@@ -44,15 +44,17 @@ def find(case: Case) -> Iterator[Claim]:
     for first in [ended for ended in facts.exits if ended.is_first_failure and ended.ranks][:1]:
         if first.ranks <= printers(peer_errors) - absent:
             who = wording.name_ranks(first.ranks)
-            summary = f"The launcher reports {who} as failed, which is only the first exit on its node."
+            summary = f"The launcher reports {who} as failed, but that is only the first process to exit on its node."
             yield Claim(None, "first-exit", summary, cite([first.event]), first.ranks, role="consequence")
-    yield from _grouped(peer_errors, "consequence", "", "An error of ranks that waited for a peer, or lost it.")
+    yield from _grouped(
+        peer_errors, "consequence", "", "These ranks waited for another rank, or lost their connection to it."
+    )
     # A rank that skips a batch after an error is a step out from then on.
     on_absent = [event for event in facts.survived if event.role == "fault" and event.rank in absent]
-    yield from _grouped(on_absent, "contributing", " The output goes on after it.")
+    yield from _grouped(on_absent, "contributing", " The job continued after it.")
     retried = [failure.event for failure in case.blame.unused]
     went_on = [event for event in (*facts.survived, *retried) if not (event.role == "fault" and event.rank in absent)]
-    yield from _grouped(went_on, "harmless", " The output goes on after it.")
+    yield from _grouped(went_on, "harmless", " The job continued after it.")
     yield from _grouped((event for event in facts.notices if event.role == "harmless"), "harmless", "")
     for role in ("contributing", "consequence", "harmless"):
         yield from _grouped((e for e in facts.notices if e.role != "harmless" and _role(e, case) == role), role, "")

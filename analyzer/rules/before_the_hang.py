@@ -8,26 +8,25 @@ from stallscope.analyzer import wording
 from stallscope.analyzer.blame.nodes import Hang
 from stallscope.analyzer.records.locations import Cited
 from stallscope.analyzer.records.sampled_lines import SampledLine
-from stallscope.analyzer.rules.claims import MISMATCHES, Case, Claim
+from stallscope.analyzer.rules.claims import MISMATCHES, Case, Claim, quoted
 from stallscope.parsers.lines.signs import has
 
 _OPEN = ("stuck", "frozen", "only-victims", "silent-hang", "transfer-hung", "silent", "finished-first")
 _MOST_RANKS, _FIRST_COLLECTIVES = 256, 20
 _TOGETHER = (
-    "A rank that skips a batch or stops by itself falls out of step with the others. Let all ranks decide together: "
-    "all-reduce the condition before testing it."
+    "Let all ranks skip or stop together: all-reduce the condition before you test it. A rank that decides alone "
+    "gets out of step with the others."
 )
 _UNEVEN = (
-    "It hung at the end of an epoch, where the usual reason is uneven data. Check that every rank gets the same "
-    "number of batches."
+    "Check that every rank gets the same number of batches. That is the usual reason for a hang at the end of an epoch."
 )
 _SET_UP = (
-    "It hung in one of its first collectives, where the usual reason is the set-up. Check that every rank started, "
-    "has its own GPU, and can reach the others."
+    "Check that every rank started, has its own GPU, and can reach the others. The job hung in one of its first "
+    "collectives, which points at the setup."
 )
 _SET_UP_OF_NCCL = (
-    "It hung in one of its first collectives, where the usual reason is the set-up. Try `NCCL_P2P_DISABLE=1` on one "
-    "host, or name the interface in `NCCL_SOCKET_IFNAME` on several, and check that each rank has its own GPU."
+    "The job hung in one of its first collectives, so check the setup: try `NCCL_P2P_DISABLE=1` on one host, or set "
+    "`NCCL_SOCKET_IFNAME` on several, and give each rank its own GPU."
 )
 
 
@@ -37,7 +36,7 @@ def added_to(claim: Claim, case: Case) -> Claim:
         return claim
     if line := _printed_alone(hang, claim, case):
         ranks = frozenset([line.rank or 0])
-        quote = wording.shortened(line.text.strip(), 140).rstrip(".")
+        quote = quoted(line.text)
         return replace(
             claim,
             summary=f"{claim.summary} Before that, only {wording.name_ranks(ranks)} printed: {quote}.",

@@ -12,7 +12,9 @@ from stallscope.analyzer.records.locations import Cited, Location
 from stallscope.analyzer.records.resemblance import Match
 from stallscope.analyzer.records.words import Worded
 from stallscope.analyzer.result import GpuId, Role
+from stallscope.parsers.lines.shortening import shortened_quote, without_prefixes
 
+_LONGEST_QUOTE = 140
 MISMATCHES = ("collective-mismatch", "shape-mismatch")
 OF_A_CUT_OFF = ("open-span", "dumps-agree")  # anomalies that mean nothing in a job that completed
 
@@ -75,11 +77,16 @@ def last_progress(facts: Facts, ranks: frozenset[int]) -> tuple[Cited, ...]:
 def dump_stacks(facts: Facts, ranks: frozenset[int], when: str = "While it hangs") -> str:
     when = "If it hangs again" if facts.is_over else when
     if not ranks:
-        return f"{when}, run `py-spy dump --native --pid PID` on every rank, and look for the stack that differs."
+        return f"{when}, run `py-spy dump --native --pid PID` on every rank, and look for the rank whose stack differs."
     process = None if facts.is_over else facts.roster.processes.by_rank.get(min(ranks))
     host, pid = (process.host, process.pid or None) if process else (None, None)
     step = "{when}, see where rank {rank} is: `py-spy dump --native --pid {pid}`" + (" on {host}." if host else ".")
     return commands.advice(step, when=when, rank=min(ranks), pid=pid, host=host)
+
+
+def quoted(line: str) -> str:
+    """A log line as part of a sentence: short, and with no full stop."""
+    return shortened_quote(line if len(line) <= _LONGEST_QUOTE else without_prefixes(line), _LONGEST_QUOTE).rstrip(".")
 
 
 def name_calls(calls: tuple[Call, ...]) -> str:

@@ -10,9 +10,7 @@ from stallscope.analyzer.records.locations import Cited
 from stallscope.analyzer.rules.absent_rank import WORK_ON_ONE_RANK
 from stallscope.analyzer.rules.claims import Case, Claim
 
-_COST_ONLY_TIME = (
-    "The stall cleared, so it cost only time. Look at what that rank does alone there, such as loading data."
-)
+_COST_ONLY_TIME = "Find out what that rank does alone at that point, such as loading data. The stall cost only time."
 
 
 def find(case: Case) -> Iterator[Claim]:
@@ -25,7 +23,7 @@ def find(case: Case) -> Iterator[Claim]:
     who = case.who(ranks) if ranks else "Some ranks"
     evidence = tuple(Cited(alarm.location) for alarm in alarms[:1] + alarms[1:][-1:])
     if not in_training:
-        summary = f"{who} started late. The stall cleared, and training went on."
+        summary = f"{who} started late. The stall ended, and training continued."
         yield Claim("straggler", "slow-start", summary, evidence, ranks, role="harmless")
         return
     finish, latest = case.finish, facts.progress.latest
@@ -36,8 +34,8 @@ def find(case: Case) -> Iterator[Claim]:
         cause="straggler",
         kind="recovered",
         summary=(
-            f"{who} kept the others waiting ({wording.counted(len(alarms), 'stall warning')}). The stall cleared, "
-            f"and the job {'finished' if finish else 'went on'}."
+            f"{who} kept the others waiting ({wording.counted(len(alarms), 'stall warning')}). The stall ended, "
+            f"and the job {'finished' if finish else 'continued'}."
         ),
         evidence=evidence + ((Cited(after, "after the last warning"),) if after else ()),
         ranks=ranks,

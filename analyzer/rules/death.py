@@ -1,26 +1,25 @@
 """A process ended by a signal or with a status, and no error that is known says why."""
 
-from stallscope.analyzer import wording
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Death
 from stallscope.analyzer.evidence.exits import CRASH_SIGNALS, SIGKILL, signal_name
 from stallscope.analyzer.evidence.model import Strength
 from stallscope.analyzer.records.locations import Cited
 from stallscope.analyzer.records.sampled_lines import SampledLine
-from stallscope.analyzer.rules.claims import Case, Claim, last_progress
+from stallscope.analyzer.rules.claims import Case, Claim, last_progress, quoted
 
 _LAST_LINES = 8
 _LOAD_WITH_LESS_MEMORY = (
-    "Each rank loads its own copy into host memory. Ask for more RAM, start fewer ranks on a host, or load in half "
-    "precision and straight onto the GPU."
+    "Ask for more RAM, start fewer ranks per host, or load in half precision and directly onto the GPU. Each rank "
+    "loads its own copy into host memory."
 )
 _OOM_OR_NOT = (
-    "SIGKILL is often the OOM killer, but alone does not prove it: run `dmesg -T | grep -i 'killed process'` on that "
-    "host."
+    "Run `dmesg -T | grep -i 'killed process'` on that host. SIGKILL often comes from the kernel's OOM killer, when "
+    "RAM runs out."
 )
 _BY_SIGNAL = {
     7: "Check `df -h /dev/shm` on that host, and that no mapped file, such as a data set, was replaced meanwhile.",
-    4: "A library was built for a newer CPU than that host's: build it there, or without `-march=native`.",
+    4: "Rebuild your native libraries on that host, or without `-march=native`. One of them needs a newer CPU.",
     8: "Native code divided by zero. Look for an empty tensor, and upgrade cuBLAS and cuDNN if the GPU is newer.",
 }
 
@@ -31,50 +30,52 @@ def find(death: Death, case: Case) -> Claim:
         Cited(ended.location) for ended in (*death.exits[:1], *[e for e in death.exits[1:] if e.ranks][-1:])
     )
     said = tuple(
-        Cited(mark.location, "its last words" if mark.rank is not None else "a line near the end") for mark in words
+        Cited(mark.location, "its last line" if mark.rank is not None else "a line near the end") for mark in words
     )
-    lead = "Its last words were" if words and words[-1].rank is not None else "Just before came"
-    quoted = f" {lead}: {wording.shortened(words[-1].text, 140).rstrip('.')}." if words else ""
+    lead = "Its last line was" if words and words[-1].rank is not None else "A line just before that says"
+    last = f" {lead}: {quoted(words[-1].text)}." if words else ""
     if not death.exits and death.how == "status":
-        summary = f"{who} went silent, and every other rank lost its connection to a peer.{quoted}"
-        step = "Give the launcher's output too: it says with which code or signal that rank ended."
+        summary = f"{who} stopped printing, and every other rank lost a connection.{last}"
+        step = "Add the launcher's output to the input. It shows that rank's exit code or signal."
         return Claim("rank-crash", "unreported", summary, said, death.ranks, general_advice=(step,), action="collect")
     if number == SIGKILL and death.how == "kill" and (loading := _loading(case)):
-        summary = f"{who} was ended by SIGKILL while loading, before any step. That is usually the kernel's OOM killer."
+        summary = (
+            f"{who} was killed by SIGKILL while loading, before any step. That is usually the kernel's OOM killer."
+        )
         evidence += (Cited(loading.location, "what it was doing"),)
         steps, lead_only = (_LOAD_WITH_LESS_MEMORY, _OOM_OR_NOT), Support(Strength.SUGGESTED)
         return Claim("host-oom", "while-loading", summary, evidence, death.ranks, advice=steps, support=lead_only)
     if death.how == "kill":
-        summary = f"{who} was ended by {signal_name(number)}, and no error was found that is its own."
+        summary = f"{who} was killed by {signal_name(number)}. The logs show no error of its own."
         advice, action = ((_OOM_OR_NOT,), "collect") if number == SIGKILL else ((), None)
         evidence += last_progress(case.facts, death.ranks)
         return Claim(
             "killed", signal_name(number).lower(), summary, evidence, death.ranks, advice=advice, action=action
         )
     if death.how == "crash":
-        summary = f"{who} died of {CRASH_SIGNALS[number]} (signal {number})."
+        summary = f"{who} crashed with {CRASH_SIGNALS[number]} (signal {number})."
         if not death.exits:
-            summary = f"Exit code {case.facts.exit_code} says that a process died of {CRASH_SIGNALS[number]}."
+            summary = f"Exit code {case.facts.exit_code} means that a process crashed with {CRASH_SIGNALS[number]}."
             evidence = tuple(
-                Cited(mark.location, "the last step that was read") for mark in [case.facts.progress.latest] if mark
+                Cited(mark.location, "the last step found") for mark in [case.facts.progress.latest] if mark
             )
         said = tuple(each for each, mark in zip(said, words, strict=True) if mark.sounds_like_trouble)
-        step = "Rerun with PYTHONFAULTHANDLER=1 to see the Python line; `ulimit -c unlimited` keeps a core file."
+        step = "Rerun with `PYTHONFAULTHANDLER=1` to see the Python line. Set `ulimit -c unlimited` to get a core file."
         usual = tuple(filter(None, [_BY_SIGNAL.get(number), step]))
         return Claim("rank-crash", "signal", summary, evidence + said, death.ranks, general_advice=usual)
-    exited = f"{who} exited with {f'status {number}' if number else 'a failure'}"
+    exited = f"{who} exited with {f'code {number}' if number else 'a failure'}"
     if words:
-        step = "Find which program prints that line, and what it means there. It is the only sign of why."
+        step = "Find out which program prints that line, and what it means. It is the only clue in the logs."
         return Claim(
             "rank-crash",
             "exit-status",
-            f"{exited}.{quoted}",
+            f"{exited}.{last}",
             said + evidence,
             death.ranks,
             general_advice=(step,),
             unknown_line=words[-1],
         )
-    summary = f"{exited}, and no error was found that is its own."
+    summary = f"{exited}. The logs show no error of its own."
     return Claim("rank-crash", "exit-status", summary, evidence, death.ranks, action="collect", general_advice=())
 
 

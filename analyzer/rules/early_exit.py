@@ -6,8 +6,8 @@ from stallscope.analyzer.rules.claims import Case, Claim, last_progress
 
 _DID = {
     "skipped-training": "found its checkpoint at the last step and skipped training",
-    "finished-first": "finished and left",
-    "silent": "left with no error",
+    "finished-first": "finished and exited",
+    "silent": "exited with no error",
 }
 _RESTORE_TOGETHER = "Broadcast the restored step from rank 0, and let all ranks decide together whether to train."
 

@@ -12,6 +12,6 @@ def added_to(claim: Claim, case: Case) -> Claim:
     is_cited = any(each.location == location for each in claim.evidence)
     return replace(
         claim,
-        summary=f"{claim.summary} stallscope then ended the job, as --kill-after asks.",
+        summary=f"{claim.summary} stallscope then ended the job, because of --kill-after.",
         evidence=claim.evidence if is_cited else (*claim.evidence, Cited(location, "stallscope ends the job")),
     )

@@ -7,27 +7,31 @@ from stallscope.analyzer.evidence.model import Strength
 from stallscope.analyzer.records.events import Event, cite
 from stallscope.analyzer.records.frames import CallStack
 from stallscope.analyzer.records.locations import Cited
-from stallscope.analyzer.rules.claims import Case, Claim
+from stallscope.analyzer.rules.claims import Case, Claim, quoted
 
-_AS_PINNED = "If it worked before, or works for its authors, install the package versions that were used then."
+_AS_PINNED = "If this code worked before, install the package versions that were used then."
 _WITH_ONE_PROCESS = "Run the job with one process under `python -m pdb`. The same error should show there."
-_ON_ONE_RANK = "Check what only that rank had: its batch of data, its files, or a branch that the others skip."
+_ON_ONE_RANK = "Check what was different on that rank: its batch of data, its files, or a branch that the others skip."
 
 
 def find(error: Error, case: Case) -> Claim:
     first, roster = error.first, case.facts.roster
     events, stack = [failure.event for failure in error.failures], first.stack
     if first.device_choice:
-        summary = f"{case.who(error.ranks)} found no GPU at its local rank: the host has fewer visible GPUs than ranks."
+        summary = (
+            f"{case.who(error.ranks)} found no GPU for the local rank. The host has fewer visible GPUs than ranks."
+        )
         return Claim("gpu-binding", "no-such-gpu", summary, cite([first.device_choice]) + cite(events), error.ranks)
     line = first.event.detail or (stack.where if stack and stack.is_users else None)
     there = f" at {line}" if line else ""
     checked = f" in `{stack.code.strip()}`" if stack and stack.code and first.event.says("bare-assertion") else ""
-    what = f"{there}: {wording.shortened(_whole_text(first.event, case) + checked, 140).rstrip('.')}."
-    evidence = cite(events) + ((Cited(stack.location, "the line of your code"),) if stack and stack.is_users else ())
+    what = f"{there}: {quoted(_whole_text(first.event, case) + checked)}."
+    evidence = cite(events) + ((Cited(stack.location, "where it was raised"),) if stack and stack.is_users else ())
     if error.spread == "host":
         host = roster.host_of(min(error.ranks)) or "one host"
-        summary = f"Every rank of {host} ({wording.name_ranks(error.ranks)}), and no other, died of an error{what}"
+        summary = (
+            f"Every rank of {host} ({wording.name_ranks(error.ranks)}), and no other rank, failed with an error{what}"
+        )
         step = "Compare that host with another: its packages, mounts, variables and files."
         return Claim(
             "rank-crash",
@@ -41,8 +45,8 @@ def find(error: Error, case: Case) -> Claim:
         )
     if error.spread == "job":
         who = case.everyone(error.printers)
-        died = f"{who} died of the same error" if error.printers else "The same error was raised several times"
-        summary = f"{died}{what} That points at the job's code, data or settings, not at a rank."
+        died = f"{who} failed with the same error" if error.printers else "The same error was raised several times"
+        summary = f"{died}{what} So the cause is probably in the code, data or settings, not in one rank."
         needs_peers = first.event.says("several-processes") or (stack is not None and stack.is_distributed)
         steps = _first_steps(line, stack) + (() if needs_peers else (_WITH_ONE_PROCESS,))
         return Claim("rank-crash", "exception", summary, evidence, error.ranks, general_advice=steps)
@@ -50,10 +54,10 @@ def find(error: Error, case: Case) -> Claim:
     if ties and error.ranks:
         ranks = error.ranks.union(*(node.ranks for node in ties))
         summary = (
-            f"{case.who(ranks)} died of different errors, and the input does not show which came first. One was{what}"
+            f"{case.who(ranks)} failed with different errors, and the logs do not show which came first. One was{what}"
         )
         evidence = cite(events[:1]) + cite(node.first.event for node in ties)
-        step = "Give the launcher's output too, or log with times: the first error is the one to fix."
+        step = "Add the launcher's output to the input, or log with timestamps. Fix the error that came first."
         return Claim(
             "rank-crash",
             "exception",
@@ -69,7 +73,7 @@ def find(error: Error, case: Case) -> Claim:
     return Claim(
         "rank-crash",
         "exception",
-        f"{who} {'died of' if has_died else 'raised'} an error{what}",
+        f"{who} {'failed with' if has_died else 'raised'} an error{what}",
         evidence,
         error.ranks,
         general_advice=steps,
@@ -79,17 +83,20 @@ def find(error: Error, case: Case) -> Claim:
 
 def _first_steps(line: str | None, stack: CallStack | None) -> tuple[str, ...]:
     if line is None:
-        look = "Search the code and its libraries for the words of that error, to see which check raised it."
+        look = "Search your code and its libraries for that error message, to see which check raised it."
     else:
-        look = f"Print the values that {line} works with, and compare them with what the error expects."
-    return (*other_version(stack), look) if stack else (look, _AS_PINNED)
+        look = f"Open {line}, and check that line and its inputs against the error message."
+    return (look, *other_version(stack)) if stack else (look, _AS_PINNED)
 
 
 def other_version(stack: CallStack | None) -> tuple[str, ...]:
     """What is raised inside PyTorch is mostly its caller's mistake. Other packages change their ways often."""
     if stack is None or stack.library in (None, "torch"):
         return ()
-    return (f"It was raised inside {stack.library}. Try its newest release, or the one that the project pins.",)
+    return (
+        f"Try the newest release of {stack.library}, or the one that your project pins. The error was "
+        f"raised inside it.",
+    )
 
 
 def _whole_text(event: Event, case: Case) -> str:

@@ -20,8 +20,8 @@ def find(hang: Hang, case: Case) -> Claim | None:
         cause="topology" if len(roster.processes.hosts) == 1 else "network-config",
         kind="first-collective",
         summary=(
-            f"{who} timed out in the very first collective, {name_calls((waits[0].call,))}. None was late, so the "
-            "transport never moved data."
+            f"{who} timed out in the very first collective, {name_calls((waits[0].call,))}. No rank was late, so they "
+            "could not exchange any data."
         ),
         evidence=(Cited(waits[0].location, "the first collective"),),
         support=Support(Strength.INFERRED if roster.world_size else Strength.SUGGESTED),

@@ -8,10 +8,12 @@ from stallscope.analyzer.rules.claims import Case, Claim
 _SUMMARIES = {
     "exit": "The job ran to its end.",
     "words": "The job ran to its end.",
-    "words-alone": "The job says that it finished, although its counter was short of its total.",
-    "teardown": "Every rank closed down, as at the end of a job.",
-    "summary": "The log ends with a summary, as that of a finished job does.",
-    "last-line": "The job seems to have finished, by its last lines alone. If more work was to follow, it hung there.",
+    "words-alone": "The job says that it finished, but its step counter did not reach the total.",
+    "teardown": "Every rank shut down normally.",
+    "summary": "The log ends with a final summary.",
+    "last-line": (
+        "The last lines look like the end of a job. If the script had more work to do, it may have hung there."
+    ),
 }
 
 
@@ -22,6 +24,6 @@ def find(case: Case) -> Claim | None:
         _SUMMARIES.get(completion.shown_by) or f"Training reached {case.facts.progress.training.ends[-1].counted}."
     )
     summary = "The job exited with code 0." if case.facts.exit_code == 0 else summary
-    advice = ("Check that the job has exited, and with code 0.",) if completion.strength is Strength.SUGGESTED else ()
+    advice = ("Check that the job has exited with code 0.",) if completion.strength is Strength.SUGGESTED else ()
     support = Support(completion.strength, completion.is_confirmed)
     return Claim("healthy", "completed", summary, (Cited(completion.location),), advice=advice, support=support)

@@ -9,7 +9,7 @@ from stallscope.analyzer.records.locations import Cited
 from stallscope.analyzer.rules.claims import Case, Claim
 
 _DOUBTS = {
-    "possible": " Nothing in the input ties this to the job's own processes.",
+    "possible": " The logs do not show whether this affected the job's processes.",
     "unrelated": " It does not fit this job's time, processes or outcome.",
 }
 _CHECK = (
@@ -33,7 +33,7 @@ def find(fault: HostFault, case: Case) -> Claim:
     undated = tuple(e for e in fault.events if e.is_of_a_snapshot and e.is_severe and e.when == "unknown" and e.ranks)
     if fault.tie == "possible" and undated:
         claim = as_reported(replace(fault, events=undated, ranks=union(event.ranks for event in undated)))
-        return replace(claim, summary=f"{claim.summary} The job used that GPU; the input does not date the reading.")
+        return replace(claim, summary=f"{claim.summary} The job used that GPU; the logs do not show when this began.")
     claim = as_reported(fault)
     claim = replace(claim, summary=claim.summary + _DOUBTS[fault.tie], ranks=frozenset(), hosts=(), gpus=())
     return (

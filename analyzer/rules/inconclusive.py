@@ -16,18 +16,18 @@ from stallscope.analyzer.evidence.model import Stall, Strength, Trait
 from stallscope.analyzer.records.events import Event, cite, one_of_each
 from stallscope.analyzer.records.locations import Cited, Location
 from stallscope.analyzer.records.sampled_lines import SampledLine
-from stallscope.analyzer.rules.claims import OF_A_CUT_OFF, Case, Claim, dump_stacks, name_calls
+from stallscope.analyzer.rules.claims import OF_A_CUT_OFF, Case, Claim, dump_stacks, name_calls, quoted
 from stallscope.analyzer.rules.death import last_words
 from stallscope.parsers.lines.signs import has
 
 _LAST_LINES = 5
 _AT_A_PHASE = {
-    "checkpoint": "Its last line is about a checkpoint. With sharded parameters, every rank must call `state_dict()` "
-    "or the framework's save, even if only one writes. Check the file system too.",
-    "evaluation": "Its last line is about an evaluation. If that gathers results, every rank must run it, with the "
+    "checkpoint": "The last line is about a checkpoint. With sharded parameters, call `state_dict()` "
+    "or the framework's save on every rank, even if only one writes. Check the file system too.",
+    "evaluation": "The last line is about an evaluation. If it gathers results, run it on every rank, with the "
     "same number of batches.",
 }
-_ASK_HOW = "See whether the job still runs. If it has ended, give `stallscope diagnose` its `--exit-code`."
+_ASK_HOW = "Check whether the job is still running. If it has ended, run stallscope again with the job's `--exit-code`."
 
 
 def of_a_hang(hang: Hang, case: Case) -> Claim:
@@ -36,11 +36,11 @@ def of_a_hang(hang: Hang, case: Case) -> Claim:
         if stall.shows == "all-arrived":
             summary = f"{stall.description} No rank is missing, so the hang is in the network or on a GPU."
             return _claim(case, "transfer-hung", summary, (Cited(stall.location, "never ends"),))
-        step = "Give the whole log: the ranks follow the warning's first line."
+        step = "Run stallscope on the whole log. The missing ranks are listed below the warning's first line."
         return _claim(case, "no-rank-list", stall.description, (Cited(stall.location),), step)
     if waits := [wait for wait in waiting.waits if wait.call.name and not wait.is_assumed]:
         ready = wait_graph.waiting(waits)
-        who = wording.capitalized(wording.name_ranks(ready)) if ready else "Ranks whose global numbers are not printed"
+        who = wording.capitalized(wording.name_ranks(ready)) if ready else "Some ranks"
         waited = f"{who} waited in {wording.some_of(name_calls((wait.call,)) for wait in waits)}."
         kind, why = _why_nobody_is_named(hang, case, len({wait.call for wait in waits}))
         return _claim(case, kind, f"{waited} {why}", (Cited(waits[0].location, "a rank that waited"),))
@@ -48,21 +48,25 @@ def of_a_hang(hang: Hang, case: Case) -> Claim:
         return _stood_still(stall, case)
     if silence := waiting.silence:
         summary = (
-            f"The job {'had' if silence.is_long else 'seems to have'} hung before it was ended: it printed nothing for "
-            f"{wording.duration(silence.seconds)}, where its steps had come at most "
+            f"The job {'had' if silence.is_long else 'seems to have'} hung before it was ended. It printed nothing for "
+            f"{wording.duration(silence.seconds)}, and before that its steps were at most "
             f"{wording.duration(silence.interval or 0)} apart."
         )
         if silence.may_be_a_time_zone:
             summary = (
-                f"The scheduler ended the job, by its own clock {wording.duration(silence.seconds)} after the last "
+                f"The scheduler ended the job {wording.duration(silence.seconds)} after the last "
                 "line. Either the job had hung for that long, or it logs in another time zone and was still training."
             )
-        both = (Cited(silence.since, "the last sign of life"), Cited(silence.until, "the end"))
+        both = (Cited(silence.since, "the last output"), Cited(silence.until, "the end"))
         steps = [_AT_A_PHASE[phase.kind] for phase in case.facts.phases[-1:] if phase.kind in _AT_A_PHASE]
         return _claim(case, "silent-hang", summary, both, *steps, dump_stacks(case.facts, frozenset()))
     events = [each.event for each in waiting.peer_errors]
     first = waiting.peer_errors[0] if events else None
-    meaning = first.event.meaning if first and first.is_known else "They failed as ranks do that wait for another."
+    meaning = (
+        first.event.meaning
+        if first and first.is_known
+        else "These errors usually come from ranks that waited for another rank."
+    )
     _, why = _why_nobody_is_named(hang, case, 1) if waiting.ranks else ("", "")
     advice = [step for event in one_of_each(events) for step in event.advice]
     stack = (Cited(first.stack.location, "where it waited"),) if first and first.stack and first.stack.is_users else ()
@@ -71,20 +75,23 @@ def of_a_hang(hang: Hang, case: Case) -> Claim:
 
 
 def _stood_still(stall: Stall, case: Case) -> Claim:
-    stacks, evidence = case.facts.stacks, [Cited(stall.location, "the alarm")]
+    stacks, evidence = case.facts.stacks, [Cited(stall.location, "the hang is detected")]
     summary = f"The job made no progress for {wording.duration(stall.seconds or 0)}."
     step = dump_stacks(case.facts, frozenset())
     if stall.collected_in:
         step = commands.advice(
-            "Its processes were looked at then: `stallscope diagnose {dir}`.", dir=stall.collected_in
+            "Run `stallscope diagnose {dir}`. That folder has the state of the processes during the hang.",
+            dir=stall.collected_in,
         )
     if locations := {stack.where: stack.location for stack in stacks}:
-        who = "Its process" if len(stacks) == 1 else f"The {len(stacks)} processes that were seen"
-        summary += f" {who} stood in {wording.some_of(locations)}."
+        who = "Its process was" if len(stacks) == 1 else f"The {len(stacks)} processes that were checked were"
+        summary += f" {who} in {wording.some_of(locations)}."
         evidence += [Cited(location, "a stack") for location in list(locations.values())[:3]]
-        step = f"Look at what blocks in {wording.some_of(locations)}."
+        step = f"Find out what blocks in {wording.some_of(locations)}."
         if all(stack.waits_in for stack in stacks):
-            step = "All of them wait. Look for a rank that was not seen or has left, and then at the network."
+            step = (
+                "All of them are waiting. Look for a rank that was not checked or has exited. Then check the network."
+            )
     return _claim(case, "silent-hang", summary, tuple(evidence), step)
 
 
@@ -93,7 +100,7 @@ def without_a_failure(case: Case) -> Claim:
     if facts.ending.has_failed:
         said = (Cited(facts.ending.failure),) if facts.ending.failure and not facts.exits else ()
         code = f" with exit code {facts.exit_code}" * bool(facts.exit_code)
-        return _claim(case, "no-message", f"The job failed{code}, and the input holds no error that says why.", said)
+        return _claim(case, "no-message", f"The job failed{code}, and the logs have no error that says why.", said)
     for anomaly in (each for each in case.reported.anomalies if each.kind in OF_A_CUT_OFF):
         kind = "just-stops" if anomaly.kind == "open-span" else "nothing-found"
         return replace(
@@ -101,38 +108,37 @@ def without_a_failure(case: Case) -> Claim:
         )
     tidied = [e for e in facts.notices if e.is_about("loading.notice") and _is_at_the_end(e.location, case)]
     if tidied and not case.blame.unused:
-        summary = "A process ended with no error and without tidying up, as happens when it is killed."
+        summary = "A process ended with no error and without cleaning up. This usually means that it was killed."
         step = "Run `dmesg -T | grep -i 'killed process'` on its host, and ask the scheduler how the job ended."
-        return _claim(case, "no-message", summary, (Cited(tidied[0].location, "printed once it had gone"),), step)
+        return _claim(case, "no-message", summary, (Cited(tidied[0].location, "printed after it ended"),), step)
     for retry in _last_retries(case):
-        summary = (
-            f"The output ends on a retry that was repeated, and never succeeded: {wording.shortened(retry.text, 140)}"
+        summary = f"The log ends with a repeated retry that never succeeded: {quoted(retry.text)}."
+        step = (
+            "Check that the service or rank that it waits for has started, and that its address and port can be "
+            "reached from that host."
         )
-        step = "Check that what it waits for has started, and that its address and port can be reached from that host."
-        claim = _claim(case, "retrying", summary.rstrip(".") + ".", (Cited(retry.location, "the last retry"),), step)
+        claim = _claim(case, "retrying", summary, (Cited(retry.location, "the last retry"),), step)
         return replace(claim, unknown_line=retry)
     for line in _last_errors(case):
-        summary = f"The output ends on an error that may be why, and shows no exit: {wording.shortened(line.text, 140)}"
-        step = "Find which program prints that line, and what it means there. See whether the job still runs."
+        summary = f"The log does not show the job's exit. Near its end is this error: {quoted(line.text)}."
+        step = "Find out which program prints that line, and what it means. Check whether the job is still running."
         evidence = (Cited(line.location, "read this first"),)
-        claim = _claim(case, "unknown-error", summary.rstrip(".") + ".", evidence, step)
+        claim = _claim(case, "unknown-error", summary, evidence, step)
         return replace(claim, unknown_line=line)
     if latest := facts.progress.latest or next(reversed(facts.progress.evaluations), None):
-        summary = (
-            "The log stops with no error and no sign that the job finished. It may be running, hung, or cut short."
-        )
-        cited = [Cited(latest.location, "the last step that was read")]
+        summary = "The job may still be running, it may be hung, or the log may be incomplete."
+        cited = [Cited(latest.location, "the last step found")]
         own = facts.progress.statements_by(latest.rank, latest.location.file) if facts.progress.latest else []
         if later := [mark for mark in own if latest.location.is_before(mark.first_location)]:
             summary = (
-                "Other output follows the last step, and the log stops with no error. "
-                "The job has finished if that was its last work. Otherwise it is running, hung, or cut short."
+                "Other output follows the last step. If that was the script's last work, the job has finished. "
+                "Otherwise it is still running, it is hung, or the log is incomplete."
             )
             cited.append(Cited(later[-1].location, "a later line"))
-        stacks = dump_stacks(facts, frozenset(), when="If it runs and its log no longer grows")
+        stacks = dump_stacks(facts, frozenset(), when="If it is running and its log has stopped growing")
         return _claim(case, "just-stops", summary, tuple(cited), _ASK_HOW, stacks)
     advice = [_ASK_HOW] if facts.progress.last_words and not facts.roster.gpus.all else []
-    return _claim(case, "nothing-found", "The input shows neither a failure nor the end of a job.", (), *advice)
+    return _claim(case, "nothing-found", "The logs show no failure, and no sign that the job finished.", (), *advice)
 
 
 def _last_retries(case: Case) -> Iterator[SampledLine]:
@@ -177,14 +183,17 @@ def _why_nobody_is_named(hang: Hang, case: Case, calls: int) -> tuple[str, str]:
     facts = case.facts
     if silent := elimination.silent_ranks(hang.waiting, list(case.blame.failures), facts):
         if Trait.MERGES_LINES in case.reported.traits:
-            why = "the launcher merges lines that are alike"
+            why = "the launcher merges similar lines"
         else:
-            why = "output may be missing, or the launcher may have stopped them first"
-        return "only-victims", f"No such line came from {wording.name_ranks(silent)}, but {why}."
+            why = "that output may be missing, or the launcher may have ended the process first"
+        return (
+            "only-victims",
+            f"{wording.capitalized(wording.name_ranks(silent))} printed no such error and may be the cause. But {why}.",
+        )
     if calls > 1:
-        return "transfer-hung", "Such calls let ranks run ahead, so this shows no mismatch."
+        return "transfer-hung", "A rank can run ahead in these calls, so this does not prove a mismatch."
     if facts.roster.world_size is None or hang.waiting.ranks != facts.roster.ranks:
-        return "only-victims", "The input does not say whether every rank was there."
+        return "only-victims", "The logs do not show which rank was missing, if any."
     return "transfer-hung", "No rank is missing, which points at the network or a GPU."
 
 
@@ -193,8 +202,8 @@ def _claim(case: Case, kind: str, summary: str, evidence: tuple[Cited, ...], *ad
     first = next((ended for ended in facts.exits if not ended.is_cleanup and ended.signal != SIGTERM), None)
     if first:
         who = facts.roster.describe(first.ranks)
-        summary += f" The first failure on record is the exit of {who}, with {how_it_ended(first)}."
-        evidence += (Cited(first.location, "the first exit on record"),)
+        summary += f" The first recorded failure is the exit of {who}, with {how_it_ended(first)}."
+        evidence += (Cited(first.location, "the first recorded exit"),)
     words = last_words(first.ranks if first else frozenset(), case)
     evidence += tuple(Cited(mark.location, "a line near the end") for mark in words)
     evidence = evidence or _at_least_something(case)

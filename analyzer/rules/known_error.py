@@ -34,7 +34,7 @@ def find(error: Error, case: Case) -> Claim | None:
         + telling.meaning
         + (f" It was raised in {stack.where}." if stack else ""),
         evidence=cite(event for event in events if event.message is message)
-        + ((Cited(stack.location, "the line of your code"),) if stack else ()),
+        + ((Cited(stack.location, "where it was raised"),) if stack else ()),
         ranks=error.ranks,
         hosts=hosts,
         advice=advice,
@@ -44,12 +44,15 @@ def find(error: Error, case: Case) -> Claim | None:
     waited = [failure.stack for failure in case.blame.failures if failure.nature == "peer" and failure.stack]
     is_of_gradients = waited and all(each.waits_in == "computation" for each in waited)
     if events[0].is_about("pytorch.received-other-size", "network.gloo-sizes") and is_of_gradients:
-        summary = f"{claim.summary} Its peers were exchanging gradients, whose sizes cannot differ."
+        summary = (
+            f"{claim.summary} The other ranks were exchanging gradients, so this one was probably in another "
+            f"collective."
+        )
         return replace(claim, cause="collective-mismatch", summary=summary, general_advice=None)
     is_at_start_up = Trait.IS_CONNECTING in case.reported.traits and not case.facts.progress.began_before(
         events[0].location
     )
     if events[0].is_about("connection") and is_at_start_up:
-        summary = f"{claim.summary} No training step had been printed, so the set-up is the likelier reason."
+        summary = f"{claim.summary} Training had not started, so the network setup is the most likely reason."
         return replace(claim, cause="network-config", summary=summary)
     return claim

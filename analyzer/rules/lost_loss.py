@@ -16,12 +16,12 @@ _NAMES = {"loss": "loss", "grad_norm": "gradient norm", "loss_scale": "loss scal
 _SAVED = "the last checkpoint seen before it"
 _FIND_THE_SOURCE = (
     "Check the batches around that step, and find the first operation that gives a NaN with "
-    "`torch.autograd.set_detect_anomaly(True)` or its like. If the job uses fp16, try bf16."
+    "`torch.autograd.set_detect_anomaly(True)` or a similar check. If the job uses fp16, try bf16."
 )
 
 
 def find(case: Case) -> Iterator[Claim]:
-    lead = f"The job {'ran to its end' if case.finish else 'went on'}, but its"
+    lead = f"The job {'ran to its end' if case.finish else 'continued'}, but its"
     if found := instability.find(case.facts.metrics, case.facts.progress):
         saved = case.facts.metrics.checkpoint_before(found.first.location)
         yield Claim(
@@ -76,9 +76,9 @@ def _what_happened(found: Instability) -> str:
         return f"loss scale collapsed from {found.good.value:,.0f} to {found.last.value:g}{when}."
     said = f"{_NAMES[found.figure]} is NaN or infinite from {found.first.when} on"
     if found.good is None:
-        said += ", and was never seen finite."
+        said += ". The log shows no finite value."
     else:
-        said += "." if found.good.when == found.first.when else f", and was last seen finite at {found.good.when}."
+        said += "." if found.good.when == found.first.when else f". The last finite value is at {found.good.when}."
     if found.exploded:
         said += f" The loss had reached {found.exploded.value:.4g} at {found.exploded.when}."
     return said + (" The loss is finite, but has not fallen since." if found.has_a_loss else "")
@@ -100,14 +100,16 @@ def _advice(found: Instability, saved: Location | None) -> Iterator[str]:
     rate = f" ({found.learning_rate:g} at {found.first.when})" if found.learning_rate else ""
     lower = f"Lower the learning rate{rate}, or warm it up for longer."
     which = (
-        "Resume from the checkpoint in the evidence" if saved else "Start again, or resume from an earlier checkpoint"
+        "Resume from the last checkpoint before that step"
+        if saved
+        else "Start again, or resume from an earlier checkpoint"
     )
     resume = f"{which}. Check that its weights are finite, and do not use later checkpoints."
     if found.figure == "loss_scale":
         yield "Train in bf16 where the GPUs have it. Otherwise lower the learning rate, and look for a bad batch."
         yield resume
     elif found.good is None:
-        yield "Look for NaN in the inputs, the labels and the first weights. If the job uses fp16, try bf16."
+        yield "Look for NaN in the inputs, the labels and the initial weights. If the job uses fp16, try bf16."
         yield lower
     elif found.is_early:
         yield from (lower, resume, _FIND_THE_SOURCE)

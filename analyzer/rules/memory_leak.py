@@ -8,7 +8,7 @@ from stallscope.analyzer.rules.claims import Case, Claim
 
 _ADVICE = {
     "host-oom": "Find the leak: a list, dict or cache that grows with every step, in the loop or in the data set. "
-    "Two `tracemalloc` snapshots, some steps apart, show Python's part. More memory would only delay the failure.",
+    "Compare two `tracemalloc` snapshots. More memory would only delay the failure.",
     "gpu-oom": "Find the leak: tensors that are kept across steps, such as a loss that is summed or logged without "
     "`.item()` or `.detach()`. Unless the inputs grow too, a smaller batch would only delay the failure.",
 }

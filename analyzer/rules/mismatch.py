@@ -10,7 +10,7 @@ from stallscope.analyzer.evidence.wait_graph import Side, union
 from stallscope.analyzer.records.locations import Cited
 from stallscope.analyzer.rules.claims import Case, Claim, dump_stacks, name_calls
 
-_DIFFERENT_PATHS = "The ranks took different paths and block each other"
+_DIFFERENT_PATHS = "The ranks waited for each other in different places"
 
 
 def find(divergence: Divergence, case: Case) -> Claim:
@@ -19,7 +19,7 @@ def find(divergence: Divergence, case: Case) -> Claim:
     calls = tuple(call for side in sides for call in side.calls)
     is_one_call = divergence.shown_by == "calls" and len({call.op for call in calls}) == 1
     told = "; ".join(_where(side, is_one_call) for side in shown)
-    note = "stood here" if divergence.shown_by == "stacks" else "called this"
+    note = "waited here" if divergence.shown_by == "stacks" else "called this"
     claim = Claim(
         cause="collective-mismatch",
         kind="out-of-step"
@@ -35,7 +35,10 @@ def find(divergence: Divergence, case: Case) -> Claim:
     if divergence.shown_by == "lone-call":
         return _lone_call(claim, divergence, case)
     if divergence.shown_by == "stacks":
-        step = f"Look for a condition on the rank or the data around {calls[0].name}. All must make that call, or none."
+        step = (
+            f"Look for a condition on the rank or the data around {calls[0].name}. Either all ranks must make that "
+            f"call, or none."
+        )
         return replace(claim, general_advice=(step,))
     return _renamed(claim, sides) or _after_a_resize(claim, sides, told, case) or _by_purpose(claim)
 
@@ -62,8 +65,8 @@ def _at_one_position(claim: Claim, divergence: Divergence, told: str, is_one_cal
 def _lone_call(claim: Claim, divergence: Divergence, case: Case) -> Claim:
     callers, rest = divergence.sides
     summary = (
-        f"Only {case.facts.roster.describe(callers.ranks)} submitted {name_calls(callers.calls)}; "
-        f"{wording.name_ranks(rest.ranks)} are listed as missing because they never call it."
+        f"Only {case.facts.roster.describe(callers.ranks)} called {name_calls(callers.calls)}. Horovod lists "
+        f"{wording.name_ranks(rest.ranks)} as missing because they never call it."
     )
     return replace(claim, kind="lone-call", summary=summary, advice=(dump_stacks(case.facts, rest.ranks),))
 
@@ -107,5 +110,5 @@ def _by_purpose(claim: Claim) -> Claim:
     if len(purposes) == 1:
         step = "Check that every rank computes the same gradients: a branch that depends on the data skips some."
         return replace(claim, kind="different-gradients", general_advice=(step,))
-    step = "Some ranks are still in a training step: give all ranks the same number of batches, and skip none."
+    step = "Give all ranks the same number of batches, and skip none. Some ranks were still in a training step."
     return replace(claim, advice=(step,))

@@ -7,12 +7,12 @@ from stallscope.analyzer.rules.claims import Case, Claim
 
 def find(reinit: Reinit, case: Case) -> Claim:
     ranks, second = reinit.ranks, reinit.second_init
-    summary = "The job shut down and initialised again in the same processes, and the second round never got going."
+    summary = "The job shut down and initialized again in the same processes. Training never started after that."
     return Claim(
         cause="reinit-hang",
         kind="rank-absent" if ranks else "second-init",
         summary=f"{summary} {second.description}".rstrip(),
         evidence=second.evidence,
         ranks=ranks,
-        advice=(f"Check that {wording.name_ranks(ranks)} initialises again like the others.",) if ranks else (),
+        advice=(f"Check that {wording.name_ranks(ranks)} initializes again like the others.",) if ranks else (),
     )

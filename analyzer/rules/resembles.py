@@ -139,11 +139,11 @@ def _with_problem(claim: Claim, match: Match, cause: str | None, case: Case) -> 
     if problem.is_general:
         summary = f"{claim.summary} {problem.meaning}".rstrip()
     else:
-        summary = f"{claim.summary} This resembles a known problem: {problem.meaning}"
+        summary = f"{claim.summary} This looks like a known problem: {problem.meaning}"
     return replace(
         claim,
         summary=summary,
-        evidence=claim.evidence if is_cited else (Cited(at, "resembles a known problem"), *claim.evidence),
+        evidence=claim.evidence if is_cited else (Cited(at, "looks like a known problem"), *claim.evidence),
         advice=advice,
         general_advice=other_version(root.first.stack) if isinstance(root, Error) and not problem.is_general else (),
         resembles=None if problem.is_general else match,

@@ -19,7 +19,11 @@ def find(error: Error, case: Case) -> Claim | None:
     adapters = {link.adapter for link in own if link.adapter}
     through = f" Its own errors are all on {min(adapters)}." if len(adapters) == 1 else ""
     # A host whose ranks died fails in the same way, but then it reports nothing itself.
-    doubt = "" if own else " It reported nothing itself, so its link may be down, or the host or its ranks dead."
+    doubt = (
+        ""
+        if own
+        else " That host reported no error itself: its link may be down, or the host or its ranks may have died."
+    )
     return Claim(
         cause="network-fault",
         kind="shared-peer",

@@ -28,14 +28,16 @@ _ADVICE = {
     "data": "Look at that rank's data loading: its shard's sample sizes, its storage, and its host's free CPU cores.",
     "forward": _SAME_WORK,
     "backward": _SAME_WORK,
-    "optimizer": "Check how the optimizer's state is shared out, and whether that rank offloads or clips alone.",
+    "optimizer": "Check how the optimizer's state is sharded, and whether that rank offloads or clips alone.",
     "regions": "See what that region does on this rank that it does not do on the others.",
     "gaps": f"Look for logging, garbage collection or file access on that rank. {_UNNAMED_WORK}",
 }
 _ADVICE_BY_PATTERN = {
     "periodic": WORK_ON_ONE_RANK,
     "occasional": "Look for slow reads from storage, garbage collection, or other users of its host.",
-    "worsening": "Watch its memory and its GPU's temperature (`nvidia-smi dmon -o DT`): a leak or heat does this.",
+    "worsening": (
+        "Watch its memory and its GPU's temperature (`nvidia-smi dmon -o DT`): a leak or overheating can cause this."
+    ),
 }
 _WITHOUT_PHASES = "Compare its data loading and batch sizes with another rank's: `py-spy record --pid PID` on both."
 
@@ -69,7 +71,7 @@ def _claim(case: Case, found: Stragglers) -> Claim:
     if ranks and (second_hand := times.share_no_group_with(ranks)):
         verb = "share" if len(second_hand) > 1 else "shares"
         who = wording.capitalized(wording.name_ranks(second_hand))
-        summary += f" {who} {verb} no sub-group with {wording.name_ranks(ranks)}, and can be held up second-hand."
+        summary += f" {who} {verb} no subgroup with {wording.name_ranks(ranks)}, but can be delayed through others."
     # A log that just stops may be of a hang, which a slow rank does not explain.
     is_the_cause = worst.is_costly and (times.source != "log" or case.finish is not None)
     return Claim(
@@ -163,9 +165,9 @@ def _hidden_by_the_cache(measured: Measured) -> Iterator[Claim]:
         summary=(
             f"Ranks wait {wording.duration(hidden.median_ms / 1000)} for each other on {hidden.steps:,} of "
             f"{measured.timing.steps:,} steps, which is {hidden.share_of_run:.0%} of the run. The response cache "
-            "hides who is late, so the rank cannot be named."
+            "hides which rank is late."
         ),
-        evidence=(Cited(hidden.location, f"waits {wording.duration(hidden.longest_ms / 1000)}, with no ready ticks"),),
+        evidence=(Cited(hidden.location, f"waits {wording.duration(hidden.longest_ms / 1000)}, and no rank is named"),),
         support=Support(Strength.RECORDED),
         action="collect",
         role="root-cause" if hidden.share_of_run >= _HIDDEN_SHARE / 3 else "contributing",

@@ -28,7 +28,7 @@ def find(case: Case) -> Iterator[Claim]:
         where = f", most of it {PHASES[slowed.phase]}" if slowed.phase else ""
         summary = (
             f"The job slowed down at step {slowed.step:,}: from {wording.milliseconds(slowed.before_ms)} a step to "
-            f"{wording.milliseconds(slowed.after_ms)}{where}. It stayed so until "
+            f"{wording.milliseconds(slowed.after_ms)}{where}. It stayed slow until "
             f"{'it failed' if case.facts.ending.has_failed or case.blame.failures else 'the last step'}."
         )
         yield Claim(None, "slowdown", summary, (Cited(slowed.location, "the first slow step"),), role="contributing")
@@ -63,18 +63,18 @@ def _balance(case: Case) -> Claim | None:
         is_everywhere = 2 * (least[f"{bound}_ms"] or 0) >= usual[f"{bound}_ms"] and not is_alone
         who = "It" if is_alone else "Every rank" if is_everywhere else "The typical rank"
         summary += f" {who} spends {shares[bound]:.0%} of a step {PHASES[bound]}"
-        summary += ", so input bounds the job." if bound == "data" else ", more than anywhere else."
+        summary += ", so data loading limits the job's speed." if bound == "data" else ", more than anywhere else."
         if bound == "waiting" and 2 * times.least_waiting_share < shares[bound]:
-            summary += " Most of that is for whichever rank is last, which differs from step to step."
-            advice.append("Even out the ranks' work in each step, for instance by batching samples of like length.")
+            summary += " Most of that is waiting for the last rank, which is a different one in each step."
+            advice.append("Even out the ranks' work in each step, for instance by batching samples of similar length.")
         elif bound in _WHEN_BOUND and shares[bound] >= _BOUNDING_SHARE:
             advice.append(_WHEN_BOUND[bound])
     if (idle := (usual["gpu_idle_ms"] or 0) / usual["step_ms"]) >= _BOUNDING_SHARE:
-        summary += f" The GPU has no work for {idle:.0%} of a step, so the CPU sets the pace."
+        summary += f" The GPU has no work for {idle:.0%} of a step, so the CPU limits the speed."
     if untraced and usual["waiting_ms"] is not None:
         waited = times.least_waiting_share
         summary += (
-            f" No whole trace came from {wording.name_ranks(untraced)}, which can be the cause of at most the "
+            f" There is no complete trace of {wording.name_ranks(untraced)}, which can cost at most the "
             f"{waited:.0%} of a step that {'it waits' if is_alone else 'all the others wait'}."
         )
         advice.insert(0 if waited >= _BOUNDING_SHARE / 2 else len(advice), "Add the other ranks' traces to the input.")

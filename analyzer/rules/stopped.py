@@ -6,13 +6,16 @@ from stallscope.analyzer.evidence.exits import SIGKILL, signal_name
 from stallscope.analyzer.records.locations import Cited
 from stallscope.analyzer.rules.claims import Case, Claim
 
-_MAY_HAVE_HUNG = "Compare the time of the last step with that of the kill: a hang can end this way too."
+_MAY_HAVE_HUNG = (
+    "Check whether the job had hung before it was stopped: compare the time of the last step with the time of "
+    "the signal."
+)
 _SECONDS_TO_STOP = 120  # ranks go on for a while after the notice
 
 
 def find(interruption: Interruption, case: Case) -> Claim:
     facts, stop, signal = case.facts, interruption.stop, interruption.signal
-    latest = tuple(Cited(mark.location, "the last step that was read") for mark in [facts.progress.latest] if mark)
+    latest = tuple(Cited(mark.location, "the last step found") for mark in [facts.progress.latest] if mark)
     silence, steps = facts.silence, [_MAY_HAVE_HUNG]
     if silence is None or silence.seconds < -_SECONDS_TO_STOP:
         state = ""
@@ -21,20 +24,18 @@ def find(interruption: Interruption, case: Case) -> Claim:
     else:
         state, steps = " It was still training then.", []
     if case.blame.root is interruption and case.blame.consequences:
-        state += " The errors that come with it follow from it."
+        state += " The other errors are a result of this."
     if stop:
         advice = tuple(filter(None, [*stop.advice, *steps]))
         general = () if stop.advice else None  # the cause's is the last resort
         summary, evidence = stop.meaning + state, (Cited(stop.location), *latest)
         return Claim("killed", stop.message.kind or "signal", summary, evidence, advice=advice, general_advice=general)
     if interruption.exits and signal:
-        summary = f"The job was sent {signal_name(signal)}; which rank ended first means nothing.{state}"
+        summary = f"The whole job received {signal_name(signal)}, so it does not matter which rank ended first.{state}"
         evidence = (*(Cited(ended.location) for ended in interruption.exits), *latest)
         return Claim("killed", signal_name(signal).lower(), summary, evidence, advice=tuple(steps))
-    how = f"the job was sent signal {signal}" if signal else "timeout(1) ended the job"
+    how = f"the job was sent signal {signal}" if signal else "the `timeout` command ended the job"
     memory = ", or whether the OOM killer sent it" * (signal == SIGKILL)
-    summary = (
-        f"Exit code {facts.exit_code} says that {how}. The input does not show whether it had hung before{memory}."
-    )
+    summary = f"Exit code {facts.exit_code} means that {how}. The logs do not show whether it had hung before{memory}."
     kind = "time-limit" if signal is None else "sigkill" if signal == SIGKILL else "signal"
     return Claim("killed", kind, summary, latest, action="collect")

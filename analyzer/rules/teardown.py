@@ -1,11 +1,10 @@
 """Training had reached its end, and a process failed on its way out."""
 
-from stallscope.analyzer import wording
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Death, Error, Hang, Node
 from stallscope.analyzer.evidence.model import Strength
 from stallscope.analyzer.records.locations import Cited
-from stallscope.analyzer.rules.claims import Case, Claim
+from stallscope.analyzer.rules.claims import Case, Claim, quoted
 from stallscope.analyzer.rules.death import last_words
 
 KIND = "at-teardown"
@@ -29,21 +28,18 @@ def find(node: Node, case: Case) -> Claim | None:
         return None
     who, what = case.who(node.ranks or (node.printers if isinstance(node, Error) else frozenset())), "failed"
     if isinstance(node, Hang):
-        who, what = "Ranks", "lost each other"
+        who, what = "Ranks", "lost their connections"
     words = last_words(node.ranks, case) if isinstance(node, Death) else []
     said = (Cited(mark.location, "a line near the end") for mark in words)
     return Claim(
         cause="rank-crash",
         kind=KIND,
-        summary=(
-            f"Training had reached its end. {who} then {what} at teardown: "
-            f"{wording.shortened(node.location.quote, 140).rstrip('.')}."
-        ),
+        summary=(f"Training had reached its end. {who} then {what} during shutdown: {quoted(node.location.quote)}."),
         evidence=(*said, Cited(node.location), Cited(done, "the end of training")),
         ranks=node.ranks,
         general_advice=(
-            "Check that the last checkpoint is there and whole. If so, there is no need to train again.",
-            "End every rank with a barrier, and then close its communication before it exits.",
+            "Check that the last checkpoint exists and is complete. If so, there is no need to train again.",
+            "End the script with a barrier on every rank, and then shut down the process group before it exits.",
         ),
         support=Support(Strength.INFERRED),
     )

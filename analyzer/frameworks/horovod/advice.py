@@ -10,11 +10,11 @@ _INTERFACES = (
     "Name the interface for both NCCL and MPI, leaving out docker0 and lo: "
     "`-x NCCL_SOCKET_IFNAME=^docker0,lo -mca btl_tcp_if_exclude docker0,lo`."
 )
-_JOIN = "If ranks have different numbers of batches, give them the same, or call hvd.join()."
+_JOIN = "If ranks have different numbers of batches, make them equal, or call hvd.join()."
 _NO_CACHE = "Rerun with HOROVOD_CACHE_CAPACITY=0, and the timeline will name the rank."
 _NEVER_CLEARS = (
-    "If it never clears after an evaluation, ranks may have left the training loop at different steps: replace "
-    "train_and_evaluate with a train/evaluate loop."
+    "If you use train_and_evaluate and the stall never ends, replace it with your own train/evaluate loop. "
+    "The ranks may leave training at different steps."
 )
 _SAY_HOW_TO_BUILD = ("installation.horovod-build", "installation.horovod-extension", "horovod.built-without")
 _BY_KIND = {
@@ -23,9 +23,10 @@ _BY_KIND = {
     "lone-call": (_JOIN,),
     "broadcast-against-gradients": (
         "Broadcast the variables once, on all ranks, and never under `if hvd.rank() == 0`.",
-        "With tf.estimator.train_and_evaluate, ranks leave the loop by wall time, at different steps. Alternate "
-        "train() and evaluate() in a loop of your own; it resets the dataset iterator each round, and needs Horovod "
-        "0.12.0. Suggested but unconfirmed: throttle_secs=0 with step-based checkpoints.",
+        "If you use tf.estimator.train_and_evaluate, call train() and evaluate() in your own loop instead, since it "
+        "switches by time, at a different step on each rank. This resets the dataset iterator, and needs "
+        "Horovod 0.12.0.",
+        "With train_and_evaluate, throttle_secs=0 and step-based checkpoints may also help (not confirmed).",
     ),
     **dict.fromkeys(["interface", "other-interface", "unreachable", "nccl-init"], (_INTERFACES,)),
 }
@@ -45,13 +46,13 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
     names = [name for call in subject.calls for name in (call.name, call.same_as) if name]
     if any("sync_batch_norm" in name for name in names):
         yield "Sync batch norm is a collective: check that no rank runs the layer alone, as in an evaluation on rank 0."
-        yield "Suggested: at start-up, wait, since rank 0 may only be slow to start."
+        yield "If the job is still starting, it may help to wait: rank 0 may only be slow to start."
     if subject.kind == "renamed":
         yield from _for_two_names(
             [name for call in subject.calls if call.same_as for name in (call.name, call.same_as)]
         )
     if subject.kind == "different-gradients" and _is_before_0_16_2(output):
-        yield "On Horovod 0.16 this pattern ended with an upgrade to 0.18.2; upgrade first."
+        yield "Upgrade Horovod to 0.18.2 or later first. That has fixed this kind of stall on 0.16."
     yield from _BY_KIND.get(subject.kind, ())
     if not output.events.about(*_SAY_HOW_TO_BUILD):
         yield from _BY_CAUSE.get(subject.cause, ())
@@ -59,9 +60,16 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
         yield from _for_an_absent_rank(subject, output)
     if subject.kind == "unnamed" and output.timeline:
         has_ticks = any(span.ready for span in output.timeline.negotiations)
-        yield "Rerun with HOROVOD_TIMELINE_MARK_CYCLES=1, which pushes the last tick out." if has_ticks else _NO_CACHE
+        yield (
+            "Rerun with HOROVOD_TIMELINE_MARK_CYCLES=1, so that the last events reach the timeline."
+            if has_ticks
+            else _NO_CACHE
+        )
     if subject.lacks_output:
-        yield "Give every rank's output, with tags (`horovodrun --output-filename DIR`, or `mpirun --tag-output`)."
+        yield (
+            "Add every rank's output to the input, with rank prefixes (`horovodrun --output-filename DIR`, or "
+            "`mpirun --tag-output`)."
+        )
     if subject.kind == "just-stops" and output.timeline is None:
         yield (
             "Rerun with HOROVOD_TIMELINE=timeline.json HOROVOD_TIMELINE_MARK_CYCLES=1: with Gloo, Horovod 0.25 and "
@@ -87,24 +95,29 @@ def _for_an_absent_rank(subject: Subject, output: Output) -> Iterator[str]:
         yield "Call hvd.init() before slow start-up work, or raise HOROVOD_GLOO_TIMEOUT_SECONDS."
     elif subject.kind == "slow-start":
         if 0 in subject.ranks:
-            yield "If rank 0 found a checkpoint at max_steps it skips training: broadcast the step, decide together."
-        yield f"Suggested, in Docker: {_INTERFACES} Also compare parameter names across ranks."
+            yield (
+                "Broadcast the restored step to all ranks. If only rank 0 finds a checkpoint at max_steps, it "
+                "skips training."
+            )
+        yield f"In Docker, this may help: {_INTERFACES} Also compare parameter names across ranks."
     elif subject.kind == "stuck":
         yield _NEVER_CLEARS if subject.ranks == {0} else _JOIN
     warnings = output.tables["waits"]
     if warnings.is_empty() or warnings["shutdown"].any():
         return
     if _is_before_0_16_2(output):
-        yield "This Horovod is older than 0.16.2 and cannot end a stalled job by itself; later releases can."
+        yield "Upgrade Horovod: before 0.16.2 it cannot end a stalled job by itself."
     else:
         yield "Set HOROVOD_STALL_SHUTDOWN_TIME_SECONDS=600, so that a stalled job ends and frees its GPUs."
 
 
 def _for_two_names(pair: list[str]) -> Iterator[str]:
     if any("noname" in name for name in pair):
-        yield "Unnamed operations are numbered in each process, so one extra call on one rank shifts all later names."
+        yield (
+            "Look for an extra unnamed operation on one rank. Each process numbers them, so it shifts all later names."
+        )
     elif any(".sz_" in name or "broadcast_object_fn" in name for name in pair):
-        yield "In elastic state sync these names are Horovod's own: upgrade past 0.20.0."
+        yield "Upgrade Horovod past 0.20.0. These names come from its own elastic state sync."
     elif all(name.endswith(".sz") for name in pair):
         yield "broadcast_object names its tensor after the object's type, and None has its own: pass name= everywhere."
     elif any("module." in name for name in pair):

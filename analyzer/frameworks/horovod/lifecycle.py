@@ -40,7 +40,7 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
         reported.waits.append(Wait(_INIT, ready, late - ready, timeouts[0].location, "rendezvous", Strength.STATED))
     reported.departures += _left_in_good_order(facts)
     for event in events.about("worker-failed") if not facts.exits else ():
-        meaning = "An elastic worker failed, and the input holds no error from it."
+        meaning = "An elastic worker failed, and the logs show no error from it."
         message = replace(event.message, meaning=meaning, cause="rank-crash", kind="elastic-worker", blames="host")
         reported.failures.append(Failure(replace(event, message=message), "either", "elastic-worker", is_final=False))
     for event in events.about("event-loop")[:1]:
@@ -50,15 +50,17 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
 
 def _second_init(output: Output, facts: Facts, reported: Reported) -> SecondInit | None:
     progress, began, timeouts = output.progress, output.start.cited, output.events.about("rendezvous-timeout")
-    latest = tuple(Cited(mark.location, "the last step that was read") for mark in progress.recent[-1:])
+    latest = tuple(Cited(mark.location, "the last step found") for mark in progress.recent[-1:])
     if output.start.reason == "re-init" and began:
         if progress.went_on_after(began) or (facts.stop and not reported.stalls and progress.recent):
             return None
         had_nccl = output.previous and not output.previous.tables["communicators"].is_empty()
         note = (
-            "NCCL was set up in the first round only." if had_nccl and output.tables["communicators"].is_empty() else ""
+            "NCCL was initialized only the first time."
+            if had_nccl and output.tables["communicators"].is_empty()
+            else ""
         )
-        return SecondInit((Cited(began, "a second round begins here"), *latest), note)
+        return SecondInit((Cited(began, "the second init"), *latest), note)
     # There is a rendezvous only in init, and the job had trained before it.
     return SecondInit(latest) if timeouts and progress.began_before(timeouts[0].location) else None
 

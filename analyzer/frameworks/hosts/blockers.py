@@ -13,7 +13,9 @@ from stallscope.analyzer.records.locations import Cited
 from stallscope.analyzer.records.output import Output
 
 _SOURCE = "collector"
-_RELEASE = "Release the lock before any call that waits for other ranks, and see why its holder does not go on."
+_RELEASE = (
+    "Release the lock before any call that waits for other ranks, and find out why the process that holds it is stuck."
+)
 
 
 def read(output: Output, facts: Facts, reported: Reported) -> None:
@@ -36,7 +38,7 @@ def _read_locks(output: Output, stacks: Mapping[int, CallStack], reported: Repor
         elif (rank := user.started_by if user.rank is None else user.rank) is not None:
             who = f"Rank {rank}" if user.rank is not None else f"A child of rank {rank}"
             what = f"{who} waited for a lock on {event.detail}, held by {holder.name if holder else 'another host'}."
-            step = "See why the lock's holder does not go on. If an earlier run left it behind, end it."
+            step = "Find out why the process that holds the lock is stuck. If it is left from an earlier run, end it."
             reported.blockers.append(Blocker(rank, what, Cited(event.location, "the lock"), step))
     for rank, holding in _polled(list(held.values()), stacks) if hangs else ():
         waiters[holding].add(rank)
@@ -63,7 +65,7 @@ def _add_holder(holding: Event, waiters: frozenset[int], stacks: Mapping[int, Ca
     what = f"held a lock on {holding.detail}, for which {wording.name_ranks(waiters)} waited"
     evidence = [Cited(holding.location, "the lock")]
     if stack:
-        what += f", while it stood in {stack.where}"
+        what += f", while it was in {stack.where}"
         evidence.append(Cited(stack.location, "its stack"))
     reported.waits.append(Wait(Call(""), waiters, holder, holding.location, _SOURCE, Strength.RECORDED))
     reported.observations.append(
@@ -105,12 +107,15 @@ def _children(events: list[Event], stacks: Mapping[int, CallStack]) -> Iterator[
         has_workers = stack.activity == "data-loading" or any("multiprocessing/" in each for each in stack.frames[:5])
         child = f"Pid {event.size} ({event.detail}), which rank {rank} started,"
         if (where := blockers.own_line(event)) and (runs_a_program or has_workers):
-            what, step = f"{child} stood in {where}.", f"Look at what blocks in {where}."
+            what, step = f"{child} was in {where}.", f"Find out what blocks in {where}."
         elif event.code in ("T", "D") and (runs_a_program or has_workers):
-            state = "had been stopped" if event.code == "T" else "stood blocked in the kernel"
-            what, step = f"{child} {state}.", "See what stopped that process, or which device it waits for."
+            state = "had been stopped" if event.code == "T" else "was blocked in the kernel"
+            what, step = f"{child} {state}.", "Find out what stopped that process, or which device it waits for."
         elif runs_a_program and not blockers.has_frames(event):
-            what, step = f"{child} had not ended.", "See why that program does not end, and give the call a timeout."
+            what, step = (
+                f"{child} had not ended.",
+                "Find out why that program does not end, and give the call a timeout.",
+            )
         else:
             continue
         seen.add(rank)

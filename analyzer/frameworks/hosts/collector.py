@@ -31,15 +31,15 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
     blocked = [event for event in seen if event.code == "D,D" and fields.moved_no_data(event)]
     if stopped and len(stopped) < len(seen):
         what = "had been stopped, by a signal or a debugger"
-        reported.observations.append(_seen(stopped, "straggler", "frozen", what, "Let it go on with `kill -CONT PID`."))
+        reported.observations.append(_seen(stopped, "straggler", "frozen", what, "Resume it with `kill -CONT PID`."))
     elif on_a_mount := [event for event in blocked if fields.waits_on_a_mount(event)]:
         what, step = (
-            "stood blocked on a network file system, and moved no data",
-            "See whether that host's mounts answer.",
+            "was blocked on a network file system, and moved no data",
+            "Check that the network mounts of that host respond.",
         )
         reported.observations.append(_seen(on_a_mount, "storage", "blocked-io", what, step))
     elif blocked and len(blocked) < len(seen):
-        reported.observations.append(_seen(blocked, "straggler", "blocked-io", "stood blocked in the kernel (state D)"))
+        reported.observations.append(_seen(blocked, "straggler", "blocked-io", "was blocked in the kernel (state D)"))
     else:
         reported.anomalies += _pace(seen)
 
@@ -55,7 +55,7 @@ def _pace(seen: list[Event]) -> Iterator[Anomaly]:
     for event in seen:
         if event.rank is not None and (percent := fields.cpu_percent(event)):
             is_busy = int(percent) >= _BUSY_PERCENT
-            meaning = "it is slow, or spinning" if is_busy else "it waits, and does not compute"
+            meaning = "it is slow, or in a busy loop" if is_busy else "it waits, and does not compute"
             what = f"Rank {event.rank} used {percent}% of a core between two snapshots: {meaning}."
             kind = "busy" if is_busy else "idle"
             yield Anomaly(None, kind, what, cite([event], _NOTE), printers([event]), only_if_absent=True)

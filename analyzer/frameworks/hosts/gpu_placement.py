@@ -98,7 +98,12 @@ def _foreign_processes(roster: Roster) -> Iterator[Anomaly]:
         )
         advice = f"End pid {used.pid}, or have the scheduler give the job its GPUs exclusively."
         yield _about(
-            [gpu], "straggler", "shared-gpu", summary, advice, Cited(used.location, f"a foreign process on {gpu.label}")
+            [gpu],
+            "straggler",
+            "shared-gpu",
+            summary,
+            advice,
+            Cited(used.location, f"another job's process on {gpu.label}"),
         )
 
 
@@ -115,10 +120,8 @@ def _alone_across_a_socket(roster: Roster) -> Iterator[Anomaly]:
         if among_peers - {"SYS", None} and all(paths.get((f"GPU{gpu.index}", peer)) == "SYS" for peer in peers):
             alone.append(gpu)
     for gpu in alone[:4]:
-        summary = f"{gpu.label} is alone across a CPU socket (SYS) from the job's other GPUs."
-        advice = (
-            "Suggested: keep the job to the GPUs of one socket (CUDA_VISIBLE_DEVICES), and see whether the wait goes."
-        )
+        summary = f"{gpu.label} is on another CPU socket (SYS) than the job's other GPUs."
+        advice = "Try using only the GPUs of one socket (CUDA_VISIBLE_DEVICES), and see whether the delay disappears."
         yield _about(
             [gpu],
             "topology",
@@ -144,9 +147,9 @@ def _other_model(roster: Roster, late: frozenset[int]) -> Iterator[Anomaly]:
     if odd:
         summary = (
             f"The job mixes GPU models: {wording.some_of((gpu.label for gpu in odd), 2)} ({odd[0].name}) beside "
-            f"{usual}. The slowest sets the pace."
+            f"{usual}. The slowest GPU limits the speed."
         )
-        yield _about(odd, "straggler", "other-gpu-model", summary, "Suggested: keep the job to one GPU model.")
+        yield _about(odd, "straggler", "other-gpu-model", summary, "Try using only one GPU model.")
 
 
 def _stray_contexts(roster: Roster) -> Iterator[Anomaly]:
@@ -165,6 +168,11 @@ def _stray_contexts(roster: Roster) -> Iterator[Anomaly]:
             )
             advice = "Pin the GPU before anything touches CUDA, and load checkpoints with map_location."
             yield _about(
-                [first], "gpu-binding", "stray-contexts", summary, advice, Cited(strays[0].location, "a stray context")
+                [first],
+                "gpu-binding",
+                "stray-contexts",
+                summary,
+                advice,
+                Cited(strays[0].location, "a CUDA context of another rank"),
             )
             return

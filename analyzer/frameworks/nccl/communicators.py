@@ -52,11 +52,11 @@ def _never_completed(world: pl.DataFrame, output: Output, facts: Facts, reported
     elif absent and not facts.roster.are_most(absent):
         # NCCL does not flush its lines, and a rank's log may simply be absent.
         step = f"Check that the input holds the output of {wording.name_ranks(absent)}."
-        what = "never began NCCL's set-up, in which the others waited"
+        what = "never started to initialize NCCL, while the other ranks waited there"
         reported.observations.append(Observation("slow-start", absent, what, began, Strength.SUGGESTED, advice=(step,)))
     else:
-        what = f"NCCL's set-up began on {wording.name_ranks(frozenset(world['comm_rank']))} and never finished."
-        step = "Suggested: name the interface that connects the hosts, in NCCL_SOCKET_IFNAME."
+        what = f"NCCL's initialization began on {wording.name_ranks(frozenset(world['comm_rank']))} and never finished."
+        step = "Try setting NCCL_SOCKET_IFNAME to the interface that connects the hosts."
         reported.anomalies.append(Anomaly(None, "init-unfinished", what, began, advice=(step,)))
 
 
@@ -69,7 +69,7 @@ def _closed_early(world: pl.DataFrame, facts: Facts, reported: Reported) -> None
         return
     if latest and (latest.step or 0) < (latest.total or 0):
         evidence = (
-            Cited(Location.of(rows.row(0, named=True)), "a rank leaves"),
-            Cited(latest.location, "the last step that was read"),
+            Cited(Location.of(rows.row(0, named=True)), "a rank exits"),
+            Cited(latest.location, "the last step found"),
         )
         reported.departures.append(Departure("finished-first", left, evidence, Strength.SUGGESTED))

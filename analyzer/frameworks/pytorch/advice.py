@@ -11,7 +11,7 @@ from stallscope.analyzer.identity.torchrun import FIRST_FAILURE
 from stallscope.analyzer.records.backend import is_without_nccl
 from stallscope.analyzer.records.output import Output
 
-_JOIN = "If ranks have different numbers of batches, give them the same, or use DDP's join() context."
+_JOIN = "If ranks have different numbers of batches, make them equal, or use DDP's join() context."
 _LONG_WORK = ("evaluation", "checkpoint", "data-preparation", "long-phase")
 _UNDER_RUN = "Start the job as `stallscope run -- COMMAND`, which saves every rank's stack if it hangs again."
 _DUMPS = "`~/.cache/torch/comm_lib_trace_rank_*` or `/tmp/nccl_trace_rank_*`"
@@ -51,7 +51,10 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
     if subject.kind in ("stuck", "finished-first", "silent"):
         yield _JOIN
     if subject.cause == "collective-mismatch" and output.run.has("stacks") and not output.run.has("sources"):
-        yield "Give stallscope the job's code with `--source DIR`, to see at which line the ranks part."
+        yield (
+            "Run stallscope again with `--source DIR` (your code), to see the line where the ranks take "
+            "different paths."
+        )
     if subject.cause == "early-exit":
         yield _JOIN
     if subject.cause == "gpu-binding":
@@ -65,7 +68,10 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
             f"of batches. If one rank only does slow work, {_raise_the_timeout(output, subject.context())}."
         )
     if subject.lacks_output:
-        yield "Give the whole output of every node, or each rank's own (`torchrun --log-dir DIR --tee 3`)."
+        yield (
+            "Run stallscope on the whole output of every node, or on each rank's own log (`torchrun --log-dir "
+            "DIR --tee 3`)."
+        )
     if (
         subject.cause == "inconclusive"
         and subject.kind != "no-message"

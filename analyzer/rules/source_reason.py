@@ -1,4 +1,4 @@
-"""The user's code says why the ranks parted. It explains a hang, and is never evidence of one."""
+"""The user's code says why the ranks diverged. It explains a hang, and is never evidence of one."""
 
 import ast
 
@@ -38,10 +38,10 @@ def explained(claim: Claim, found: Reading, case: Case) -> Claim:
     if (reason := found.reason) is None:
         return claim
     words = _Words(reason, found, case)
-    if not _is_borne_out(reason, found, claim, case):
+    if not _is_confirmed(reason, found, claim, case):
         return replace(claim, summary=f"{claim.summary} A possible reason: {words.possible()}", first_step=words.fix())
     is_firm = claim.support is not None and claim.support.strength >= Strength.RECORDED
-    stood = (Cited(each.stack.location, f"where {_who(each.ranks)} stood") for each in found.positions)
+    stood = (Cited(each.stack.location, f"the stack of {_who(each.ranks)}") for each in found.positions)
     said = [Cited(reason.printed.location, "printed in that branch")] if reason.printed else []
     return replace(
         claim,
@@ -61,10 +61,10 @@ def explained(claim: Claim, found: Reading, case: Case) -> Claim:
     )
 
 
-def _is_borne_out(reason: Reason, found: Reading, claim: Claim, case: Case) -> bool:
+def _is_confirmed(reason: Reason, found: Reading, claim: Claim, case: Case) -> bool:
     """Where some ranks only timed out, the others may as well have been frozen."""
     root, hang = case.blame.root, case.blame.hang
-    have_parted = (
+    have_diverged = (
         sum(each.waits for each in found.positions) > 1
         or isinstance(root, Divergence | Leaving)
         or claim.cause in MISMATCHES
@@ -75,7 +75,7 @@ def _is_borne_out(reason: Reason, found: Reading, claim: Claim, case: Case) -> b
         )
     )
     is_plain = reason.fit >= Fit.WAITS_IN_THE_BRANCH or reason.fit is Fit.UNPAIRED
-    return is_plain or (have_parted and reason.fit >= Fit.IN_THE_CODE_ONLY)
+    return is_plain or (have_diverged and reason.fit >= Fit.IN_THE_CODE_ONLY)
 
 
 def _who(ranks: frozenset[int], otherwise: str = "a process") -> str:
@@ -129,11 +129,11 @@ class _Words:
             who = wording.capitalized(_who(reason.culprits, "a rank"))
             how = f"{self._line(reason.detail)} at {self._at(reason.detail)}, under" if reason.detail else "the branch"
             return f"{who} took {how} {self._head}, and so skipped {self._call_at}. That put the ranks out of step."
-        effect = "The trainer then communicates" if self._is_a_flag else "It communicates"
+        effect = "The trainer then needs all ranks" if self._is_a_flag else "That call needs all ranks"
         never = f"{_doing(rest, 'never get') if rest else 'the other ranks never get'} there"
         differs = " That condition can differ between the ranks." if reason.kind == "skipped-collective" else ""
         where = f"after {self._head} has sent the others past it" if reason.detail else f"under {self._head}"
-        return f"{calls} {self._call_at} {where}.{differs} {effect}, and {never}."
+        return f"{calls} {self._call_at} {where}.{differs} {effect}, but {never}."
 
     def _is_guarded(self) -> bool:
         """Whether the call is in the branch, and not in what the branch skips."""
@@ -150,7 +150,7 @@ class _Words:
         reason = self._reason
         if reason.kind == "uneven-loop":
             return f"{self._head} may give the ranks different numbers of steps{self._origin()}."
-        return f"{self._head} can make only some ranks reach {self._call_at}, which communicates."
+        return f"{self._head} can make only some ranks reach {self._call_at}, which needs all ranks."
 
     def fix(self) -> str:
         reason = self._reason
