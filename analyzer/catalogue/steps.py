@@ -39,10 +39,10 @@ def reworded(advice: Advice, change: Callable[[str], str]) -> Advice:
     return tuple(change(step) if isinstance(step, str) else replace(step, text=change(step.text)) for step in advice)
 
 
-def without_repeats(advice: Advice, earlier: Advice) -> Advice:
-    """Leave out each step that has most of its words in one of the earlier ones."""
-    said = list(map(_words, earlier))
-    return tuple(step for step in advice if not any(2 * len(_words(step) & each) > len(_words(step)) for each in said))
+def is_repeat(step: str | Step, earlier: Iterable[str | Step]) -> bool:
+    """Whether it has most of its words in one of the earlier ones."""
+    words = _words(step)
+    return any(2 * len(words & _words(each)) > len(words) for each in earlier)
 
 
 def _words(step: str | Step) -> set[str]:

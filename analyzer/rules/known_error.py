@@ -40,6 +40,7 @@ def find(error: Error, case: Case) -> Claim | None:
         advice=advice,
         general_advice=() if advice else None,  # the cause's is the last resort
         action=message.action,
+        meaning=telling.meaning,
     )
     waited = [failure.stack for failure in case.blame.failures if failure.nature == "peer" and failure.stack]
     is_of_gradients = waited and all(each.waits_in == "computation" for each in waited)

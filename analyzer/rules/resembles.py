@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Death, Error, Hang
 from stallscope.analyzer.catalogue.causes import all_causes
-from stallscope.analyzer.catalogue.steps import without_repeats
+from stallscope.analyzer.catalogue.steps import is_repeat
 from stallscope.analyzer.evidence.model import Strength
 from stallscope.analyzer.records.events import Event
 from stallscope.analyzer.records.locations import Cited, Location
@@ -133,10 +133,12 @@ def _with_problem(claim: Claim, match: Match, cause: str | None, case: Case) -> 
         )
     is_cited = any((each.location.file, each.location.line) == (at.file, at.line) for each in claim.evidence)
     claim = replace(claim, advice=()) if claim.unknown_line else claim  # it said to find out what the line means
-    own = without_repeats(claim.advice, match.advice)
+    own = [step for step in claim.advice if not is_repeat(step, match.advice)]
     advice = (*own, *match.advice) if problem.is_general else (*match.advice, *own)
     root = case.blame.root
-    if problem.is_general:
+    if claim.meaning and is_repeat(claim.meaning, [problem.meaning]):  # the same, in more detail
+        summary = claim.summary.replace(claim.meaning, problem.meaning)
+    elif problem.is_general:
         summary = f"{claim.summary} {problem.meaning}".rstrip()
     else:
         summary = f"{claim.summary} This looks like a known problem: {problem.meaning}"

@@ -1,18 +1,18 @@
 """The report on one job as a tree of blocks: what it says, in which order, and what matters most."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.result import REGRESSION, Clues, Code, CodeLine, SecondOpinion
+from stallscope.analyzer.result import REGRESSION, Clues, Code, CodeLine, Evidence, SecondOpinion
 from stallscope.analyzer.wording import counted, name_ranks
 from stallscope.app import phrases
 from stallscope.app.reports import layout_details
 from stallscope.app.reports.blocks import Fact, Listing, Note, Priority, Quote, Report, Section, Step
 
 _QUOTES = (Priority.ALWAYS, Priority.HIGH, Priority.HIGH, Priority.LOW)
-_MOST_PROBLEMS_BY_DEFAULT = 2
 
 
 def tone(cause: str) -> str:
@@ -21,9 +21,8 @@ def tone(cause: str) -> str:
 
 def lay_out(diagnosis: Diagnosis) -> Report:
     verdict = diagnosis.verdict
-    priorities = (*_QUOTES, *[Priority.VERBOSE] * len(verdict.evidence))
     answer = [
-        Section("Evidence", [Quote(*each) for each in zip(verdict.evidence, priorities, strict=False)]),
+        Section("Evidence", list(_quotes(verdict.evidence))),
         Section("Your code", list(_code(verdict.code)) if verdict.code else ()),
         Section("What to do", [Step(step) for step in verdict.next_steps]),
         *([second_opinion(diagnosis.second_opinion)] if diagnosis.second_opinion else ()),
@@ -59,6 +58,15 @@ def _facts(diagnosis: Diagnosis) -> Iterator[Fact]:
         priority = Priority.LOW if verdict.confidence == "low" else Priority.VERBOSE
         yield Fact("Or", f"The cause may also be {other.cause}. {other.decided_by}", priority)
     yield Fact("Action", verdict.action if verdict.next_steps else "")
+
+
+def _quotes(evidence: Sequence[Evidence]) -> Iterator[Quote]:
+    """A line is left out by default if it repeats an earlier one, or does so with other numbers and no note."""
+    priorities, seen = iter(_QUOTES), set()
+    for each in evidence:
+        forms = [each.text, re.sub("[0-9][0-9a-f]*", "", each.text)]
+        yield Quote(each, Priority.VERBOSE if forms[not each.note] in seen else next(priorities, Priority.VERBOSE))
+        seen.update(forms)
 
 
 def _code(code: Code) -> Iterator[Listing | Note]:
@@ -114,5 +122,4 @@ def _notes(diagnosis: Diagnosis) -> Iterator[Note]:
     if skipped := phrases.skipped(diagnosis.inputs):
         yield Note(skipped, Priority.HIGH)
     for number, problem in enumerate(phrases.problems(diagnosis)):
-        priority = Priority.ALWAYS if number < _MOST_PROBLEMS_BY_DEFAULT else Priority.LOW
-        yield Note(f"warning: {problem}", priority, is_warning=True)
+        yield Note(f"warning: {problem}", Priority.LOW if number else Priority.HIGH, is_warning=True)

@@ -10,6 +10,7 @@ import click
 
 from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.catalogue.causes import all_causes
+from stallscope.analyzer.wording import counted
 from stallscope.app import phrases, screen
 from stallscope.app.inert import inert, without_ci_commands
 from stallscope.app.reports.blocks import Block, Fact, Item, Listing, Note, Priority, Quote, Report, Section, Step
@@ -19,7 +20,7 @@ from stallscope.parsers.lines.shortening import shortened_quote, without_prefixe
 
 MOST_LINES, MOST_COLUMNS = 30, 100
 _COLOURS = {"good": "green", "warn": "yellow", "bad": "red"}
-_QUOTE_LINES = 3
+_QUOTE_LINES, _TIGHT_QUOTE_LINES = 3, 2
 # Stand-ins while a text is wrapped: the second column of a wide character, and a space within a command.
 _WIDE, _TIE = "\0", "\1"
 
@@ -47,21 +48,28 @@ def _verbose(diagnosis: Diagnosis, width: int) -> Iterator[str]:
 
 def _one_screen(diagnosis: Diagnosis, width: int) -> list[str]:
     """Blocks are left out, the least important first, until the rest fit. A second opinion is extra."""
-    report, cause = lay_out(diagnosis), diagnosis.verdict.cause
-    more = f", or run `stallscope explain {cause}`" if cause in all_causes() and cause != "healthy" else ""
-    report = report._replace(notes=[*report.notes, Note(f"For more, add --verbose{more}.", Priority.ALWAYS)])
+    report = lay_out(diagnosis)
     blocks = [*report.facts, *(b for each in (*report.answer, *report.details) for b in each.blocks), *report.notes]
     hidden = [block for block in blocks if block.priority is Priority.VERBOSE]
     optional = sorted((b for b in blocks if Priority.ALWAYS < b.priority < Priority.VERBOSE), key=lambda b: b.priority)
     page = _Page(width)
-    while len(lines := list(page.lines(report, hidden))) > MOST_LINES and not diagnosis.second_opinion:
+    while True:
+        with_hint = report._replace(notes=[*report.notes, _hint(diagnosis.verdict.cause, hidden)])
+        if len(lines := list(page.lines(with_hint, hidden))) <= MOST_LINES or diagnosis.second_opinion:
+            return lines
         if optional and (page.is_tight or optional[-1].priority is Priority.LOW):
             hidden.append(optional.pop())
         elif not page.is_tight:
             page = _Page(width, is_tight=True)
         else:
             return [line for line in lines if line]
-    return lines
+
+
+def _hint(cause: str, hidden: Sequence[Block]) -> Note:
+    warnings = sum(isinstance(each, Note) and each.is_warning for each in hidden)
+    more = f"For more and {counted(warnings, 'warning')}" if warnings else "For more"
+    explain = f", or run `stallscope explain {cause}`" if cause in all_causes() and cause != "healthy" else ""
+    return Note(f"{more}, add --verbose{explain}.", Priority.ALWAYS)
 
 
 @dataclass(frozen=True)
@@ -108,8 +116,10 @@ class _Page:
         note = f"  ({evidence.note})" if evidence.note else ""
         yield from self._wrapped(phrases.where(evidence) + note, "  --> ", "blue")
         if not self.is_verbose and len(text) > self.width - 6:
-            lines = _QUOTE_LINES - self.is_tight - (quote.priority is not Priority.ALWAYS and not self.is_tight)
-            text = shortened_quote(without_prefixes(text), lines * (self.width - 16))
+            text, most = without_prefixes(text), _TIGHT_QUOTE_LINES if self.is_tight else _QUOTE_LINES
+            is_whole = quote.priority is Priority.ALWAYS and not self.is_tight
+            if not is_whole and len(list(self._wrapped(text, "    | "))) > most:
+                text = shortened_quote(text, most * (self.width - 16))
         yield from self._wrapped(text, "    | ", "blue", "    | ")
 
     def _wrapped(self, text: str, first: str = "", colour: str = "", later: str | None = None) -> Iterator[str]:

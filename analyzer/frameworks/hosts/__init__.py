@@ -20,12 +20,12 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
 
 def advise(subject: Subject, output: Output) -> Iterator[str]:
     if subject.action == "collect" and not output.events.about("collected"):
-        when = "while it hangs the next time" if subject.is_over else "if possible while the job hangs"
+        when = "If it hangs again, run" if subject.is_over else "While it hangs, run"
         if subject.kind in ("just-stops", "nothing-found"):
-            when = "if the job is stuck"
+            when = "If it is stuck, run"
+        elif subject.kind in ("sigkill", "no-message", "exit-status"):
+            when = "Run"
         yield (
-            "Run `stallscope collect` on each host"
-            + ("" if subject.kind in ("sigkill", "no-message", "exit-status") else f", {when},")
-            + " and add its folder to the input. It saves nvidia-smi, the kernel's GPU and OOM lines, and each rank's "
-            "state and stack."
+            f"{when} `stallscope collect` on each host, and add its folder to the input. It saves nvidia-smi's output, "
+            "the kernel's errors and each rank's stack."
         )
