@@ -14,7 +14,6 @@ from playwright.sync_api import expect, sync_playwright
 
 from stallscope.analyzer import catalogue, diagnose
 from stallscope.analyzer.runs.store import RunWriter
-from stallscope.app import phrases
 from stallscope.parsers.intake.locations import find_files
 from stallscope.parsers.intake.sources import open_sources
 from stallscope.parsers.reading.plan import ReadMode, ReadOptions
@@ -87,7 +86,8 @@ def report(write):
         folder = write(files)
         diagnosis = diagnose([folder])
         quoted = [each for finding in (diagnosis.verdict, *diagnosis.findings) for each in finding.evidence]
-        quoted += [each for _, lines in phrases.clues(diagnosis.clues) for each in lines]
+        if clues := diagnosis.clues:
+            quoted += [*clues.only_suspects, *clues.all_but_suspects, *(each.line for each in clues.last_words)]
         for evidence in (each for each in quoted if each.line):
             text = _decoded((folder / evidence.file).read_bytes())
             line = re.sub(r"\x1b\[[0-9;]*m|\0", "", text.split("\n" if "\n" in text else "\r")[evidence.line - 1])

@@ -53,7 +53,7 @@ def _facts(diagnosis: Diagnosis) -> Iterator[Fact]:
     yield Fact("Progress", "; ".join(filter(None, progress)), Priority.LOW)
     yield Fact("Cost", phrases.cost(diagnosis.accounting), Priority.LOW)
     yield Fact("Seen", phrases.seen_before(diagnosis.seen_before), Priority.LOW)
-    yield Fact("See also", (verdict.resembles and verdict.resembles.source) or "", Priority.LOW)
+    yield Fact("See also", (verdict.resembles and verdict.resembles.source) or "")
     if other := verdict.runner_up:
         priority = Priority.LOW if verdict.confidence == "low" else Priority.VERBOSE
         yield Fact("Or", f"The cause may also be {other.cause}. {other.decided_by}", priority)
@@ -122,4 +122,4 @@ def _notes(diagnosis: Diagnosis) -> Iterator[Note]:
     if skipped := phrases.skipped(diagnosis.inputs):
         yield Note(skipped, Priority.HIGH)
     for number, problem in enumerate(phrases.problems(diagnosis)):
-        yield Note(f"warning: {problem}", Priority.LOW if number else Priority.HIGH, is_warning=True)
+        yield Note(f"warning: {problem}", Priority.VERBOSE if number else Priority.HIGH, is_warning=True)

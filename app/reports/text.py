@@ -18,7 +18,7 @@ from stallscope.app.reports.contents import Contents
 from stallscope.app.reports.layout import lay_out
 from stallscope.parsers.lines.shortening import shortened_quote, without_prefixes
 
-MOST_LINES, MOST_COLUMNS = 30, 100
+_MOST_LINES, _MOST_COLUMNS = 30, 100
 _COLOURS = {"good": "green", "warn": "yellow", "bad": "red"}
 _QUOTE_LINES, _TIGHT_QUOTE_LINES = 3, 2
 # Stand-ins while a text is wrapped: the second column of a wide character, and a space within a command.
@@ -33,7 +33,7 @@ def render(contents: Contents, for_stdout: bool) -> str:
         return without_ci_commands(
             terminal.to_string(text_overview.parts(contents, screen.width(for_stdout)), for_stdout)
         )
-    diagnosis, width = contents.jobs[0].diagnosis, min(screen.width(for_stdout), MOST_COLUMNS)
+    diagnosis, width = contents.jobs[0].diagnosis, min(screen.width(for_stdout), _MOST_COLUMNS)
     lines = _verbose(diagnosis, width) if contents.is_verbose else _one_screen(diagnosis, width)
     text = "".join(f"{line}\n" for line in lines)
     return without_ci_commands(text if screen.has_colours(for_stdout) else click.unstyle(text))
@@ -55,7 +55,7 @@ def _one_screen(diagnosis: Diagnosis, width: int) -> list[str]:
     page = _Page(width)
     while True:
         with_hint = report._replace(notes=[*report.notes, _hint(diagnosis.verdict.cause, hidden)])
-        if len(lines := list(page.lines(with_hint, hidden))) <= MOST_LINES or diagnosis.second_opinion:
+        if len(lines := list(page.lines(with_hint, hidden))) <= _MOST_LINES or diagnosis.second_opinion:
             return lines
         if optional and (page.is_tight or optional[-1].priority is Priority.LOW):
             hidden.append(optional.pop())
@@ -67,7 +67,7 @@ def _one_screen(diagnosis: Diagnosis, width: int) -> list[str]:
 
 def _hint(cause: str, hidden: Sequence[Block]) -> Note:
     warnings = sum(isinstance(each, Note) and each.is_warning for each in hidden)
-    more = f"For more and {counted(warnings, 'warning')}" if warnings else "For more"
+    more = f"For details and {counted(warnings, 'more warning')}" if warnings else "For details"
     explain = f", or run `stallscope explain {cause}`" if cause in all_causes() and cause != "healthy" else ""
     return Note(f"{more}, add --verbose{explain}.", Priority.ALWAYS)
 
@@ -130,6 +130,9 @@ class _Page:
         )
         if not text.isascii():
             text = "".join(each + _WIDE if east_asian_width(each) in "WF" else each for each in text)
-        for number, line in enumerate(textwrap.wrap(text, room, break_on_hyphens=False)):
+        is_a_link = self.is_verbose and text.startswith("https://")
+        for number, line in enumerate(
+            textwrap.wrap(text, room, break_on_hyphens=False, break_long_words=not is_a_link)
+        ):
             lead = later if number else inert(first)
             yield (click.style(lead, colour) if colour else lead) + line.replace(_WIDE, "").replace(_TIE, " ")

@@ -27,11 +27,12 @@ def shortened_quote(line: str, length: int) -> str:
         start = word.start() if not starts.isdisjoint(range(word.start(), word.end())) else start
         distances.append(word.end() - start)
     kept: set[int] = set()
-    room = length
+    room = length - len(_CUT)
     for number in sorted(range(len(words)), key=lambda number: (number > 0, distances[number])):
-        if (room := room - len(words[number][0]) - (0 if number - 1 in kept else len(_CUT))) < 0:
+        if (room := room - len(words[number][0]) - (0 if number == 0 or number - 1 in kept else len(_CUT))) < 0:
             break
         kept.add(number)
     parts = groupby(enumerate(words), lambda each: each[0] in kept)
     text = "".join("".join(word[0] for _, word in own) if is_kept else _CUT for is_kept, own in parts)
+    text += _CUT if len(words) - 1 in kept and words[-1].end() < len(line) else ""
     return text.strip() if kept else line[: length - 1] + "…"

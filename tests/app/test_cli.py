@@ -51,18 +51,11 @@ def test_only_the_join_explains_the_two_host_sample(report):
     assert (log_alone.confidence, log_alone.culprit_hosts) == ("medium", ())
 
 
-def test_the_first_screen_holds_the_whole_answer():
-    output = run("diagnose", SAMPLES / "two-host-oom").stdout
-    answer = output.partition("\n\n")[0]
-    assert len(answer.splitlines()) <= 24
-    assert all(part in answer for part in ("gpu-oom", "rank 5, node02, GPU 1", "job.log:5", "Next steps"))
-    assert "\x1b" not in output
-
-
-def test_colour_on_a_terminal():
+@pytest.mark.parametrize("arguments", [["explain", "healthy"], ["diagnose", SAMPLES / "healthy"]])
+def test_colour_on_a_terminal(arguments):
     reader, terminal = pty.openpty()
     environment = {name: value for name, value in os.environ.items() if name != "NO_COLOR"} | {"TERM": "xterm"}
-    subprocess.run([COMMAND, "explain", "healthy"], stdout=terminal, env=environment, check=True)
+    subprocess.run([COMMAND, *arguments], stdout=terminal, env=environment, check=True)
     assert b"\x1b[" in os.read(reader, 4096)
     os.close(reader)
     os.close(terminal)

@@ -75,7 +75,7 @@ def test_the_action_writes_its_summary_annotations_and_outputs(tmp_path, write):
     outputs = dict(line.split("=", 1) for line in (tmp_path / "outputs").read_text().splitlines())
     assert outputs.keys() == action["outputs"].keys()
     assert (done.returncode, outputs["cause"], outputs["culprit-ranks"]) == (1, "rank-crash", "1")
-    assert "## rank-crash" in (tmp_path / "summary").read_text()
+    assert "## Rank 1 failed with an error" in (tmp_path / "summary").read_text()
     (annotation,) = re.findall(r"(?m)^\s*::.*", done.stdout)
     assert annotation.startswith("::error title=stallscope%3A rank-crash::Rank 1")
     assert "100%25" in annotation

@@ -38,7 +38,7 @@ def test_one_analysis_writes_each_format_by_its_extension(tmp_path):
         "r.md": "<!-- stall",
         "r.xml": "<?xml",
         "r.JSON": "{",
-        "r.txt": "gpu-fault (",
+        "r.txt": "The GPU of rank 6",
         "r": "{",
     }
     done = run(
@@ -54,7 +54,7 @@ def test_the_html_report_opens_offline_with_charts_and_context(page, tmp_path):
     run("diagnose", SAMPLES / "two-host-oom", "-o", tmp_path / "report.html")
     page.context.set_offline(True)
     page.goto((tmp_path / "report.html").as_uri())
-    expect(page.locator("h1")).to_have_text("gpu-oom")
+    expect(page.locator("h1")).to_have_text("Rank 5 ran out of GPU memory")
     expect(page.locator(".js-plotly-plot")).to_have_count(13)
     page.locator(".evidence").get_by_text("job.log:5").click()
     expect(page.locator(":target .focus")).to_contain_text("CUDA_ERROR_OUT_OF_MEMORY")

@@ -89,7 +89,7 @@ def test_lost_text_lowers_confidence(report):
 def test_a_rank_whose_file_is_absent_is_only_a_lead(report):
     files = {f"rank{rank}.log": simulate_torch.timeout(rank) for rank in range(8) if rank != 5}
     absent, silent = report(files).verdict, report(files | {"rank5.log": "[rank5]: step 1\n"}).verdict
-    assert (absent.confidence, "a file may only be missing" in absent.summary) == ("low", True)
+    assert (absent.confidence, "a log file may be missing" in absent.summary) == ("low", True)
     assert (silent.culprit_ranks, silent.confidence) == ((5,), "medium")
 
 

@@ -172,4 +172,6 @@ def test_archives_that_were_joined_are_all_read(write, pack, order):
 
 @pytest.mark.parametrize("rest", [gzip.compress(LOG), gzip.compress(LOG * 100), lzma.compress(LOG)])
 def test_what_follows_a_tar_and_is_none_is_listed_as_lost(write, rest):
-    assert "Part of the input is lost" in diagnose(write({"all": tarred("job.log", LOG) + rest})).verdict.summary
+    assert (
+        "Part of the input could not be read" in diagnose(write({"all": tarred("job.log", LOG) + rest})).verdict.summary
+    )

@@ -74,7 +74,7 @@ ENDS = {
     "an orphan's interrupt": (
         "Terminated\n" + traceback("zephyr.FlumeError: no parcel") + traceback("KeyboardInterrupt"),
         "killed",
-        "follow from it",
+        "a result of this",
     ),
     "a loader's pipe after the error": (traceback("cv2.error: empty image") + PIPE, "rank-crash", "empty image"),
     "a loader's pipe alone": (PIPE, "inconclusive", "Connection reset"),

@@ -71,7 +71,7 @@ def test_the_rank_that_does_not_spin_behind_its_gpu_is_the_culprit(answer, ranks
 def test_a_rank_that_computes_in_c_with_an_idle_gpu_does_not_wait(report):
     verdict = report(collected(Rank(ITEM), Rank(OWN, gpu=0))).verdict
     assert verdict.culprit_ranks == (1,)
-    assert "score (train.py:20), while 1 other spun in main (train.py:61)" in verdict.summary
+    assert "score (train.py:20), while 1 other process seemed to wait for NCCL in main (train.py:61)" in verdict.summary
 
 
 def test_a_gpu_that_draws_far_more_power_is_at_work(answer):

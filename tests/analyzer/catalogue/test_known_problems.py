@@ -60,7 +60,7 @@ def test_each_symptom_finds_its_own_problem():
 
 def test_an_unknown_error_resembles_a_problem_and_gets_its_source(report):
     verdict = report(raised(NO_OPERATOR, prefix="[rank1]: ")).verdict
-    assert "This resembles a known problem" in verdict.summary
+    assert "This looks like a known problem" in verdict.summary
     assert verdict.resembles.problem == "problems/installation.torchvision-for-other-torch"
     assert verdict.resembles.source.startswith("https://")
     assert (verdict.cause, verdict.confidence, verdict.culprit_ranks) == ("version-mismatch", "medium", (1,))

@@ -21,10 +21,13 @@ def overflows(count):
 SOUND = steps(lambda n: "loss 2.0 grad_norm 1.0")
 LOST = {
     "loss": (steps(lambda n: f"loss {2.0 if n < 200 else 'nan'}"), "loss is NaN or infinite from step 200 on"),
-    "gradients": (steps(lambda n: "loss 2 grad_norm 1" if n < 200 else "loss 0 grad_norm nan"), "finite at step 190"),
+    "gradients": (
+        steps(lambda n: "loss 2 grad_norm 1" if n < 200 else "loss 0 grad_norm nan"),
+        ("finite value is at step 190"),
+    ),
     "gradients beside a flat loss": (steps(lambda n: f"loss 2 grad_norm {1 if n < 200 else 'inf'}"), "not fallen"),
     "most terms": (steps(lambda n: "a_loss 0.0 b_loss nan c_loss nan d_loss nan"), "loss is NaN"),
-    "from the start": (steps(lambda n: "loss nan"), "never seen finite"),
+    "from the start": (steps(lambda n: "loss nan"), "no finite value"),
     "scale": (steps(lambda n: f"loss 2 loss_scale {max(2 ** (16 - n // 10), 1)}"), "collapsed from 32,768 to 1"),
     "a scaler's lines": (SOUND + overflows(16), "collapsed"),
 }

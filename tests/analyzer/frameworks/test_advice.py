@@ -27,7 +27,7 @@ def test_a_longer_timeout_is_longer_than_the_one_that_applied(report):
 
 def test_nobody_is_told_to_attach_after_a_timeout(report):
     steps = " ".join(report("".join(timed_out(rank, 600_000) for rank in (0, 1, 3))).verdict.next_steps)
-    assert "If it hangs again" in steps or "the next time" in steps
+    assert "If it hangs again" in steps
     assert "While it hangs" not in steps
     assert "while the job hangs" not in steps
 

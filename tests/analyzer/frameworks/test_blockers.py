@@ -38,7 +38,7 @@ def collected(*stacks, peers=(), hangs=True, **files):
 def test_the_holder_of_a_lock_is_blamed_and_not_the_rank_that_waits_for_it(report, holder, waiter, locks):
     verdict = report(collected(holder, waiter, locks=locks)).verdict
     assert (verdict.kind, verdict.culprit_ranks) == ("held-lock", (0,))
-    assert f"a lock on /data/cache.lock, for which rank 1 waited, while it stood in {holder[-1]}" in verdict.summary
+    assert f"a lock on /data/cache.lock, for which rank 1 waited, while it was in {holder[-1]}" in verdict.summary
 
 
 def test_a_lock_that_nobody_waits_for_blames_nobody(report):

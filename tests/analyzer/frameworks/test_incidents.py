@@ -19,7 +19,7 @@ INCIDENTS = {
     "broadcast-against-gradients": (
         stall({0: BROADCASTS, 1: GRADIENTS, 2: GRADIENTS}),
         ("collective-mismatch", "broadcast-against-gradients", (0,)),
-        "unconfirmed: throttle_secs=0",
+        "throttle_secs=0 and step-based checkpoints may also help",
     ),
     "training-skipped": (
         "INFO:tensorflow:Skipping training since max_steps has already saved.\n" + stall({0: BROADCASTS}),
@@ -55,7 +55,7 @@ INCIDENTS = {
     "all-gpus-idle": (
         {"job.log": stall({2: GRADIENTS}), "smi.txt": smi_table(gpus_of(0, utilization=0))},
         ("straggler", "stuck", (2,)),
-        "Suggested: run with synthetic data",
+        "Try synthetic data",
     ),
     "uneven-batches": (
         steps(range(3)) + tagged(1, "Finished 3 steps") + tagged(0, "RuntimeError: Horovod has been shut down."),

@@ -118,7 +118,7 @@ def test_who_is_blamed(answer, case):
 def test_a_rank_whose_own_file_is_missing_is_only_a_lead(report):
     verdict = report({f"{r}.log": SIZE_4 + timeout(r) for r in (0, 1, 3)}).verdict
     assert (verdict.culprit_ranks, verdict.confidence) == ((2,), "low")
-    assert "a file may only be missing" in verdict.summary
+    assert "a log file may be missing" in verdict.summary
 
 
 def as_docker_json(log):

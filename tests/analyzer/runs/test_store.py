@@ -113,7 +113,7 @@ def test_deriving_the_tables_again_gives_what_reading_the_files_does(sample, tmp
 def test_format_4_still_opens():
     verdict = diagnose(KEPT_RUNS / "format-4").verdict
     assert (verdict.cause, verdict.kind, verdict.culprit_ranks) == ("network-fault", "fabric-down", (1,))
-    assert "Part of the input is lost" in verdict.summary
+    assert "Part of the input could not be read" in verdict.summary
 
 
 def test_format_3_still_opens():

@@ -92,7 +92,9 @@ def test_a_small_delay_is_only_a_finding(report):
 
 def test_a_balanced_job_is_told_what_bounds_it(report):
     verdict = report(traces(slow(ranks=range(4), ms=200))).verdict
-    assert "Every rank spends 67% of a step in the data loader, so input bounds the job." in verdict.summary
+    assert (
+        "Every rank spends 67% of a step in the data loader, so data loading limits the job's speed."
+    ) in verdict.summary
     assert "num_workers" in verdict.next_steps[0]
 
 
@@ -100,7 +102,7 @@ def test_ranks_without_a_trace_are_neither_cleared_nor_accused(report):
     assert report(traces(slow(), absent=[0])).verdict.culprit_ranks == (2,)
     verdict = report(traces(slow(), absent=[2])).verdict
     assert (verdict.cause, verdict.culprit_ranks, verdict.confidence) == ("inconclusive", (), "low")
-    assert "No whole trace came from rank 2" in verdict.summary
+    assert "no complete trace of rank 2" in verdict.summary
 
 
 def test_a_rank_is_not_guessed(report):
