@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Literal
 
+BASELINE = "baseline"  # the kind of the finding that says what was compared with it
 REGRESSION = "regression-"  # begins the kind of a finding that is worse than in the baseline
 SCHEMA_VERSION = 1
 

@@ -41,9 +41,9 @@ Try one with `stallscope diagnose sample_logs/NAME`, or with a click in the dash
 | Name | Origin | What happened |
 |---|---|---|
 {rows}
-The recorded ones are real output on CPUs, with install paths shortened and the host renamed: of Horovod 0.28.1 with
-MPICH (`tools/record.sh`), and of PyTorch 2.13 with Gloo (`tools/record_torchrun.sh`). The simulated ones are written by
-`tools/simulate.py` and `tools/simulate_torch.py`, and no GPU produced them.
+Recorded samples are real output, on CPUs, of Horovod 0.28.1 with MPICH (`tools/record.sh`) and PyTorch 2.13 with Gloo
+(`tools/record_torchrun.sh`). Install paths are shortened and the host is renamed. Simulated samples come from
+`tools/simulate.py` and `tools/simulate_torch.py`, not from a GPU.
 """
 
 

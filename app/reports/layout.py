@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.result import REGRESSION, Clues, Code, CodeLine, Evidence, SecondOpinion
+from stallscope.analyzer.result import BASELINE, REGRESSION, Clues, Code, CodeLine, Evidence, SecondOpinion
 from stallscope.analyzer.wording import counted, name_ranks
 from stallscope.app import phrases
 from stallscope.app.reports import layout_details
@@ -45,11 +45,13 @@ def _facts(diagnosis: Diagnosis) -> Iterator[Fact]:
     verdict, saved = diagnosis.verdict, diagnosis.reached.last_checkpoint
     worse = " ".join(each.summary for each in diagnosis.findings if each.kind.startswith(REGRESSION))
     yield Fact("Worse", worse, Priority.ALWAYS)
+    compared = " ".join(each.summary for each in diagnosis.findings if each.kind == BASELINE)
+    yield Fact("Baseline", compared, Priority.VERBOSE if worse else Priority.HIGH)
     yield Fact("Culprit", phrases.culprit(verdict), Priority.HIGH, min(verdict.culprit_ranks, default=None))
     suspects = (f"{name_ranks(each.ranks)} ({each.reason.rstrip('.')})" for each in verdict.suspects)
     yield Fact("Suspects", "; then ".join(suspects), Priority.HIGH)
     yield Fact("Job", phrases.job(diagnosis), Priority.HIGH)
-    progress = [diagnosis.reached.step, saved and f"last checkpoint at {phrases.where(saved)}"]
+    progress = [diagnosis.reached.step, f"last checkpoint at {phrases.where(saved)}" if saved else None]
     yield Fact("Progress", "; ".join(filter(None, progress)), Priority.LOW)
     yield Fact("Cost", phrases.cost(diagnosis.accounting), Priority.LOW)
     yield Fact("Seen", phrases.seen_before(diagnosis.seen_before), Priority.LOW)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.filesize import decimal
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.result import REGRESSION, Evidence, Finding, Link, Pace, Timing, Topology
+from stallscope.analyzer.result import BASELINE, REGRESSION, Evidence, Finding, Link, Pace, Timing, Topology
 from stallscope.analyzer.wording import (
     capitalized,
     counted,
@@ -51,7 +51,8 @@ def sections(diagnosis: Diagnosis) -> Iterator[Section]:
 
 def _findings(diagnosis: Diagnosis) -> Iterator[Item | Note]:
     """By default only those that add to the answer, or whose line would worry a reader of the log."""
-    others, room = [each for each in diagnosis.findings if each.role != "root-cause"], _MOST_FINDINGS_BY_DEFAULT
+    others = [each for each in diagnosis.findings if each.role != "root-cause" and each.kind != BASELINE]
+    room = _MOST_FINDINGS_BY_DEFAULT
     for each in others[:_MOST_FINDINGS]:
         is_own = each.attempt == diagnosis.verdict.attempt
         is_shown = room > 0 and is_own and _is_news(each, diagnosis)

@@ -109,7 +109,12 @@ class _Page:
                 case Listing():
                     yield from self._wrapped(block.file, "  --> ", "blue")
                     rows = block.marked_rows if self.is_tight else block.rows
-                    yield from (line for row in rows for line in self._wrapped(row, "  ", "", "     | "))
+                    yield from map(self._code_row, rows)
+
+    def _code_row(self, row: str) -> str:
+        """Cut and not wrapped, so that a note stays under its line."""
+        first, *rest = self._wrapped(row, "  ", "", "   ")
+        return first + "…" if rest else first
 
     def _quote(self, quote: Quote) -> Iterator[str]:
         evidence, text = quote.evidence, quote.evidence.text.strip()

@@ -24,7 +24,7 @@ def parts(contents: Contents, width: int) -> Iterator[RenderableType]:
     yield from _incidents(overview, names, width)
     yield from _hosts(overview, names, width)
     yield from _details(overview, names)
-    for state, title in (("unknown", "End not shown"), ("finished", "Finished")):
+    for state, title in (("unknown", "Outcome unknown"), ("finished", "Finished")):
         if own := [job.name for job in contents.listed if job.record.state == state]:
             yield from (*_heading(title), hanging([(plain(" "), plain(some_of(own, _MOST_TOLD)))]))
     if contents.unreadable:
@@ -73,7 +73,7 @@ def _hosts(overview: Overview, names: Mapping[str, str], width: int) -> Iterator
         yield plain(f"    {each.command}")
     yield from _more(len(overview.drain))
     if overview.watch:
-        yield from _heading("Worth a look, and no reason to drain")
+        yield from _heading("Hosts to watch (no need to drain them)")
         yield hanging((plain(" "), plain(each.summary)) for each in overview.watch[:_MOST_LINES])
 
 
