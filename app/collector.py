@@ -225,7 +225,7 @@ class Collection:
         clock = time.strftime("%Y-%m-%dT%H:%M:%S%z")
         self.lines.insert(0, f"stallscope-collect format=1 host={self.host} clock={clock}")
         if not ranks:
-            self.note("not-checked", "ranks: no process of yours has a rank variable")
+            self.note("not-checked", "ranks: none of your processes has a rank variable")
         pids = [*(each.pid for each in ranks), *others]
         began, before = time.monotonic(), [sample(each.pid) for each in ranks]
         probes = {"/dev/shm": self.shared_memory, "network": self.network, **self.stacks(pids, 1)}
@@ -291,7 +291,7 @@ def collect(parent: Path, options: argparse.Namespace) -> None:
     host = this_host()
     folder = new_folder(parent, host)
     if folder is None:
-        print(f"stallscope: another collector is at work on {host}", file=sys.stderr)
+        print(f"stallscope: another collector is already running on {host}", file=sys.stderr)
         return
     collection = Collection(folder, host, options.timeout)
     ranks = ranks_among(collection.find_pids(options.match), os.environ.get("SLURM_STEP_ID"))
@@ -306,11 +306,11 @@ def collect(parent: Path, options: argparse.Namespace) -> None:
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="stallscope collect", description=(__doc__ or "").partition("\n")[0])
     parser.add_argument(
-        "-o", "--output", metavar="DIR", default="stallscope-collect", help="or - for a tar.gz on stdout"
+        "-o", "--output", metavar="DIR", default="stallscope-collect", help="output folder, or - for a tar.gz on stdout"
     )
-    parser.add_argument("--interval", metavar="SECONDS", type=float, default=5, help="between the two snapshots")
-    parser.add_argument("--timeout", metavar="SECONDS", type=float, default=20, help="for each probe")
-    parser.add_argument("--match", metavar="TEXT", default="", help="only processes with this in their command line")
+    parser.add_argument("--interval", metavar="SECONDS", type=float, default=5, help="time between the two snapshots")
+    parser.add_argument("--timeout", metavar="SECONDS", type=float, default=20, help="time limit for each check")
+    parser.add_argument("--match", metavar="TEXT", default="", help="only processes whose command line contains TEXT")
     options = parser.parse_args(arguments)
     try:
         if options.output != "-":

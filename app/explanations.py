@@ -11,7 +11,7 @@ from stallscope.app.terminal import hanging, plain, to_string
 if TYPE_CHECKING:
     from stallscope.analyzer.catalogue.index import Hit
 
-_WITHOUT_A_CAUSE = {"victim": "follows from another process's failure", "harmless": "harmless"}
+_WITHOUT_A_CAUSE = {"victim": "caused by another process's failure", "harmless": "harmless"}
 
 
 def overview(causes: Iterable[Cause]) -> str:
@@ -29,7 +29,7 @@ def describe(cause: Cause) -> str:
 
 def problems(hits: Sequence["Hit"]) -> str:
     if not hits:
-        return to_string([plain("No known problem resembles that. `stallscope diagnose` reads the whole log.")])
+        return to_string([plain("No known problem matches that text. Run `stallscope diagnose` on the whole log.")])
     parts: list[RenderableType] = []
     for hit in hits:
         problem = hit.problem.for_reading()
@@ -42,7 +42,7 @@ def problems(hits: Sequence["Hit"]) -> str:
         rows += [("Source", problem.source)] if problem.source else []
         parts += [
             plain(f"{what}: {problem.meaning}", "bold"),
-            plain(f"  The text has {hit.share:.0%} of this symptom.", "dim"),
+            plain(f"  Your text matches {hit.share:.0%} of this symptom.", "dim"),
         ]
         parts += [hanging((plain(f"  {label}", "cyan"), plain(text)) for label, text in rows), ""]
     return to_string(parts[:-1])

@@ -35,7 +35,7 @@ class Tools:
         return reports.render(Contents((job,)), "text")
 
     def digest(self, path: str, max_chars: int = DEFAULT_CHARACTERS) -> str:
-        """The part of the input that an expert would read, with file:line, chosen without regard to the verdict."""
+        """The most important lines of the input, with file:line. They are chosen independently of the verdict."""
         return self._workspace.open(path).digest.text(min(max(max_chars, 1500), LONGEST_REPLY))
 
     def search(
@@ -48,7 +48,7 @@ class Tools:
         file: str | None = None,
         from_line: int = 1,
     ) -> str:
-        """Find up to 50 lines that hold `text`, in any case, or match it as a regex.
+        """Find up to 50 lines that contain `text`, ignoring case, or match it as a regex.
 
         `rank` keeps one rank's lines, and `context` adds lines around each. `file` and `from_line` say where to begin.
         """
@@ -62,15 +62,15 @@ class Tools:
         )
         found = _numbered(page.lines, logs) or "No line matches."
         if page.resume:
-            return f"{found}\n[Cut. Go on with file={logs.files[page.resume[0]]!r}, from_line={page.resume[1]}.]"
+            return f"{found}\n[Cut. Continue with file={logs.files[page.resume[0]]!r}, from_line={page.resume[1]}.]"
         return found
 
     def read_lines(self, path: str, first: int, count: int = 60, file: str | None = None) -> str:
-        """Read up to 240 lines from line `first` on. `file` is a name as the other tools give it."""
+        """Read up to 240 lines from line `first` on. `file` is a file name from another tool's output."""
         logs = self._workspace.open(path).logs
         number = _number_of(file, logs)
         page = logs.search(LogFilter(file=number), (number, _line(first)), count=min(max(count, 1), _MOST_LINES))
-        more = f"\n[The file goes on at line {page.resume[1]}.]" if page.resume else "\n[End of the file.]"
+        more = f"\n[The file continues at line {page.resume[1]}.]" if page.resume else "\n[End of the file.]"
         return (_numbered(page.lines, logs) + more).lstrip()
 
     def ranks(self, path: str) -> str:
@@ -78,7 +78,7 @@ class Tools:
         attempts = self._workspace.open(path).attempts
         job = attempts[-1]
         rows = [*facts.ranks(job, Lines([job.output])), *facts.waits(job), *facts.stacks(job)]
-        return "\n".join(map(str, rows)) or "The input does not tell ranks apart."
+        return "\n".join(map(str, rows)) or "The input does not show which rank printed what."
 
     def compare(self, good: str, new: str) -> str:
         """Say how much slower the run at `new` is than the one at `good`, in which part, and what else changed."""
@@ -93,13 +93,15 @@ class Tools:
         """
         tables = self._workspace.open(path).tables
         if _TABLE_FUNCTION.search(sql):
-            raise InputError("a query cannot hold a word that begins with read_, since such functions open other files")
+            raise InputError(
+                "a query cannot contain a word that begins with read_, since such functions open other files"
+            )
         rows = tables.sql(sql, _MOST_ROWS + 1) if sql.strip() else query_results.tables_of(tables)
         more = f"[Cut after {_MOST_ROWS} rows. Use LIMIT and OFFSET.]" if rows.height > _MOST_ROWS else ""
         return masked(query_results.LAYOUTS["csv"](rows.head(_MOST_ROWS))[: 2 * LONGEST_REPLY]) + more
 
     def explain(self, text: str) -> str:
-        """What a cause's id means, or the known problems nearest to an error's text, with fixes and sources."""
+        """Explain a cause's id, or list the known problems most similar to an error's text, with fixes and sources."""
         cause = all_causes().get(text)
         return explanations.describe(cause) if cause else explanations.problems(Index().nearest(text, 3))
 

@@ -14,16 +14,18 @@ _SECONDS = click.FloatRange(min=0)
     metavar="DIR",
     default="stallscope-collect",
     show_default=True,
-    help="It gets a folder for this host. With -, a tar.gz on stdout.",
+    help="Create a folder for this host in DIR. Use - to write a tar.gz to stdout.",
 )
 @click.option(
-    "--interval", metavar="SECONDS", type=_SECONDS, default=5, show_default=True, help="Between the two snapshots."
+    "--interval", metavar="SECONDS", type=_SECONDS, default=5, show_default=True, help="Time between the two snapshots."
 )
-@click.option("--timeout", metavar="SECONDS", type=_SECONDS, default=20, show_default=True, help="For each probe.")
-@click.option("--match", metavar="TEXT", default="", help="Only processes with this in their command line.")
-@click.option("--script", is_flag=True, help="Print the collector, which needs only Python 3.6.")
+@click.option(
+    "--timeout", metavar="SECONDS", type=_SECONDS, default=20, show_default=True, help="Time limit for each check."
+)
+@click.option("--match", metavar="TEXT", default="", help="Collect only processes whose command line contains TEXT.")
+@click.option("--script", is_flag=True, help="Print the collector as one script that needs only Python 3.6.")
 def collect(output: str, interval: float, timeout: float, match: str, script: bool) -> None:
-    """Save this host's GPUs, kernel lines, limits, processes and stacks, while a job hangs."""
+    """Save this host's GPU state, kernel messages, limits, processes and stacks while a job hangs."""
     if script:
         console.write(_as_one_file())
         return

@@ -11,9 +11,11 @@ from stallscope.app.commands import console, outputs
 @click.argument("good")
 @click.argument("new")
 @outputs.options
-@click.option("--fail-above", metavar="PERCENT", help="Exit 1 if a step is slower by more than this, beyond noise.")
-@click.option("--rules", metavar="FILE", type=Path, help="Your site's own messages and noise, in TOML.")
-@click.option("--one-job", is_flag=True, help="Each of the two is one job, even if it looks like several.")
+@click.option(
+    "--fail-above", metavar="PERCENT", help="Exit 1 if a step is more than PERCENT slower, after allowing for noise."
+)
+@click.option("--rules", metavar="FILE", type=Path, help="A TOML file of your own messages to recognise or ignore.")
+@click.option("--one-job", is_flag=True, help="Treat GOOD and NEW as one job each, even if they look like several.")
 def compare(
     good: str,
     new: str,
@@ -23,9 +25,9 @@ def compare(
     rules: Path | None,
     one_job: bool,
 ) -> None:
-    """Say how much slower a run is than a good one, in which part of the step, and what else changed.
+    """Show how much slower a run is than a good run, in which part of the step, and what else changed.
 
-    GOOD and NEW are each a file, a folder, an archive, or a kept run.
+    GOOD and NEW are each a file, a folder, an archive, or a stored run.
     """
     from stallscope.app import phrases
     from stallscope.app.reports import gathering_details

@@ -14,7 +14,7 @@ USAGE_ERROR = 2
 OWN_FAULT = 3
 INTERRUPTED = 130
 STATUSES = (GATE_MET, USAGE_ERROR, OWN_FAULT)
-PLEASE_REPORT = "this is a fault in stallscope, not in your input; please report it with the lines above"
+PLEASE_REPORT = "this is a bug in stallscope, not a problem with your input; please report it with the lines above"
 
 
 def write(report: str) -> None:

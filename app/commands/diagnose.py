@@ -15,19 +15,21 @@ _MOST_PROBLEMS = 20
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @outputs.options
 @click.option("--verbose", "-v", is_flag=True, help="Also print a --rules template for an unknown error.")
-@click.option("--redact", is_flag=True, help="Also replace host names, addresses, paths and users.")
-@click.option("--fail-on", metavar="WHAT", multiple=True, help="Exit 1 on: failure, warning, or a list of causes.")
-@click.option("--min-confidence", type=_CONFIDENCES, help="A less sure verdict does not meet --fail-on.")
-@click.option("--exit-code", metavar="N", type=click.IntRange(-255, 2**32), help="How the job ended.")
-@click.option("--each", is_flag=True, help="Many jobs: each PATH, and each job or kept run in one.")
+@click.option("--redact", is_flag=True, help="Hide host names, addresses, paths and user names in the report.")
+@click.option("--fail-on", metavar="WHAT", multiple=True, help="Exit 1 on WHAT: failure, warning, or a list of causes.")
 @click.option(
-    "--one-job", is_flag=True, help="All files (with --each, of a PATH) are one job, whatever they look like."
+    "--min-confidence", type=_CONFIDENCES, help="Apply --fail-on only to a verdict with at least this confidence."
 )
-@click.option("--baseline", metavar="RUN", help="A good run to compare with: kept, or its logs.")
-@click.option("--rules", metavar="FILE", type=Path, help="Your site's own messages and noise, in TOML.")
-@click.option("--source", metavar="DIR", type=Path, help="The job's Python files, to explain a hang by its code.")
-@click.option("--store", metavar="DIR", type=Path, help="Keep the run in a new folder in DIR.")
-@click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")
+@click.option("--exit-code", metavar="N", type=click.IntRange(-255, 2**32), help="The job's exit code.")
+@click.option("--each", is_flag=True, help="Diagnose many jobs: each PATH, and each job or stored run inside it.")
+@click.option("--one-job", is_flag=True, help="Treat all files as one job (with --each, the files of each PATH).")
+@click.option("--baseline", metavar="RUN", help="Compare with a good run: a stored run, or its logs.")
+@click.option("--rules", metavar="FILE", type=Path, help="A TOML file of your own messages to recognise or ignore.")
+@click.option(
+    "--source", metavar="DIR", type=Path, help="The folder of the job's Python files, used to explain a hang."
+)
+@click.option("--store", metavar="DIR", type=Path, help="Store the run in a new folder in DIR.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the analysis on the Dask cluster at ADDRESS.")
 @model_options.options
 def diagnose(
     paths: tuple[str, ...],
@@ -49,9 +51,9 @@ def diagnose(
     model: str | None,
     model_timeout: float,
 ) -> None:
-    """Name the cause, the rank at fault, the lines that prove it, and what to do next.
+    """Show why a job failed, the rank at fault, the lines that prove it, and what to do next.
 
-    PATH is a file, a folder, an archive, - for standard input, or one kept run.
+    PATH is a file, a folder, an archive, - for standard input, or one stored run.
     """
     from stallscope.app import gating, phrases, reports
     from stallscope.app.reports import gathering

@@ -13,15 +13,17 @@ from stallscope.app.commands import console
     type=click.IntRange(1500, 10_000_000),
     default=12_000,
     show_default=True,
-    help="Its greatest length.",
+    help="The maximum length of the digest, in characters.",
 )
 @click.option(
-    "--redact", is_flag=True, help="Also replace host names, addresses, paths and users, and leave out source."
+    "--redact", is_flag=True, help="Hide host names, addresses, paths and user names, and leave out source code."
 )
-@click.option("--exit-code", metavar="N", type=click.IntRange(-255, 2**32), help="How the job ended.")
-@click.option("--one-job", is_flag=True, help="All files are one job, whatever they look like.")
-@click.option("--rules", metavar="FILE", type=Path, help="Your site's own messages and noise, in TOML.")
-@click.option("--source", metavar="DIR", type=Path, help="The job's Python files, to show the lines in its stacks.")
+@click.option("--exit-code", metavar="N", type=click.IntRange(-255, 2**32), help="The job's exit code.")
+@click.option("--one-job", is_flag=True, help="Treat all files as one job, even if they look like several.")
+@click.option("--rules", metavar="FILE", type=Path, help="A TOML file of your own messages to recognise or ignore.")
+@click.option(
+    "--source", metavar="DIR", type=Path, help="The folder of the job's Python files, used to show code in stacks."
+)
 def digest(
     paths: tuple[str, ...],
     max_chars: int,
@@ -31,9 +33,9 @@ def digest(
     rules: Path | None,
     source: Path | None,
 ) -> None:
-    """Print the part of the input that an expert would read, to paste into a chat or a bug report.
+    """Print the most important lines of the input, to paste into a chat or a bug report.
 
-    PATH is a file, a folder, an archive, - for standard input, or one kept run.
+    PATH is a file, a folder, an archive, - for standard input, or one stored run.
     """
     from stallscope.app.inert import inert_lines
     from stallscope.app.reports import gathering

@@ -11,12 +11,12 @@ _MOST_PROBLEMS = 3
 
 @click.command()
 @click.argument("words", metavar="[CAUSE | TEXT]", nargs=-1)
-@click.option("--rules", metavar="FILE", type=Path, help="Know your site's own causes and messages too.")
+@click.option("--rules", metavar="FILE", type=Path, help="A TOML file of your own causes and messages to include.")
 def explain(words: tuple[str, ...], rules: Path | None) -> None:
-    """Say what a cause or an error means, and how to fix it.
+    """Explain what a cause or an error means, and how to fix it.
 
-    With an error's TEXT, the nearest known problems are listed; - reads it from standard input. With neither, all
-    causes are listed.
+    Give an error's TEXT to list the most similar known problems, or - to read the text from standard input. Give no
+    argument to list all causes.
     """
     from stallscope.analyzer.catalogue.causes import unknown
     from stallscope.analyzer.catalogue.site import SiteRules, known_causes

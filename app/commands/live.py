@@ -12,7 +12,9 @@ _Pauses = tuple[tuple[str, float], ...]
 def _options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option(
-            "--notify", metavar="COMMAND", help="Run this in a shell on a hang, its end, a failure or a NaN loss."
+            "--notify",
+            metavar="COMMAND",
+            help="Run COMMAND in a shell when a hang starts or ends, the job fails, or the loss becomes NaN.",
         ),
         click.option(
             "--pause",
@@ -20,15 +22,21 @@ def _options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="TEXT SECONDS",
             type=(str, click.FloatRange(min=1)),
             multiple=True,
-            help="Raise no alarm for this long after the job prints TEXT. Can be repeated.",
+            help="Do not report a hang for SECONDS after the job prints TEXT. Can be repeated.",
         ),
         click.option(
             "--silence",
             metavar="SECONDS",
             type=click.FloatRange(min=1),
-            help="Suspect a hang after this long without progress. Default: by the job's rhythm.",
+            help="Suspect a hang after this long without progress. Default: based on the job's step time.",
         ),
-        click.option("--output", "-o", metavar="DIR", type=Path, help="Default: a new folder in stallscope-runs."),
+        click.option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            type=Path,
+            help="Write reports to DIR. Default: a new folder in stallscope-runs.",
+        ),
     ):
         command = option(command)
     return command
@@ -40,7 +48,7 @@ def _options(command: Callable[..., None]) -> Callable[..., None]:
     "--kill-after",
     metavar="SECONDS",
     type=click.FloatRange(min=0),
-    help="End the job this long after a hang is reported, and exit 124. Default: never.",
+    help="Stop the job this long after a hang is reported, and exit 124. Default: never.",
 )
 @click.option("--gloo-dumps", is_flag=True, help="Add a thread to each rank that saves its Gloo collectives on a hang.")
 @model_options.options
@@ -57,9 +65,9 @@ def run(
     model: str | None,
     model_timeout: float,
 ) -> None:
-    """Run a job, and diagnose a hang while it lasts.
+    """Run a job, and diagnose it while it hangs.
 
-    Its input, output, signals and exit status pass through.
+    The job's input, output, signals and exit status are passed through unchanged.
     """
     _require_linux()
     from stallscope.app.live import running
@@ -77,7 +85,7 @@ def watch(
 ) -> None:
     """Follow the logs of a running job, and report a hang or a failure.
 
-    PATH is a file or a folder. It goes on until it is stopped.
+    PATH is a file or a folder. The command runs until you stop it.
     """
     _require_linux()
     from stallscope.app.live import following, running

@@ -16,9 +16,11 @@ def options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="SECONDS",
             type=click.FloatRange(0.1, 500),
             default=120,
-            help="How long to wait for it. Default: 120.",
+            help="How long to wait for the model. Default: 120.",
         ),
-        click.option("--model", metavar="NAME", help="The model to ask there. Its key is in STALLSCOPE_MODEL_KEY."),
+        click.option(
+            "--model", metavar="NAME", help="The model to ask at --model-url. Put the API key in STALLSCOPE_MODEL_KEY."
+        ),
         click.option(
             "--model-url", metavar="URL", help="Send a digest to this OpenAI-compatible API, for a second opinion."
         ),
@@ -29,7 +31,7 @@ def options(command: Callable[..., None]) -> Callable[..., None]:
 
 def are_given(url: str | None, model: str | None) -> bool:
     if bool(url) != bool(model):
-        raise click.UsageError("--model-url and --model go together")
+        raise click.UsageError("--model-url and --model must be used together")
     if url and not url.startswith(("http://", "https://")):
         raise click.UsageError("--model-url must begin with http:// or https://")
     return bool(url)

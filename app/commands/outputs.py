@@ -24,15 +24,25 @@ _BY_EXTENSION = {
     ".xml": "junit",
 }
 _STREAMS = ("/dev/std", "/dev/fd/", "/proc/")
-_NOT_OURS = "that file is not a report of stallscope's, and would be lost; remove it, or give another name"
+_NOT_OURS = "that file is not a stallscope report, and would be overwritten; remove it, or use another name"
 _FORMATS = click.Choice(list(dict.fromkeys(_BY_EXTENSION.values())))
 
 
 def options(command: Callable[..., None]) -> Callable[..., None]:
     files = click.option(
-        "--output", "-o", "files", metavar="FILE", multiple=True, help="Write here; - is stdout. Repeatable."
+        "--output",
+        "-o",
+        "files",
+        metavar="FILE",
+        multiple=True,
+        help="Write the report to FILE, or - for stdout. Can be repeated.",
     )
-    asked = click.option("--format", "report_format", type=_FORMATS, help="Default: by FILE's extension, or text.")
+    asked = click.option(
+        "--format",
+        "report_format",
+        type=_FORMATS,
+        help="The report's format. Default: from FILE's extension, otherwise text.",
+    )
     return asked(files(command))
 
 

@@ -8,9 +8,9 @@ from stallscope.app.commands import console
 @click.argument("sql", metavar="[QUERY]", required=False)
 @click.option("--format", "layout", type=click.Choice(["text", "csv", "json"]), default="text", show_default=True)
 def query(run: str, sql: str | None, layout: str) -> None:
-    """Run SQL on the tables of a run or a store.
+    """Run SQL on the tables of one or more runs.
 
-    RUN is a kept run, a whole store, or logs to read now. Without QUERY, the tables are listed.
+    RUN is a stored run, a folder of stored runs, or log files. Leave out QUERY to list the tables.
     """
     from stallscope.analyzer import load
     from stallscope.app import query_results

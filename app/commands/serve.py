@@ -7,11 +7,22 @@ from stallscope.app.commands import console, model_options
 
 @click.command()
 @click.argument("paths", metavar="[PATH]...", nargs=-1)
-@click.option("--port", metavar="N", type=click.IntRange(0, 65535), help="Default: the first free one from 8050.")
+@click.option(
+    "--port",
+    metavar="N",
+    type=click.IntRange(0, 65535),
+    help="The port to listen on. Default: the first free port from 8050.",
+)
 @click.option("--host", metavar="H", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--store", metavar="DIR", type=Path, help="Default: in your data folder.")
-@click.option("--token", metavar="T", envvar="STALLSCOPE_TOKEN", show_envvar=True, help="Default: a random one.")
-@click.option("--rules", metavar="FILE", type=Path, help="Your site's own messages and noise, in TOML.")
+@click.option("--store", metavar="DIR", type=Path, help="Store runs in DIR. Default: in your data folder.")
+@click.option(
+    "--token",
+    metavar="T",
+    envvar="STALLSCOPE_TOKEN",
+    show_envvar=True,
+    help="The access token. Default: a random token.",
+)
+@click.option("--rules", metavar="FILE", type=Path, help="A TOML file of your own messages to recognise or ignore.")
 @model_options.options
 def serve(
     paths: tuple[str, ...],
@@ -26,7 +37,7 @@ def serve(
 ) -> None:
     """Start the dashboard, and print its URL.
 
-    Any PATH is added as a run.
+    Each PATH is added as a run.
     """
     from stallscope.app.dashboard import server
     from stallscope.app.dashboard.opinions import Opinions
@@ -34,7 +45,7 @@ def serve(
     endpoint = model_options.endpoint(model_url, model, model_timeout)
 
     def on_ready(url: str, runs: Path) -> None:
-        console.tell(f"runs are kept in {runs}; Ctrl-C stops the dashboard")
+        console.tell(f"runs are stored in {runs}; Ctrl-C stops the dashboard")
         print(url, flush=True)
 
     with console.refusing_bad_input():

@@ -119,7 +119,9 @@ class Follower:
         say(endings.get(report.outcome, f"the job seems to hang: {quiet}"))
         self._reporter.show(report, is_trouble=report.outcome != "completed")
         if report.outcome != "completed":
-            self._reporter.notify("failure" if report.outcome == "failed" else "hang", report, f"There is {quiet}.")
+            self._reporter.notify(
+                "failure" if report.outcome == "failed" else "hang", report, f"The job has made {quiet}."
+            )
 
 
 def watch(

@@ -57,7 +57,7 @@ class Host:
         if not ranks and nodes.are_in_use(pids):
             nodes.ask(task, self._hang, self._settings)
             if not any(self._hang.glob("*/summary.txt")):
-                say_once(f"nothing has come from the nodes: if they do not share {self._hang}, look for it on each")
+                say_once(f"no data arrived from the nodes; if they do not share {self._hang}, look there on each node")
         else:
             evidence.collect(self._hang, pids, ranks, self._settings, task == evidence.COLLECT_IN_TRAINING)
         self._transcript.flush()

@@ -24,8 +24,9 @@ _AWAITS_A_CHILD = re.compile(r" (?:\S*/)?(?:subprocess|popen_fork)\.py:")
 _MONITOR = re.compile(r"(?:nvidia|rocm|amd)-smi|dcgmi")
 _REMOTE = re.compile(r"srun|ssh|pdsh|docker|podman|kubectl|mpirun|mpiexec.*")
 _NO_STACKS = (
-    "cannot read the job's stacks, so it may not name a line. Allow it with `sysctl kernel.yama.ptrace_scope=0`, "
-    "`docker run --cap-add SYS_PTRACE`, or that capability in the pod's securityContext"
+    "cannot read the job's stacks, so the report may not show the line of code. Allow access with "
+    "`sysctl kernel.yama.ptrace_scope=0`, `docker run --cap-add SYS_PTRACE`, "
+    "or that capability in the pod's securityContext"
 )
 
 
@@ -172,7 +173,9 @@ def _sampled_stacks(pids: Sequence[int]) -> dict[int, set[tuple[str, ...]]]:
             for pid, stack in zip(traced, pool.map(_stack, traced), strict=True):
                 stacks[pid].update([stack] if stack else [])
     if traced and not any(stacks.values()) and processes.stat_fields(traced[0]):
-        say_once(_NO_STACKS if processes.py_spy() else "py-spy is not installed, so it may not name a line")
+        say_once(
+            _NO_STACKS if processes.py_spy() else "py-spy is not installed, so the report may not show the line of code"
+        )
     return stacks
 
 

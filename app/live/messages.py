@@ -27,7 +27,7 @@ def surviving(task: str) -> Iterator[None]:
     except OSError as error:
         say_once(f"cannot {task}: {error.strerror or error}")
     except Exception as error:
-        say_once(f"cannot {task}, through a fault in stallscope; please report it: {error!r}")
+        say_once(f"cannot {task}, because of a bug in stallscope; please report it: {error!r}")
 
 
 def duration(seconds: float) -> str:

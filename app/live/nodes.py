@@ -31,7 +31,7 @@ def ask(task: str, folder: Path, settings: Mapping[str, str]) -> list[list[int]]
     lines = processes.output_of(_on_each_node(task, folder, settings), _ANSWER_SECONDS).splitlines()
     answers = [json.loads(line.partition(__name__)[2]) for line in lines if __name__ in line]
     if len(answers) < int(os.environ.get("SLURM_JOB_NUM_NODES", "1")):
-        say_once(f"not every node answers `srun --overlap {sys.executable}`, so it sees only part of the job")
+        say_once(f"not every node answers `srun --overlap {sys.executable}`, so only part of the job is visible")
         answers.append([])
     return [each for each in answers if each is not None] or [[]]
 

@@ -74,7 +74,7 @@ class Reporter:
     ) -> Report:
         """Empty if there is no diagnosis. If only the files cannot be written, there still is one."""
         if not paths:
-            say("there is no report, since no output was kept")
+            say("there is no report, because none of the job's output was saved")
             return Report()
         as_json, as_html = report_files(self._folder)
         options = ["--one-job"] if relative_to else []  # the files that `run` wrote
@@ -83,7 +83,7 @@ class Reporter:
         self._last_input = [*options, "--", *paths], relative_to
         status, text, reason = self.diagnose([f"-o{as_json}", f"-o{as_html}"], *self._last_input)
         if status:
-            say(f"the report is not written: {reason or f'status {status}'}")
+            say(f"the report could not be written: {reason or f'status {status}'}")
         return _parsed(text, "" if status else str(as_html))
 
     def diagnose(self, outputs: Sequence[str], inputs: Sequence[str], folder: Path | None) -> tuple[int, bytes, str]:
@@ -127,8 +127,8 @@ class Reporter:
         self.notify("resumed", Report(json.dumps({"verdict": verdict}).encode(), verdict=verdict))
 
     def tell_of_nan(self, report: Report) -> None:
-        say("the loss has turned NaN")
-        self.notify("nan", report, news="The loss has turned NaN.")
+        say("the loss has become NaN")
+        self.notify("nan", report, news="The loss has become NaN.")
 
     def notify(self, event: str, report: Report, otherwise: str = "", news: str = "") -> None:
         """`news` goes before the verdict's summary. Log text reaches the command only as data."""

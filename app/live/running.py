@@ -66,7 +66,7 @@ def run(
     with surviving(f"write to {team.root}"):
         team.join()
     settings: dict[str, str] = {}
-    with surviving("turn on evidence"):
+    with surviving("turn on debug logging and dumps"):
         settings = evidence.settings(command, environment, team.folder if team.is_in_touch else None)
         if gloo_dumps:
             settings |= evidence.gloo_hook(team.root / ".stallscope" / f"hook-{team.name}", environment)

@@ -87,7 +87,7 @@ class Watchdog:
         hangs = self._has_alarmed or team.is_claimed("hang")
         if hangs and (stops or (not status and self._signs.errors > self._errors_at_alarm)):
             team.claim("end")
-            say("the job has ended during its hang, whose report stands")
+            say("the job exited while it was hung; the hang report still applies")
             return
         while status and team.alive() and time.monotonic() < deadline:
             time.sleep(0.5)
@@ -184,7 +184,9 @@ class Watchdog:
                 if suspicion.is_stuck:
                     self._end(suspicion, kill_after)
                     return
-                say_once("not ending the job, which may be working: nothing but its silence shows that it is stuck")
+                say_once(
+                    "not ending the job, which may still be working: its silence is the only sign that it is stuck"
+                )
 
     def _has_gone_on(self) -> bool:
         return self._steps != self._interval.steps or self._interval.is_paused or self.job_ended.is_set()

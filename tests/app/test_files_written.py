@@ -40,7 +40,7 @@ def test_a_report_replaces_no_file_of_anothers(write, arguments):
     folder = write(files)
     (folder / "link.json").symlink_to("a.log")
     done = run(*arguments.split(), cwd=folder)
-    assert (done.returncode, "not a report of stallscope's" in done.stderr) == (2, True)
+    assert (done.returncode, "not a stallscope report" in done.stderr) == (2, True)
     assert {path.name: path.read_text() for path in folder.iterdir()} == files | {"link.json": LOG}
 
 

@@ -53,7 +53,7 @@ def test_a_client_completes_a_diagnosis_over_stdio(root):
     assert "gpu-oom" in verdict
     assert "not in it: rank 5" in digest
     assert lines.startswith("job.log:5: ")
-    assert lines.endswith("[The file goes on at line 6.]")
+    assert lines.endswith("[The file continues at line 6.]")
 
 
 def test_the_other_tools(root):
