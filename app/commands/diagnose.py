@@ -14,7 +14,7 @@ _MOST_PROBLEMS = 20
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @outputs.options
-@click.option("--verbose", "-v", is_flag=True, help="Also print a --rules template for an unknown error.")
+@click.option("--verbose", "-v", is_flag=True, help="Print the whole report, and not only one screen.")
 @click.option("--redact", is_flag=True, help="Hide host names, addresses, paths and user names in the report.")
 @click.option("--fail-on", metavar="WHAT", multiple=True, help="Exit 1 on WHAT: failure, warning, or a list of causes.")
 @click.option(

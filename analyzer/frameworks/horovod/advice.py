@@ -1,4 +1,4 @@
-"""Advice is no surer than its source: what maintainers or users proposed, and did not see work, says `Suggested`."""
+"""Advice for Horovod jobs. A step that maintainers or users proposed, and did not see work, says that it may help."""
 
 from collections.abc import Iterator
 

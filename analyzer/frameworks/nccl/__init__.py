@@ -23,7 +23,7 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
         yield _other_paths(output)
     has_its_log = not (output.tables["communicators"].is_empty() and output.tables["interfaces"].is_empty())
     if subject.kind in _SHOWN_BY_ITS_LOG and not has_its_log and not is_without_nccl(output):
-        yield "Rerun with `NCCL_DEBUG=INFO`. It prints network errors, and the host and GPU of each rank."
+        yield "Rerun with `NCCL_DEBUG=INFO`, which prints transport errors in WARN lines, and each rank's host and GPU."
 
 
 def _other_paths(output: Output) -> str:
