@@ -51,7 +51,21 @@ def replacements(runs: Sequence["Kept"]) -> dict[str, "Kept"]:
 def holds_all_of(run: Path, other: Path) -> bool:
     """Whether it has every one of the other's files, unchanged. Tables of sacct aside."""
     ours, theirs = _digests(run), _digests(other)
-    return ours is not None and theirs is not None and ours.hold(theirs, may_have_grown=False)
+    has_its_logs = ours is not None and theirs is not None and ours.hold(theirs, may_have_grown=False)
+    return has_its_logs and _source(run) >= _source(other)
+
+
+def _source(run: Path) -> set[str]:
+    """The texts of its Python files."""
+    with suppress(InputError):
+        return set(open_run(run).table("sources")["text"])
+    return set()
+
+
+def _has_source(run: "Kept") -> bool:
+    with suppress(InputError):
+        return open_run(run.folder, is_checked=False).has("sources")
+    return False
 
 
 def _keys(run: "Kept") -> Iterator[object]:
@@ -81,7 +95,7 @@ def _needless(older: "Kept", before: Digests | None, newer: "Kept", now: Digests
     was_running = bool(older.record and older.record.state == "unknown")
     has_all, had_all = now.hold(before, is_known or was_running), before.hold(now, is_known)
     lost_its_accounting = first and second and first.source == "scheduler" != second.source
-    if had_all and (not has_all or lost_its_accounting):
+    if had_all and (not has_all or lost_its_accounting or (_has_source(older) and not _has_source(newer))):
         return {newer.id: older}
     return {older.id: newer} if has_all else {}
 

@@ -115,7 +115,7 @@ def _with_errors(jobs: Sequence[Listed], runs: Counter[str]) -> Iterator[Watch]:
         (j.path, j.record.culprit_hosts) for j in own if len(j.record.culprit_hosts) == 1
     ).items():
         if len(paths) >= max(2, _TIMES_ITS_SHARE * len(own) * runs[host] / runs.total()):
-            summary = f"{host} alone was named {len(paths)} times, for {some_of(map(causes.__getitem__, paths))}."
+            summary = f"{host} was the only culprit {len(paths)} times, for {some_of(map(causes.__getitem__, paths))}."
             yield Watch(host, "host-errors", len(paths), max(runs[host], len(paths)), None, tuple(paths), summary)
 
 
@@ -130,7 +130,7 @@ def _paths_by_host(jobs: Iterable[tuple[str, Iterable[str]]]) -> dict[str, list[
 def _watch(
     host: str, reason: Literal["unexplained", "straggler"], paths: list[str], jobs: int, expected: float, summary: str
 ) -> Watch:
-    summary += f"; its share of the jobs explains {expected:.1f}."
+    summary += f"; {expected:.1f} would be expected by chance."
     return Watch(host, reason, len(paths), jobs, round(expected, 2), tuple(paths), summary)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from stallscope.analyzer.fleet import kept
+from stallscope.analyzer.fleet import kept, late_source
 from stallscope.analyzer.jobs import grouping
 from stallscope.analyzer.jobs.inventory import Inventory, as_files, as_locations
 from stallscope.analyzer.jobs.ledger import Ledger
@@ -99,18 +99,25 @@ def of_paths(paths: Sequence[str], scratch: Callable[[], Path], is_one_each: boo
     return _with_loose_files_sorted(found)
 
 
-def of_files(locations: Sequence[Location], scratch: Callable[[], Path], trusts_names: bool) -> Found | None:
-    """The jobs in these files, under names that are relative as theirs are. None if they are one job."""
+def of_files(
+    locations: Sequence[Location], scratch: Callable[[], Path], trusts_names: bool, shares_source: bool = False
+) -> Found | None:
+    """The jobs in these files, under names that are relative as theirs are. None if they are one job.
+
+    With `shares_source`, each job also gets the Python files that lie beside the jobs.
+    """
     split = grouping.split(Inventory(locations).files, trusts_names)
     if len(split.jobs) == 1:
         return None
     tables = [file for file in split.strays if file.signs.is_accounting]
-    located = as_locations([*(file for job in split.jobs for file in job.files), *tables], scratch)
+    code = [file for file in split.strays if shares_source and file.name.endswith(".py")]
+    located = as_locations([*(file for job in split.jobs for file in job.files), *tables, *code], scratch)
+    shared = late_source.usable(located[file] for file in code)
     found = Found(strays=[file.name for file in split.strays if file not in located])
     found.ledgers += filter(None, (Ledger.at(located[file]) for file in tables))
     for name, job in sorted(zip(split.names, split.jobs, strict=True), key=lambda named: named[0]):
         files = tuple(replace(located[file], name=file.name.removeprefix(f"{name}/")) for file in job.files)
-        found.jobs.append(Job(name, files, origin=name))
+        found.jobs.append(Job(name, (*files, *shared), origin=name))
     return found
 
 

@@ -111,7 +111,8 @@ class History:
     def __init__(self, runs: Sequence[Kept]) -> None:
         self._by_id = {each.id: each for each in runs}
         self.replacements = copies.replacements([each for each in runs if not each.is_sample])
-        self.current = [each for each in runs if each.id not in self.replacements and not each.is_sample]
+        self.without_copies = [each for each in runs if each.id not in self.replacements]
+        self.current = [each for each in self.without_copies if not each.is_sample]
 
     @classmethod
     def of(cls, store: Path) -> "History":

@@ -1,1 +1,1 @@
-"""`stallscope serve`: a Dash app over a store of kept runs."""
+"""`stallscope serve`: a Dash app over a store of runs."""

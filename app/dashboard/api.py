@@ -9,9 +9,10 @@ from flask import Blueprint, Response, request, send_file
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
 from stallscope.analyzer import InputError
-from stallscope.analyzer.fleet.kept import SAMPLE
+from stallscope.analyzer.fleet.kept import SAMPLE, History
 from stallscope.analyzer.runs.store import open_run
 from stallscope.app import reports
+from stallscope.app.dashboard import run_list
 from stallscope.app.dashboard.address import Address
 from stallscope.app.dashboard.library import NotFound, name_of, set_name
 from stallscope.app.dashboard.samples import all_samples
@@ -122,9 +123,15 @@ def routes(state: State) -> Blueprint:
         name = _body(str)
         return {"task": state.tasks.start(Order(name, state.library.folder(run_id), removes=name)).id}
 
-    @api.delete("/runs/<run_id>")
-    def delete_run(run_id: str) -> _Reply:
-        state.library.delete(run_id)
+    @api.get("/runs")
+    def list_runs() -> dict[str, str]:
+        """The names of the runs that the first page lists with these filters, by their ids."""
+        runs = History(state.library.entries()).without_copies
+        return {run.id: run.name for run in run_list.matching(runs, Address(parameters=request.args))}
+
+    @api.delete("/runs")
+    def delete_runs() -> _Reply:
+        state.library.delete(_body(list[str]))
         return {}
 
     return api

@@ -18,13 +18,13 @@ _INCIDENTS_AT_FIRST, _MOST_INCIDENTS = 8, 300
 
 def page(state: State, address: Address) -> Content:
     busy, history = state.tasks.ended_so_far, History(every_run := state.library.entries())
-    runs = [run for run in every_run if run.id not in history.replacements]
+    runs = history.without_copies
     drop = el(
         f"section.card.drop{'.slim' * bool(runs)}",
         el("h2" if len(history.current) > 1 else "h1", "Drop a job's logs here"),
         el(
             "p.dim",
-            "Output, timeline, NCCL logs, nvidia-smi and dmesg: files, an archive, or a folder of one or many jobs.",
+            "Files, a folder or an archive, from one job or many. Add the job's .py files to see the code at fault.",
         ),
         el(
             ".actions",
@@ -48,11 +48,12 @@ def page(state: State, address: Address) -> Content:
     if lacking := [run.folder for run in every_run if not run.record and not run.problem]:
         state.tasks.catch_up(lacking)
     return [
+        button("Skip to the list of runs", "skip", ".skip") if runs else None,
         drop,
         region(_work(state, busy)),
         _overview(history.current, address) if len(history.current) > 1 else None,
         run_list.listing(runs, address) if runs else None,
-        card("Samples", el(".samples", samples)),
+        card("Samples", el(".samples", samples), note="Click one to see its diagnosis"),
     ]
 
 
@@ -81,32 +82,26 @@ def _overview(runs: list[Kept], address: Address) -> Content:
     waiting = sum(not run.record and not run.problem for run in runs)
     partly = el(
         "p.notice",
-        f"{counted(waiting, 'run')} not analysed yet, and not counted here.",
-        link(address.here(), "Count again"),
+        f"These totals leave out {counted(waiting, 'run')} still being analysed.",
+        link(address.here(), "Refresh"),
     )
     shown = overview_page(overview(jobs), jobs, links, sum(bool(run.problem) for run in runs), most) if jobs else None
     return [partly if waiting and jobs else None, shown]
 
 
 def progress(task: Task) -> Element:
+    dismiss = button("Dismiss", "dismiss", ".quiet", task=task.id) if task.is_listed else None
     if task.error:
-        dismiss = button("Dismiss", "dismiss", ".quiet", task=task.id) if task.is_listed else None
-        return el(
-            "section.card.task.bad", el("b", task.name), el("span", f"Failed: {task.error}"), dismiss, role="alert"
-        )
+        look, state = (".warn", "Interrupted") if task.is_interrupted else (".bad", "Failed")
+        said = el("span", f"{state}: {task.error}")
+        return el(f"section.card.task{look}", el("b", task.name), said, dismiss, role="alert")
     if task.jobs:
         ask = button("Choose", "ask", ".primary", task=task.id, jobs=str(task.jobs), some=task.some)
         return el("section.card.task", el("b", task.name), el("span", f"Are these {task.jobs:,} jobs?"), ask)
     if task.run:
-        dismiss = button("Dismiss", "dismiss", ".quiet", task=task.id)
-        return el("section.card.task", el("b", task.name), el("span", task.notice), dismiss, role="status")
+        look, said = ".warn" if task.warning else ".good", el("span", f"{task.notice} {task.warning}")
+        return el(f"section.card.task{look}", el("b", task.name), said, dismiss, role="status")
     is_reading = task.percent is not None and task.percent < 100
-    doing = (
-        "Waiting for its turn"
-        if task.percent is None
-        else f"{task.doing}, {task.percent}%"
-        if is_reading
-        else "Analysing"
-    )
+    doing = "Queued" if task.percent is None else f"{task.doing}, {task.percent}%" if is_reading else "Analysing"
     bar = el("progress", max="100", value=str(task.percent) if is_reading else None)
     return el("section.card.task", el("b", task.name), bar, el("span.dim", doing), role="status")

@@ -1,9 +1,10 @@
-"""The kept runs in the store: list, open, rename and delete them."""
+"""The runs in the store: list, open, rename and delete them."""
 
 import os
 import secrets
 import shutil
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from stallscope.analyzer.runs.store import MANIFEST, Run, open_run
 from stallscope.app.inert import inert
 
 _LONGEST_NAME = 120
+_NO_SUCH_RUN = "There is no such run. It may have been deleted."
 
 
 class NotFound(InputError):
@@ -50,7 +52,7 @@ class Library:
         """Only a name that the store lists is ever joined to a path."""
         if run_id in os.listdir(self.store) and _is_run(self.store / run_id):  # noqa: PTH208
             return self.store / run_id
-        raise NotFound("There is no such run. It may have been deleted.")
+        raise NotFound(_NO_SUCH_RUN)
 
     def entries(self) -> list[Kept]:
         """The newest first. A run is read again only when its folder has changed, or it had no record yet."""
@@ -81,13 +83,18 @@ class Library:
         history = kept.History(self.entries())
         return replace(examination, diagnosis=history.added_to(examination.diagnosis, self.store / run_id))
 
-    def delete(self, run_id: str) -> None:
-        """With the unlisted copies that hold nothing more. The rename takes each out of the store whole."""
-        folder, history = self.folder(run_id), kept.History(self.entries())
-        hidden = [] if run_id in history.replacements else [each.folder for each in history.copies_of(folder)]
-        for each in [*(copy for copy in hidden if copies.holds_all_of(folder, copy)), folder]:
-            shutil.rmtree(each.rename(self._scratch / secrets.token_hex(6)), ignore_errors=True)
-            cache.forget(each)
+    def delete(self, run_ids: Collection[str]) -> None:
+        """Delete these runs, with the unlisted copies that hold nothing more. Some may be gone already."""
+        runs = self.entries()
+        history, wanted = kept.History(runs), set(run_ids)
+        if not (found := [run for run in runs if run.id in wanted]):
+            raise NotFound(_NO_SUCH_RUN)
+        for run in (run for run in found if run.folder.exists()):
+            hidden = [] if run.id in history.replacements else [each.folder for each in history.copies_of(run.folder)]
+            for each in [*(copy for copy in hidden if copies.holds_all_of(run.folder, copy)), run.folder]:
+                # The rename takes it out of the store whole.
+                shutil.rmtree(each.rename(self._scratch / secrets.token_hex(6)), ignore_errors=True)
+                cache.forget(each)
 
 
 def _is_run(folder: Path) -> bool:

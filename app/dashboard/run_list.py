@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from stallscope.analyzer.fleet.kept import Kept
 from stallscope.analyzer.fleet.records import Record
+from stallscope.app import run_search
 from stallscope.app.dashboard.address import Address
 from stallscope.app.dashboard.controls import button, form
 from stallscope.app.views import overview
@@ -30,7 +31,7 @@ def to_filtered(address: Address, filters: Mapping[str, str]) -> str:
 
 
 def listing(runs: Sequence[Kept], address: Address) -> Element:
-    found = _in_order(_matching(runs, address), address.text("sort"))
+    found = _in_order(matching(runs, address), address.text("sort"))
     last = max(1, -(-len(found) // PAGE_SIZE))
     page = min(max(1, address.whole_number("page") or 1), last)
     shown = found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
@@ -39,6 +40,8 @@ def listing(runs: Sequence[Kept], address: Address) -> Element:
     pager = el(
         ".pager",
         el("span.dim", count if found else "No run matches.", role="status"),
+        button("Delete selected", "delete-selected", ".danger.if-selected") if found else None,
+        button(f"Delete all {len(found):,}", "delete-all") if found[1:] else None,
         el("a.button", "Show all runs", href=to_filtered(address, {})) if is_filtered else None,
         (
             el("a.button", text, href=address.here(page=to), data_stop=text)
@@ -50,7 +53,8 @@ def listing(runs: Sequence[Kept], address: Address) -> Element:
     )
     rows = table(["Name", *overview.JOB_HEADINGS, ""], map(_row, shown), ".runs") if shown else None
     is_asked = is_filtered or address.text("page") or address.text("sort") or address.text("runs")
-    return card("Runs", el("div", _controls(runs, address), data_asked="runs" if is_asked else None), rows, pager)
+    controls = el("div", _controls(runs, address), data_asked="runs" if is_asked else None)
+    return el("div", card("Runs", controls, rows, pager), id="runs")
 
 
 def _controls(runs: Sequence[Kept], address: Address) -> Element:
@@ -80,7 +84,8 @@ def _controls(runs: Sequence[Kept], address: Address) -> Element:
     )
 
 
-def _matching(runs: Iterable[Kept], address: Address) -> list[Kept]:
+def matching(runs: Iterable[Kept], address: Address) -> list[Kept]:
+    """The runs that pass the search and the filters."""
     found = list(runs)
     for name, values in _VALUES.items():
         if wanted := address.text(name):
@@ -89,9 +94,7 @@ def _matching(runs: Iterable[Kept], address: Address) -> list[Kept]:
                 for each in found
                 if each.record and not each.is_sample and not set(wanted.split(",")).isdisjoint(values(each.record))
             ]
-    for word in address.text("q").casefold().split():
-        found = [each for each in found if word in each.words]
-    return found
+    return run_search.matching(found, address.text("q"))
 
 
 def _in_order(runs: list[Kept], order: str) -> list[Kept]:
@@ -115,10 +118,23 @@ def _row(run: Kept) -> list[Content]:
     elif run.problem:
         cells[:2] = [badge("cannot be opened", ".warn"), run.problem]
     added = f"added {run.created.astimezone():%Y-%m-%d %H:%M %Z}" if run.created else ""
-    if run.is_sample:
-        added += "; a sample is in no total"
+    notes = [added, "not counted in the totals" if run.is_sample else ""]
+    checkbox = el(
+        "button.checkbox",
+        type="button",
+        role="checkbox",
+        aria_checked="false",
+        aria_label=f"Select {run.name}",
+        data_action="select",
+        data_run=run.id,
+        data_name=run.name,
+    )
     return [
-        [link(Address("verdict", run.id).to("verdict"), el("b", run.name)), el("div.note", added)],
+        [
+            checkbox,
+            link(Address("verdict", run.id).to("verdict"), el("b", run.name)),
+            (el("div.note.nowrap", note) for note in notes if note),
+        ],
         *cells,
         el(
             ".actions",

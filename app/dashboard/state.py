@@ -30,7 +30,7 @@ def opened(store: Path, rules: str = "", opinions: Opinions | None = None) -> It
             store.mkdir(mode=0o700, parents=True, exist_ok=True)  # logs hold paths and tokens
             scratch = stack.enter_context(scratch_in(store))
         except OSError as error:
-            raise InputError(f"{store}: cannot keep runs there: {describe_error(error)}") from error
+            raise InputError(f"{store}: cannot store runs there: {describe_error(error)}") from error
         tasks, closing = Tasks(store, scratch, rules), threading.Event()
         uploads = Uploads(tasks)
         stack.callback(tasks.close)

@@ -13,7 +13,7 @@ from pathlib import Path
 import orjson
 
 from stallscope.analyzer.wording import counted
-from stallscope.app.dashboard import worker
+from stallscope.app.dashboard import unfinished, worker
 from stallscope.app.dashboard.library import NotFound, name_of
 from stallscope.app.dashboard.worker import Order
 from stallscope.parsers.errors import describe_error
@@ -30,6 +30,9 @@ class Task:
     run: str | None = None  # when it is done
     error: str | None = None
     notice: str = ""  # what it did with the files
+    warning: str = ""  # what it left out
+    is_interrupted: bool = False  # then `error` says by what
+    batch_size: int = 0  # how many jobs it makes a run of, if several
     doing: str = "Reading"
     jobs: int = 0  # that it seems to hold, while it waits for its owner's answer
     some: str = ""  # of their names
@@ -51,6 +54,9 @@ class Tasks:
         self._lock = threading.Lock()
         # A store full of runs to analyse must not hold up an upload.
         self._pool, self._background = ThreadPoolExecutor(_AT_ONCE), ThreadPoolExecutor(1)
+        self._is_closing = False
+        for upload in unfinished.interrupted(store):
+            _interrupt(self._add(Task(upload.name, upload.task, batch_size=upload.batch_size)), "the server stopped")
 
     def new_folder(self) -> Path:
         folder = self._scratch / secrets.token_hex(8)
@@ -59,8 +65,9 @@ class Tasks:
 
     def start(self, order: Order, folder: Path | None = None) -> Task:
         """`folder` holds the order's files, and is removed at the end."""
-        self.forget_failures()
         task = self._add(Task(order.name, is_listed=order.run is None))  # a run's own page tells of changes to it
+        if order.uploads or order.paths:
+            self._save_as_unfinished(task)
         self._pool.submit(self._run, task, replace(order, rules=self._rules), folder)
         return task
 
@@ -80,12 +87,14 @@ class Tasks:
         """Take a failure or a notice off the list, or give up an upload that waits for an answer."""
         task = self.get(task_id)
         task.is_listed = False
+        if task.has_ended or task.jobs:
+            unfinished.remove(self._store, task.id)
         if asked := self._unanswered.pop(task_id, None):
             shutil.rmtree(asked[1], ignore_errors=True)
             task.jobs, task.error = 0, "it was cancelled"
 
     def analyse(self, run: Path) -> Task:
-        """For the pages of a run that was kept by the command line or by another release."""
+        """For the pages of a run that was stored by the command line or by another release."""
         with self._lock:
             task = self._of_run.get(run)
             if task is None or task.run:
@@ -99,12 +108,13 @@ class Tasks:
             stamps = {(run, _last_change(run)) for run in runs} - self._asked_for
             self._asked_for |= stamps
         if new := tuple(sorted((run for run, _ in stamps), reverse=True)):
-            task = self._add(Task(counted(len(new), "kept run"), doing="Analysing"))
+            task = self._add(Task(counted(len(new), "stored run"), doing="Analysing"))
             self._background.submit(self._run, task, Order(task.name, lacking=new), None)
 
-    def forget_failures(self) -> None:
+    def forget_ended(self) -> None:
+        """Take old failures and notices off the list. An interruption stays until it is dismissed."""
         for task in self.listed():
-            task.is_listed = not task.has_ended
+            task.is_listed = task.is_interrupted or not task.has_ended
 
     def record_failure(self, name: str, error: str) -> None:
         self._add(Task(name, error=error))
@@ -122,6 +132,7 @@ class Tasks:
         ]
 
     def close(self) -> None:
+        self._is_closing = True
         for pool in (self._pool, self._background):
             pool.shutdown(wait=False, cancel_futures=True)
         for process in list(self._processes):
@@ -132,6 +143,9 @@ class Tasks:
     def _add(self, task: Task) -> Task:
         self._all[task.id] = task
         return task
+
+    def _save_as_unfinished(self, task: Task) -> None:
+        unfinished.save(self._store, unfinished.Upload(task.id, task.name, task.batch_size, self._scratch.name))
 
     def _run(self, task: Task, order: Order, folder: Path | None) -> None:
         task.percent = 0 if order.uploads or order.paths or order.lacking else 100
@@ -147,10 +161,12 @@ class Tasks:
             return
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
-        task.notice = outcome.get("notice", "")
-        task.run, task.error = outcome.get("run"), outcome.get("error")
-        if outcome.get("left_out"):
-            self.record_failure(task.name, outcome["left_out"])
+        if "run" in outcome or not self._is_closing:
+            unfinished.remove(self._store, task.id)
+        if "died" in outcome and task.batch_size:
+            _interrupt(task, outcome["died"])
+        else:
+            task.run, task.error = outcome.get("run"), outcome.get("error") or outcome.get("died")
         self.ended_so_far += 1
 
     def _follow(self, task: Task, order: Order, folder: Path) -> dict[str, str]:
@@ -162,11 +178,21 @@ class Tasks:
             self._processes.add(process)
             for news in map(orjson.loads, process.stdout or ()):
                 task.percent = news.pop("percent", task.percent)
+                task.notice = f"{task.notice} {news.pop('notice', '')}".strip()
+                task.warning = f"{task.warning} {news.pop('warning', '')}".strip()
+                if "batch_size" in news:
+                    task.batch_size = news.pop("batch_size")
+                    self._save_as_unfinished(task)
                 outcome |= news
         self._processes.discard(process)
         if process.returncode < 0 and not outcome:
-            return {"error": f"the analysis was killed by signal {-process.returncode}, perhaps for lack of memory"}
-        return outcome or {"error": "a fault in stallscope, not in your input; the server printed the details"}
+            return {"died": f"the analysis was killed by signal {-process.returncode}, perhaps for lack of memory"}
+        return outcome or {"died": "a fault in stallscope, not in your input; the server printed the details"}
+
+
+def _interrupt(task: Task, reason: str) -> None:
+    missing = f"Some of its {task.batch_size:,} jobs may be missing here" if task.batch_size else "It was not stored"
+    task.is_interrupted, task.error = True, f"{reason}. {missing}. Add the files again; no job is counted twice"
 
 
 def _last_change(run: Path) -> int:

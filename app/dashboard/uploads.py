@@ -60,6 +60,7 @@ class Uploads:
         sizes = [size for _, size in files]
         if not any(sizes):
             raise InputError("the files are empty" if files else "there are no files in it")
+        self._tasks.forget_ended()
         folder = self._tasks.new_folder()
         if sum(sizes) > (free := shutil.disk_usage(folder).free):
             folder.rmdir()

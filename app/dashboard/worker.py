@@ -18,7 +18,7 @@ from stallscope.analyzer import InputError
 from stallscope.analyzer.analysis import hosts_in
 from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.comparison.examination import Examination, examine
-from stallscope.analyzer.fleet import batch, cache, copies, jobs, kept, late_accounting
+from stallscope.analyzer.fleet import batch, cache, copies, jobs, kept, late_accounting, late_source
 from stallscope.analyzer.fleet.failures import Failure
 from stallscope.analyzer.fleet.kept import SAMPLE, History
 from stallscope.analyzer.fleet.records import is_telling
@@ -52,6 +52,8 @@ class Order:
 
 ORDER = TypeAdapter(Order)
 MANY = "*"  # in place of the one run that an order ends with
+_CHANGED = " (changed)"
+_MOST_PROBLEMS = 10
 
 
 def _carry_out(order: Order, store: Path, scratch: Path) -> str | None:
@@ -63,19 +65,52 @@ def _carry_out(order: Order, store: Path, scratch: Path) -> str | None:
     if order.paths and (given := kept_run_among(order.paths)):
         return _analysed(_copied_in(given, store, scratch)).name
     locations = find_files(order.paths, skip_folder=is_run_folder) if order.paths else list(order.uploads)
-    if order.each is None and (files := sorting.files_in(locations)):
+    files = sorting.files_in(locations) if order.each is None or order.run else []
+    if order.each is None and files:
         if order.run is None and all(file.signs.is_accounting for file in files) and _accounted(files, store, scratch):
             return MANY
+        if order.run is None and all(map(_is_python, files)):
+            raise InputError("it holds only Python files; upload them with the job's logs, or add them to its run")
         if len(names := sorting.jobs_in(files, order.run, name_of(order.run) if order.run else "")) > 1:
             _tell(jobs=len(names), some=some_of(names))
             return None
-    if order.each and (found := jobs.of_files(locations, lambda: scratch, trusts_names=True)):
+    if order.each and (found := jobs.of_files(locations, lambda: scratch, trusts_names=True, shares_source=True)):
         return _of_many(found, order, store)
     if order.run is None or order.each:
         return _first_copy(_read(replace(order, run=None), locations, store, scratch), History.of(store)).name
     with cache.locked(order.run):
+        if any(map(_is_python, files)):
+            return _with_source(order, order.run, files, scratch).name
         is_changed = locations or order.removes is not None
         return (_read(order, locations, store, scratch) if is_changed else _analysed(order.run)).name
+
+
+def _is_python(file: File) -> bool:
+    return file.name.endswith(".py")
+
+
+def _with_source(order: Order, run: Path, files: Sequence[File], scratch: Path) -> Path:
+    """Add the Python files as the run's source, and then whatever logs came with them."""
+    located = as_locations(files, lambda: scratch)
+    code = late_source.usable(located[file] for file in files if _is_python(file))
+    if added := late_source.add_to(run, code):
+        _mark_if_a_sample(run)
+        _tell(notice=f"Added the source: {some_of(added)}.")
+    else:
+        _tell(notice="The run has this source already." if code else "None of the Python files could be used.")
+    if others := [located[file] for file in files if not _is_python(file)]:
+        try:
+            _read(order, others, run.parent, scratch)
+        except InputError as error:
+            _tell(notice=f"No other file was added: {error}.")
+    return _analysed(run)
+
+
+def _mark_if_a_sample(changed: Path) -> None:
+    """Give a changed sample another name, so that the sample's button opens the original again."""
+    run = kept.read(changed, is_strict=False)
+    if run.name.startswith(SAMPLE) and not run.name.endswith(_CHANGED):
+        set_name(changed, run.name + _CHANGED)
 
 
 def _accounted(tables: Sequence[File], store: Path, scratch: Path) -> bool:
@@ -83,27 +118,34 @@ def _accounted(tables: Sequence[File], store: Path, scratch: Path) -> bool:
     ledgers = list(filter(None, map(Ledger.at, as_locations(tables, lambda: scratch).values())))
     count = len({job for each in ledgers for job in each.job_ids})
     if listed := late_accounting.add_to(store, ledgers):
-        _tell(notice=f"It gave {counted(len(listed), 'run')} {'their' if listed[1:] else 'its'} accounting.")
+        _tell(notice=f"Added the sacct data to {counted(len(listed), 'run')}.")
     elif count > 1:
         raise InputError(f"it is the accounting of {count:,} jobs, and none is among the runs; add their logs first")
     return bool(listed)
 
 
 def _of_many(found: jobs.Found, order: Order, store: Path) -> str:
-    problems = [f"{counted(len(found.strays), 'file')} of no job: {some_of(found.strays)}"] * bool(found.strays)
+    _tell(batch_size=len(found.jobs))
     late_accounting.add_to(store, found.ledgers)
     new: list[Path] = []
+    unread: list[str] = []
     for done, (number, result) in enumerate(batch.diagnose_each(found, batch.Settings(store, rules=order.rules)), 1):
         if isinstance(result, Failure):
-            problems.append(f"{found.jobs[number].path} ({result.error})")
+            unread.append(f"{found.jobs[number].path} ({result.error})")
             sys.stderr.write(result.details or "")
         elif result.kept:
             new.append(result.kept)
         _tell(percent=100 * done // len(found.jobs))
+    if not new:
+        raise InputError(f"none of its {len(found.jobs):,} jobs could be read: {some_of(unread, _MOST_PROBLEMS)}")
     history = History.of(store)
-    if known := sum(_first_copy(run, history) != run for run in new):
-        _tell(notice=f"The store had {known:,} of these {len(new):,} jobs already.")
-    _tell(left_out=f"left out {some_of(problems)}" * bool(problems))
+    known = sum(_first_copy(run, history) != run for run in new)
+    _tell(notice=f"Analysed {counted(len(new), 'job')}" + (f", {known:,} of them stored before." if known else "."))
+    if unread:
+        _tell(warning=f"Could not read {counted(len(unread), 'job')}: {some_of(unread, _MOST_PROBLEMS)}.")
+    if found.strays:
+        strays = some_of(found.strays, _MOST_PROBLEMS)
+        _tell(warning=f"Skipped {counted(len(found.strays), 'file')} that matched none of the jobs: {strays}.")
     return MANY
 
 
@@ -137,6 +179,8 @@ def _read(order: Order, locations: list[Location], store: Path, scratch: Path) -
         run = writer.keep()
     if order.run is None and is_telling(order.name):
         set_name(run, order.name)
+    elif order.run:
+        _mark_if_a_sample(run)
     cache.save(run, *results)
     return run
 
@@ -164,7 +208,8 @@ def _add(writer: RunWriter, locations: list[Location]) -> bool:
         "Replaced {} by its longer copy.": added.grown,
         "The run has {} already.": added.known,
     }
-    _tell(notice=" ".join(words.format(some_of(names)) for words, names in outcomes.items() if names))
+    if earlier:
+        _tell(notice=" ".join(words.format(some_of(names)) for words, names in outcomes.items() if names))
     is_changed = bool(added.new or added.grown)
     if is_changed and (added.known or added.grown):
         writer.keep_only(added.names)

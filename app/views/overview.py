@@ -9,16 +9,23 @@ from stallscope.analyzer.fleet.calendar import Calendar, Cell
 from stallscope.analyzer.fleet.incidents import Incident
 from stallscope.analyzer.fleet.overview import Overview
 from stallscope.analyzer.fleet.records import Listed, Record
-from stallscope.analyzer.wording import amount, counted, duration, shortened, some_of
-from stallscope.app import fleet_phrases, phrases
+from stallscope.analyzer.wording import amount, counted, duration, rank_ranges, shortened, some_of
+from stallscope.app import fleet_phrases, phrases, run_search
 from stallscope.app.charts import fleet
 from stallscope.app.views.elements import Chart, Content, Element, badge, card, command, el, link, table, with_commands
 from stallscope.app.views.verdict import tone
 
 JOB_HEADINGS = ("Verdict", "Culprit", "Job", "GPU-hours>", "Ended")
-STATES = {"failed": "failed", "troubled": "fault, not failed", "finished": "finished", "unknown": "end not shown"}
+STATES = {"failed": "failed", "troubled": "had a problem", "finished": "finished", "unknown": "outcome unknown"}
 ORDERS = {"ended": "last ended", "name": "name", "cause": "cause", "cost": "most GPU-hours"}
-WHAT_IS_SEARCHED = "name, job id, user, host or error"
+WHAT_IS_SEARCHED = "name, job id, user, host, error, “rank 2”, “out of memory”, “hung”"
+_ACTIONS = {
+    "drain": "drain the host",
+    "fix-job": "fix the job",
+    "fix-setup": "fix the setup",
+    "collect": "collect more logs",
+}
+_COST_UNITS = ("GPU-hours", "of them hung", "of them since a checkpoint")
 _MOST_HOSTS = 20
 
 
@@ -46,9 +53,10 @@ def _headline(overview: Overview, unreadable: int, links: Links) -> Element:
     for state, name in STATES.items():
         if count := getattr(totals, state):
             figures[name.capitalize()] = link(links.to_list({"state": state}), f"{count:,}")
-    figures |= {"Not read": f"{unreadable:,}"} if unreadable else {}
-    labels = ("GPU-hours of failed jobs", "of them hung", "since a checkpoint")
-    figures |= dict(zip(labels, fleet_phrases.costs(totals), strict=True)) if totals.failed else {}
+    figures |= {"Could not be read": f"{unreadable:,}"} if unreadable else {}
+    labels = ("GPU-hours of failed jobs", "GPU-hours spent hung", "GPU-hours since the last checkpoint")
+    costs = zip(labels, fleet_phrases.costs(totals), strict=True)
+    figures |= {label: cost for label, cost in costs if totals.failed and cost != fleet_phrases.UNKNOWN}
     look = ".bad" if totals.failed else ".warn" if totals.finished < totals.jobs else ".good"
     how = fleet_phrases.how_to_get_costs(totals)
     return el(
@@ -80,8 +88,10 @@ def _drain(overview: Overview, names: dict[str, str], links: Links) -> Content:
     ]
     more = some_of((each.host for each in overview.drain[_MOST_HOSTS:]), 200)
     return [
-        card("Drain", el("ul.evidence", drains), el("p", f"Also {more}.") if more else None) if drains else None,
-        card("Hosts worth a look", el("ul.findings", watched), note="no reason to drain by itself")
+        card("Hosts to drain", el("ul.evidence", drains), el("p", f"Also {more}.") if more else None)
+        if drains
+        else None,
+        card("Hosts to watch", el("ul.findings", watched), note="Not enough evidence to drain them")
         if watched
         else None,
     ]
@@ -97,19 +107,25 @@ def _incidents(incidents: Sequence[Incident], names: dict[str, str], links: Link
                 el("code.fault", re.sub(rf"^{re.escape(each.cause)} \(([^)]*)\)", r"\1", each.signature)),
                 el("div.note", with_commands(each.first_step or "")),
             ],
-            el("span.nowrap", each.action),
+            el("span.nowrap", _ACTIONS.get(each.action, each.action)),
             *(
                 el("span", cost, data_unit=unit)
-                for cost, unit in zip(fleet_phrases.costs(each), ("GPU-h", "hung", "since checkpoint"), strict=True)
+                for cost, unit in zip(fleet_phrases.costs(each), _COST_UNITS, strict=True)
             ),
             el("span.nowrap.dim", fleet_phrases.seen(each)) if each.first_seen else None,
             link(links.to_job(each.example), shortened(names[each.example], 80)),
         ]
         for each in incidents[:most]
     ]
-    headings = ("Jobs", "Incident", "Action", *(f"{name}>" for name in fleet_phrases.COST_HEADINGS), "Seen", "Example")
-    more = f"the first {most:,} of {len(incidents):,}"
-    note = link(links.to_more, more) if incidents[most:] else None
+    headings = ("Jobs", "Incident", "Action", *(f"{name}>" for name in fleet_phrases.COST_HEADINGS), "Dates", "Example")
+    note: list[Content] = [
+        f"Jobs with the same fault. {fleet_phrases.INCIDENT_ORDER} The three costs are in GPU-hours."
+    ]
+    if incidents[most:]:
+        note += [
+            f" Showing {most:,} of {len(incidents):,}. ",
+            link(links.to_more, "Show more") if links.to_more else None,
+        ]
     return card("Incidents", table(headings, rows, ".incidents"), note=note) if rows else None
 
 
@@ -117,7 +133,8 @@ def _failures(days: Calendar, links: Links) -> Element | None:
     if not days.by_cause:
         return None
     chart = Chart("failures", fleet.failures(days, links.to_list))
-    return card("Failures by day", chart, note=f"and {days.undated:,} older or with no date" if days.undated else None)
+    note = f"Not shown: {days.undated:,} that are older or have no date" if days.undated else None
+    return card("Failures by day", chart, note=note)
 
 
 def _host_map(days: Calendar, links: Links) -> Element | None:
@@ -133,16 +150,19 @@ def _host_map(days: Calendar, links: Links) -> Element | None:
     labels = [
         day[5:] if not n or day[:7] != days.host_days[n - 1][:7] else day[8:] for n, day in enumerate(days.host_days)
     ]
-    some = f"; {len(days.by_host)} of {days.hosts_with_failures:,} hosts" * (
-        days.hosts_with_failures > len(days.by_host)
+    note = "Red and bold where the host itself was at fault."
+    if days.hosts_with_failures > len(days.by_host):
+        note += f" Showing {len(days.by_host)} of {days.hosts_with_failures:,} hosts."
+    return (
+        card("Failed jobs by host and day", table(["Host", *labels], rows, ".days"), note=note)
+        if days.by_host
+        else None
     )
-    note = f"failed jobs; red and bold where the fault was the host's{some}"
-    return card("Hosts by day", table(["Host", *labels], rows, ".days"), note=note) if days.by_host else None
 
 
 def _cell(cell: Cell, host: str, day: str, links: Links) -> Element:
     look = ".named" if cell.named else ".failed" if cell.failed else ".ran" if cell.jobs else ""
-    title = f"{host}, {day}: {cell.failed} of {counted(cell.jobs, 'job')} failed; {cell.named} of its own fault"
+    title = f"{host}, {day}: {cell.failed} of {counted(cell.jobs, 'job')} failed; {cell.named} because of this host"
     to_list = links.to_list({"host": host, "day": day, "state": "failed"})
     shown = link(to_list, str(cell.failed)) if cell.failed else "·" * bool(cell.jobs)
     return el(f"td{look}", shown, title=title if cell.jobs else None)
@@ -159,7 +179,13 @@ def job_cells(record: Record) -> list[Content]:
         job.elapsed_seconds and duration(job.elapsed_seconds),
     ]
     return [
-        el("span.nowrap", badge(record.cause, tone(record.cause)), el("span.dim", f" {record.confidence}")),
+        el(
+            "div.nowrap",
+            badge(record.cause, tone(record.cause)),
+            el("div.note", f"{record.confidence} confidence"),
+            data_keywords=run_search.keywords(record),  # for the search in an HTML report
+            data_ranks=rank_ranges(record.culprit_ranks),
+        ),
         culprit,
         el("span.dim", ", ".join(str(fact) for fact in facts if fact)),
         None if job.gpu_hours is None else el("span", amount(job.gpu_hours), data_unit="GPU-h"),

@@ -2,9 +2,24 @@
 "use strict";
 
 (() => {
+  const MOST_NAMES = 5;
+
+  // `runs` are pairs of an id and a name.
+  async function deleteRuns(runs) {
+    const dialog = document.getElementById("delete-dialog");
+    const [names, more] = [runs.slice(0, MOST_NAMES).map(([, name]) => name), runs.length - MOST_NAMES];
+    dialog.querySelector("h2").textContent = `Delete ${runs.length === 1 ? "this run" : `${runs.length.toLocaleString("en")} runs`}?`;
+    dialog.querySelector("b").textContent = names.join(", ") + (more > 0 ? ` and ${more.toLocaleString("en")} more` : "");
+    if (!(await answerTo(dialog))) return;
+    await api("DELETE", "runs", JSON.stringify(runs.map(([id]) => id)));
+    navigation.toFirstPage();
+  }
+
   const actions = {
     "choose-files": () => document.getElementById("files").click(),
     "choose-folder": () => document.getElementById("folder").click(),
+    "choose-source": () => document.getElementById("source").click(),
+    skip: () => document.querySelector("#runs input").focus(),
     async paste() {
       const dialog = document.getElementById("paste-dialog");
       const area = dialog.querySelector("textarea");
@@ -28,23 +43,21 @@
       input.value = name;
       if (!(await answerTo(dialog))) return;
       await api("PUT", `runs/${encodeURIComponent(run)}/name`, JSON.stringify(input.value));
-      navigation.draw();
+      navigation.refresh();
     },
-    async delete({ run, name }) {
-      const dialog = document.getElementById("delete-dialog");
-      dialog.querySelector("b").textContent = name;
-      if (!(await answerTo(dialog))) return;
-      await api("DELETE", `runs/${encodeURIComponent(run)}`);
-      navigation.go("./");
-    },
+    select: (_, box) => (box.ariaChecked = box.ariaChecked !== "true"),
+    delete: ({ run, name }) => deleteRuns([[run, name]]),
+    "delete-selected": () =>
+      deleteRuns([...document.querySelectorAll("#runs [aria-checked=true]")].map(({ dataset }) => [dataset.run, dataset.name])),
+    "delete-all": async () => deleteRuns(Object.entries(await api("GET", `runs${location.search}`))),
     async ask({ task, jobs, some }) {
       const answer = await uploads.ask(task, jobs, some);
-      if (answer === "cancel") navigation.go("./");
-      else if (answer) navigation.draw();
+      if (answer === "cancel") navigation.toFirstPage();
+      else if (answer) navigation.refresh();
     },
     async dismiss({ task }) {
       await api("DELETE", `tasks/${task}`);
-      navigation.go("./");
+      navigation.toFirstPage();
     },
     theme() {
       const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
@@ -58,7 +71,7 @@
   document.addEventListener("click", async (event) => {
     const button = event.target.closest("[data-action]");
     try {
-      if (button) await actions[button.dataset.action](button.dataset);
+      if (button) await actions[button.dataset.action](button.dataset, button);
     } catch (error) {
       activity.fail(button.dataset.name ?? button.textContent, error);
     }

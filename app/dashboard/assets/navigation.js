@@ -11,6 +11,8 @@ const navigation = (() => {
   let poll = null;
   let retry = null;
   let drawnFrom = null; // a zoom changes the URL, and draws only the region again
+  let firstPage = root; // as it was last shown, with its search and filters
+  let moves = 0; // how often the user has followed a link or typed
   const asked = new Set();
   history.scrollRestoration = "manual";
 
@@ -19,23 +21,47 @@ const navigation = (() => {
   const page = () => document.getElementById("page");
   const tell = (store, url) => dash_clientside.set_props(store, { data: { url: relative(url), serial: ++serial } });
   const run = () => document.querySelector(".run-name")?.dataset.run;
+  const isFirstPage = () => location.pathname === new URL(root).pathname;
   const rememberScroll = () => arrival || history.replaceState({ scroll: scrollY }, "");
 
-  // A selector by which the focused control is found again on the new page.
-  function focused() {
-    const control = document.activeElement?.closest("#page :is([name], [data-action], [data-stop])");
+  // A selector by which a control is found again on the new page.
+  function selectorOf(control) {
     const marks = ["name", "data-action", "data-run", "data-stop"].filter((name) => control?.hasAttribute(name));
     return marks.map((name) => `[${name}="${CSS.escape(control.getAttribute(name))}"]`).join("");
   }
+  const focused = () => selectorOf(document.activeElement?.closest("#page :is([name], [data-action], [data-stop])"));
 
   // `result` selects what to bring into view.
-  function draw(scroll = scrollY, result = null) {
+  function draw(scroll = scrollY, result = null, keepsInput = false) {
     clearTimeout(poll);
     poll = null;
     arrival = { old: page().querySelector("main"), focused: focused(), scroll, result };
+    arrival.inputs = keepsInput ? [...page().querySelectorAll("input[name], [role=checkbox]")] : [];
     drawnFrom = here();
+    if (isFirstPage()) firstPage = location.href;
     document.body.classList.add("loading");
     tell("page-url", here());
+  }
+
+  // Draw the page again under the user's hands. A page that is on its way is asked for again instead.
+  const refresh = () => (arrival ? draw(arrival.scroll, arrival.result, arrival.inputs.length > 0) : draw(scrollY, null, true));
+  const toFirstPage = () => (isFirstPage() ? refresh() : go(firstPage));
+
+  // What was typed or ticked, and not yet sent, goes from a control of the old page to the same one on the new.
+  function carryOver(old) {
+    const control = page().querySelector(selectorOf(old));
+    if (!control) return;
+    if (old.role === "checkbox") return (control.ariaChecked = old.ariaChecked);
+    Object.getOwnPropertyDescriptor(HTMLInputElement.prototype, "value").set.call(control, old.value); // past React's own setter
+    control.dispatchEvent(new Event("input", { bubbles: true }));
+    control.setSelectionRange(old.selectionStart, old.selectionEnd);
+  }
+
+  // Returns a function that says whether the user has done nothing since, and so is waiting for a result.
+  function watchUser() {
+    const [path, movesThen] = [location.pathname, moves];
+    const isUsingTheList = document.querySelector("#runs :is([data-asked], [aria-checked=true])") || document.querySelector("#runs input")?.value;
+    return () => !isUsingTheList && path === location.pathname && movesThen === moves && !document.querySelector("dialog[open]");
   }
 
   function record(url, replace = false) {
@@ -47,6 +73,7 @@ const navigation = (() => {
     const url = new URL(href, root);
     const isSamePage = url.pathname === location.pathname;
     if (!isSamePage && !replace) activity.hide("over");
+    if (!replace) moves++;
     record(url, replace);
     draw(isSamePage ? scrollY : 0, isSamePage && !replace ? "[data-asked], [data-chosen]" : "[data-asked]");
   }
@@ -99,22 +126,26 @@ const navigation = (() => {
       document.title = main.dataset.title;
       document.body.classList.remove("loading");
       scrollTo(0, arrival.scroll);
+      arrival.inputs.forEach(carryOver);
       if (arrival.result) bringIntoView(main.querySelector(arrival.result));
       const control = (arrival.focused && page().querySelector(arrival.focused)) || null;
-      // The keyboard goes on from the result, where the link that was used is gone.
-      (control ?? (arrival.result && main.querySelector("[data-asked] input")))?.focus({ preventScroll: true });
+      // The keyboard goes on from the result, where the link or button that was used is gone.
+      const isDeleted = arrival.focused.includes('data-action="delete');
+      const next = isDeleted ? main.querySelector("#runs input") : arrival.result && main.querySelector("[data-asked] input");
+      (control ?? next)?.focus({ preventScroll: true });
       arrival = null;
       rememberScroll();
     }
     if (arrival) return;
     const onward = main.querySelector("[data-go]");
-    if (onward) go(onward.dataset.go, true);
+    if (onward && isFirstPage()) refresh();
+    else if (onward) go(onward.dataset.go, true);
     else keepPolling();
-    // A task's question opens by itself, once.
+    // A task's question opens by itself, once, but never takes the keyboard from a box that is being typed in.
     const question = main.querySelector("[data-action=ask]");
     if (question && !asked.has(question.dataset.task) && !document.querySelector("dialog[open]")) {
       asked.add(question.dataset.task);
-      question.click();
+      if (!document.activeElement.matches("#page input")) question.click();
     }
   }
 
@@ -146,7 +177,10 @@ const navigation = (() => {
     submit(event.target);
   });
   document.addEventListener("change", (event) => event.target.matches(".controls select") && submit(event.target.form));
-  addEventListener("popstate", ({ state }) => draw(state?.scroll ?? 0));
+  document.addEventListener("input", (event) => event.isTrusted && event.target.closest("#page") && moves++);
+  document.addEventListener("focusin", () => arrival?.inputs.length && (arrival.focused = focused()));
+  addEventListener("popstate", ({ state }) => (moves++, draw(state?.scroll ?? 0)));
+  addEventListener("scroll", () => arrival?.inputs.length && arrival.old?.isConnected && (arrival.scroll = scrollY));
   addEventListener("scrollend", rememberScroll);
 
   function outage(error) {
@@ -163,7 +197,7 @@ const navigation = (() => {
   function unreachable() {
     outage(new Error("the server cannot be reached; trying again"));
     clearTimeout(retry);
-    retry = setTimeout(() => draw(arrival?.scroll, arrival?.result), RETRY_MS);
+    retry = setTimeout(refresh, RETRY_MS);
   }
 
   // Dash tells only the console when it cannot get a page.
@@ -203,5 +237,5 @@ const navigation = (() => {
     },
   });
 
-  return { go, draw, run };
+  return { go, refresh, toFirstPage, isFirstPage, watchUser, run };
 })();

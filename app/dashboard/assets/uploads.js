@@ -23,15 +23,18 @@ function answerTo(dialog) {
 const activity = {
   box: document.getElementById("activity"),
   show(title, text, share, label, onClick) {
-    const [heading, bar, status, button] = this.box.children;
+    const [heading, bar, status, link, button] = this.box.children;
     [heading.textContent, status.textContent, button.textContent, button.onclick] = [title, text, label, onClick];
     [this.box.hidden, bar.hidden, bar.value, button.hidden] = [false, share === null, share ?? 0, !label];
+    link.hidden = true;
     this.box.classList.remove("bad");
     this.kind = "work";
   },
   // What is over stays until it is closed, or until another page is shown.
-  tell(title, text) {
+  tell(title, text, label, href) {
     this.show(title, text, null, "Close", () => this.hide());
+    const link = this.box.querySelector(".primary");
+    [link.hidden, link.textContent, link.onclick] = [!href, label, () => navigation.go(href)];
     this.kind = "over";
   },
   fail(title, error) {
@@ -48,9 +51,11 @@ const uploads = (() => {
   const ATTEMPTS = 3;
   const POLL_MS = 300;
   const FAILURE_MS = 5000;
+  const NEVER_A_JOBS = /(^|\/)(\.git|site-packages|dist-packages|node_modules|__pycache__)\//;
   let current = null;
   let queue = Promise.resolve();
   let unsent = 0;
+  let latest = null; // of the tasks that are followed, the one whose progress is shown
   const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 
   const megabytes = (bytes) => (bytes / 1e6).toLocaleString("en", { maximumFractionDigits: bytes < 1e7 ? 1 : 0 });
@@ -75,28 +80,33 @@ const uploads = (() => {
     return [entries.length > 1 ? `${top} and ${entries.length - 1} more` : top, entries];
   }
 
-  // A change to a run. Its page stays meanwhile, and also if the change fails.
-  async function follow(id) {
-    for (;; await pause(POLL_MS)) {
-      const task = await api("GET", `tasks/${id}`);
+  // Reports on a task in the box at the bottom. The user stays on their page, unless they choose to leave it.
+  async function follow(id, isWaiting = navigation.watchUser()) {
+    for (latest = id; ; await pause(POLL_MS)) {
+      const [task, href] = [await api("GET", `tasks/${id}`), `tasks/${id}`];
+      const isShown = task.run && navigation.run() === task.run;
+      if (isShown || (navigation.isFirstPage() && (task.run || task.error))) navigation.refresh();
       if (task.error) throw new Error(task.error);
+      if (task.run) {
+        const text = `${task.notice || "The diagnosis is ready."} ${task.warning}`;
+        return activity.tell(task.name, text, "Open", isShown || (task.run === "*" && navigation.isFirstPage()) ? null : href);
+      }
       if (task.jobs) {
+        if (!isWaiting()) return activity.tell(task.name, `Are these ${task.jobs.toLocaleString("en")} jobs?`, "Choose", href);
         activity.hide();
         const answer = await ask(id, task.jobs, task.some);
-        if (answer === "each") navigation.go(`tasks/${id}`);
+        if (answer === "each") navigation.go(href);
         if (answer !== "one") return;
-      } else if (task.run) {
-        if (navigation.run() === task.run) navigation.draw();
-        return activity.tell(task.name, task.notice);
       }
-      activity.show(task.name, task.percent < 100 ? "Reading" : "Analysing", (task.percent ?? 0) / 100);
+      if (latest === id && !current) activity.show(task.name, task.percent < 100 ? "Reading" : "Analysing", (task.percent ?? 0) / 100);
     }
   }
 
   // `found` are pairs of a path and a file. They wait for earlier uploads. The answer is whether they arrived.
   function send(found, run) {
+    const isWaiting = navigation.watchUser();
     unsent++;
-    return (queue = queue.then(() => sendNow(found, run)).finally(() => unsent--));
+    return (queue = queue.then(() => sendNow(found, run, isWaiting)).finally(() => unsent--));
   }
 
   // For a task that holds several jobs. The answer is "each", "one", "cancel", or nothing if it is put off.
@@ -110,8 +120,8 @@ const uploads = (() => {
     return answer;
   }
 
-  async function sendNow(found, run) {
-    const kept = found.filter(([path]) => !/(^|\/)\.git\//.test(path));
+  async function sendNow(found, run, isWaiting) {
+    const kept = found.filter(([path]) => !NEVER_A_JOBS.test(path));
     const [name, entries] = named(kept.sort(([one], [other]) => (one < other ? -1 : 1)));
     const whole = new Blob(entries.map(([, file]) => file));
     const stop = new AbortController();
@@ -127,8 +137,9 @@ const uploads = (() => {
       const { task } = await api("POST", `uploads/${current.id}`);
       current = null;
       activity.hide();
-      if (run) await follow(task);
-      else navigation.go(unsent > 1 ? "./" : `tasks/${task}`);
+      if (run) await follow(task, isWaiting);
+      else if (isWaiting() && unsent === 1) navigation.go(`tasks/${task}`);
+      else follow(task, () => false).catch((error) => activity.fail(name, error));
       return true;
     } catch (error) {
       if (current) await api("DELETE", `uploads/${current.id}`).catch(() => {});
@@ -154,7 +165,10 @@ const uploads = (() => {
     input.addEventListener("change", () => {
       const chosen = [...input.files].map((file) => [file.webkitRelativePath || file.name, file]);
       input.value = "";
-      if (chosen.length) send(chosen, navigation.run());
+      // A project's folder can also hold checkpoints, data and other jobs' logs.
+      const wanted = chosen.filter(([path]) => input.id !== "source" || path.endsWith(".py"));
+      if (wanted.length) send(wanted, navigation.run());
+      else if (chosen.length) activity.fail(named(chosen)[0], new Error("it has no Python files"));
     });
   }
   const hasFiles = (event) => event.dataTransfer.types.includes("Files");

@@ -95,7 +95,7 @@ def test_paste_then_drop_more_then_rename_and_delete(page, url):
     expect(page.get_by_role("button", name="Rename")).to_be_focused()
     page.get_by_role("link", name="stallscope").click()
     row = page.get_by_role("row", name="Tuesday's hang")
-    for answer, rows in (("Cancel", 1), ("Delete for good", 0)):
+    for answer, rows in (("Cancel", 1), ("Delete permanently", 0)):
         row.get_by_role("button", name="Delete").click()
         page.get_by_role("button", name=answer).click()
         expect(row).to_have_count(rows)

@@ -24,6 +24,10 @@ def test_it_opens_with_the_answer_and_leads_to_the_runs(page, week):
     expect(page.locator("h1")).to_contain_text("21 of 31 jobs failed, in 3 distinct incidents")
     expect(page.locator(".command").first).to_contain_text("NodeName=node02")
     expect(page.locator(".js-plotly-plot .legendtext")).to_have_count(3)
+    expect(page.locator(".card:has(.incidents) > header")).to_contain_text(
+        "come first, then those with the most failed"
+    )
+    expect(page.locator(".incidents td:first-child")).to_have_text(["1 job", "10 jobs", "10 jobs"])
     page.locator(".days .named a").click()
     expect(page.locator(".runs tbody tr")).to_have_count(1)
     page.locator(".incidents tr", has_text="labels").get_by_role("link", name="10 jobs").click()
@@ -33,6 +37,17 @@ def test_it_opens_with_the_answer_and_leads_to_the_runs(page, week):
     expect(page.locator(".runs tbody a").first).to_have_text(f"{latest.name} {latest.id}")
     page.locator(".runs tbody a").first.click()
     expect(page.locator(".facts")).to_contain_text("before, in 9 runs of this store")
+
+
+def test_the_list_is_a_few_keys_away(page, week):
+    page.goto(week)
+    expect(page.locator(".runs")).to_be_attached()
+    for key in ("Tab", "Tab", "Tab"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("button", name="Skip to the list of runs")).to_be_in_viewport()
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Search")).to_be_focused()
+    expect(page.get_by_label("Search")).to_be_in_viewport()
 
 
 def test_the_list_works_by_keyboard_in_a_narrow_window_and_is_in_the_url(page, week):

@@ -8,7 +8,7 @@ ROUTES = [
     ("POST", "/_dash-update-component"),
     ("POST", "/_api/uploads"),
     ("PUT", "/_api/uploads/any/0"),
-    ("DELETE", "/_api/runs/any"),
+    ("DELETE", "/_api/runs"),
     ("GET", "/unknown"),
 ]
 

@@ -46,7 +46,7 @@ def test_it_asks_and_then_counts_each_job_once(page, send, tmp_path, layout):
         page.get_by_role("button", name="Make a run of each").click()
         expect(page.locator(".fleet h1")).to_contain_text("3 of 3 jobs failed, in 3 distinct incidents")
         expect(page.locator(".runs tbody tr")).to_have_count(3)
-        expect(page.get_by_text("had 3 of these 3 jobs already")).to_have_count(int(is_again))
+        expect(page.get_by_text("3 of them stored before")).to_have_count(int(is_again))
     if layout in ("sacct-beside-logs", "zip"):
         expect(page.locator(".fleet h1")).to_contain_text("48 GPU-hours")
     assert stored(tmp_path) == 3
@@ -90,7 +90,7 @@ def test_a_table_that_comes_later_is_accounting_and_no_job(page, send, tmp_path)
     page.get_by_role("button", name="Make a run of each").click()
     expect(page.locator(".fleet h1")).to_contain_text("3 of 3 jobs failed")
     send({"sacct.txt": sacct()})
-    expect(page.get_by_text("It gave 3 runs their accounting.")).to_be_visible()
+    expect(page.get_by_text("Added the sacct data to 3 runs.")).to_be_visible()
     expect(page.locator(".fleet h1")).to_contain_text("3 of 3 jobs failed, in 3 distinct incidents; 48 GPU-hours")
     assert stored(tmp_path) == 3
 

@@ -167,11 +167,8 @@ def test_runs_keep_their_name_over_a_restart_until_deleted(upload, client, held)
     client.put(f"/_api/runs/{run}/name", data='"Tuesday"')
     with state.opened(held.library.store) as restarted:
         assert [(each.name, each.record.cause) for each in restarted.library.entries()] == [("Tuesday", "gpu-fault")]
-    assert [client.delete(f"/_api/runs/{name}").status_code for name in (".stallscope-cache", run, run)] == [
-        404,
-        200,
-        404,
-    ]
+    answers = [client.delete("/_api/runs", data=json.dumps([name])) for name in (".stallscope-cache", run, run)]
+    assert [each.status_code for each in answers] == [404, 200, 404]
     assert leftovers(held) == []
 
 
