@@ -118,9 +118,7 @@ def _incidents(incidents: Sequence[Incident], names: dict[str, str], links: Link
         for each in incidents[:most]
     ]
     headings = ("Jobs", "Incident", "Action", *(f"{name}>" for name in fleet_phrases.COST_HEADINGS), "Dates", "Example")
-    note: list[Content] = [
-        f"Jobs with the same fault. {fleet_phrases.INCIDENT_ORDER} The three costs are in GPU-hours."
-    ]
+    note: list[Content] = [f"Jobs grouped by fault. {fleet_phrases.INCIDENT_ORDER} All costs are in GPU-hours."]
     if incidents[most:]:
         note += [
             f" Showing {most:,} of {len(incidents):,}. ",
