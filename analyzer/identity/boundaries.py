@@ -12,9 +12,9 @@ from stallscope.analyzer import catalogue
 from stallscope.analyzer.catalogue import checked
 from stallscope.analyzer.identity import new_runs
 from stallscope.analyzer.identity.torchrun import ENTRY, ENTRY_RANK, FIRST_FAILURE
-from stallscope.analyzer.records.locations import CLOCK_SKEW_SECONDS, Location
+from stallscope.analyzer.records.locations import CLOCK_SKEW_SECONDS, Location, locations_in
 from stallscope.analyzer.records.output import Start
-from stallscope.analyzer.records.progress import Progress
+from stallscope.analyzer.records.progress import IS_AN_EVALUATION, Progress
 
 _ENDS = (*checked("first-exit-code", "job-failed"), "workers-failed", "stop")
 _REST_OF_AN_END = checked("exit", "first-exit", "table")
@@ -28,7 +28,10 @@ _HEADS_A_REPORT = checked("launchers.hydra-process", FIRST_FAILURE)
 _TOPICS = dict.fromkeys(checked("launchers.gloo-exit", "launchers.mpirun-signal"), "job-failed")
 _TOPICS[FIRST_FAILURE] = "workers-failed"
 _IN_A_SUMMARY = checked("endings.failure-echoed", "endings.success-echoed")
+_WORK = (*_ENDS, "traceback", "clean-exit")  # besides steps, these show that a run had begun
+_TABLES = ("activity", "series", "events", "start-up")
 _GRACE_LINES = 20
+_LAST_LINE = 2**32 - 1
 
 
 class _Mark(Struct, frozen=True):
@@ -40,54 +43,91 @@ class _Mark(Struct, frozen=True):
     location: Location
 
 
+class _Ends:
+    """Where the runs of one file may have ended."""
+
+    def __init__(self, marks: list[_Mark]) -> None:
+        # A scheduler's summary goes on below its line of the status, in the same words for every run.
+        closing = [mark for mark in marks if mark.message not in _IN_A_SUMMARY]
+        self.reports = {mark.location for mark in closing if mark.topic in _ENDS}
+        self.raised = {mark.location for mark in marks if mark.topic == "traceback"}
+        self.last_report = max((report.line or 0 for report in self.reports), default=0)
+        ends = [mark.location for mark in closing if mark.topic in (*_ENDS, "finished", "traceback")]
+        self.sure = [end for end in ends if end in self.reports or (end.line or 0) > self.last_report]
+        # Under a launcher that reports the end, a traceback is none.
+        sure = set(self.sure)
+        self.final = [end for end in ends if end in sure or end not in self.raised]
+
+
 def by_file(tables: Mapping[str, pl.DataFrame]) -> dict[int, list[Start]]:
     marks = _marks(tables["events"])
-    told = {
-        file: _of_file(file, marks.get(file, []), tables) for file in {*marks, *tables["start-up"]["file"].unique()}
-    }
+    ends = defaultdict(lambda: _Ends([]), {file: _Ends(own) for file, own in marks.items()})
+    told = {}
+    if files := _files_with_restarts(marks, tables) | _files_with_new_runs(ends, tables):
+        is_wanted = pl.col("file").is_in(list(files))
+        parts = {name: tables[name].filter(is_wanted).partition_by("file", as_dict=True) for name in _TABLES}
+        for file in files:
+            own = {name: parts[name].get((file,), tables[name].clear()) for name in _TABLES}
+            told[file] = _of_file(marks.get(file, []), ends[file], own)
     renewed = dict(_new_processes(tables["communicators"], tables["interfaces"]))
     return {file: found for file in sorted({*told, *renewed}) if (found := told.get(file) or renewed.get(file))}
 
 
-def _of_file(file: int, marks: list[_Mark], tables: Mapping[str, pl.DataFrame]) -> list[Start]:
-    """First into runs, and then each run into its attempts."""
-    activity, series = (tables[name].filter(file=file) for name in ("activity", "series"))
-    progress = Progress(activity, series)
+def _files_with_restarts(marks: Mapping[int, list[_Mark]], tables: Mapping[str, pl.DataFrame]) -> set[int]:
+    """Those that a known message may divide. `_of_file` takes too long to run on a file of each rank."""
+    if not marks:
+        return set()
+    activity, series = tables["activity"], tables["series"]
+    loops = pl.concat(rows.select("file", "line") for rows in (series, activity.filter(IS_AN_EVALUATION)))
+    spans = loops.group_by("file").agg(first=pl.col("line").min(), last=pl.col("line").max())
+    counted = {file: (first, last) for file, first, last in spans.iter_rows()}
+    no_progress = Progress(activity.clear(), series.clear())
+
+    def may_be_divided(own: list[_Mark], first_count: int, last_count: int) -> bool:
+        began = min([first_count, *(mark.line for mark in own if mark.topic in _WORK)])
+        return (
+            any(mark.topic == "banner" and mark.line > began for mark in own)
+            or any(mark.line < last_count for mark in own if mark.topic in (*_ENDS, *_REST_OF_AN_END, "shutdown"))
+            # Progress matters only below an end.
+            or bool(_within_a_run([mark for mark in own if mark.topic not in _BETWEEN_RUNS], no_progress))
+        )
+
+    return {file for file, own in marks.items() if may_be_divided(own, *counted.get(file, (_LAST_LINE, 0)))}
+
+
+def _files_with_new_runs(ends: Mapping[int, _Ends], tables: Mapping[str, pl.DataFrame]) -> set[int]:
+    """Those that may be divided where their first lines come again."""
+    first = {file: own.sure[0].line or 0 for file, own in ends.items() if own.sure}
+    final = [end for own in ends.values() for end in own.final]
+    repeating = new_runs.files_with_repeated_lines(tables["activity"], first)
+    return repeating | new_runs.files_with_start_up_lines(tables["start-up"], tables["series"], final)
+
+
+def _of_file(marks: list[_Mark], ends: _Ends, tables: Mapping[str, pl.DataFrame]) -> list[Start]:
+    """First into runs, and then each run into its attempts. `tables` have the file's own rows."""
+    progress, events = Progress(tables["activity"], tables["series"]), tables["events"]
     columns = ["file", "line", "rank", "time", "utc", "quote", "signs"]
-    rows = pl.concat([activity.select(columns), tables["events"].filter(file=file).select(columns)]).sort("line")
-    # A scheduler's summary goes on below its line of the status, in the same words for every run.
-    closing = [mark for mark in marks if mark.message not in _IN_A_SUMMARY]
-    reports = {mark.location for mark in closing if mark.topic in _ENDS}
-    ends = [mark.location for mark in closing if mark.topic in (*_ENDS, "finished", "traceback")]
-    raised = {mark.location for mark in marks if mark.topic == "traceback"}
-    lines = (mark.line for mark in marks if mark.topic in (*_ENDS, "traceback", "clean-exit"))
-    banners, work = (
-        [mark.location for mark in marks if mark.topic == "banner"],
-        sorted({*lines, *progress.training.rows["line"]}),
-    )
-    runs = list(new_runs.by_banners(banners, work, rows))
+    rows = pl.concat([tables["activity"].select(columns), events.select(columns)]).sort("line")
+    work = sorted({*(mark.line for mark in marks if mark.topic in _WORK), *progress.training.rows["line"]})
+    runs = list(new_runs.by_banners([mark.location for mark in marks if mark.topic == "banner"], work, rows))
     found = list(runs)
-    for first, stop in pairwise([0, *(run.line for run in runs), 2**32 - 1]):
+    for first, stop in pairwise([0, *(run.line for run in runs), _LAST_LINE]):
         own = [mark for mark in marks if first <= mark.line < stop and mark.topic not in _BETWEEN_RUNS]
         found += _within_a_run(own, progress.until(stop)) if own else []
-    # Under a launcher that reports the end, a traceback is none.
-    last_report = max((report.line or 0 for report in reports), default=0)
-    final = [end for end in ends if end in reports or end not in raised or (end.line or 0) > last_report]
-    start_up = tables["start-up"].filter(file=file)
-    for start in () if runs or start_up.is_empty() else new_runs.by_start_up_lines(start_up, progress, final, raised):
-        if all(bisect_left(work, start.line) != bisect_left(work, known.line) for known in found):
-            found.append(start)
+    if not (runs or tables["start-up"].is_empty()):
+        for start in new_runs.by_start_up_lines(tables["start-up"], progress, ends.final, ends.raised):
+            if all(bisect_left(work, start.line) != bisect_left(work, known.line) for known in found):
+                found.append(start)
     unsplit = max((start.line for start in found), default=0)
-    ends = [end for end in ends if (end.line or 0) >= unsplit and (end in reports or (end.line or 0) > last_report)]
-    if ends and (again := new_runs.by_repeated_lines(ends, progress, rows)):
+    later = [end for end in ends.sure if (end.line or 0) >= unsplit]
+    if later and (again := new_runs.by_repeated_lines(later, progress, rows)):
         found.append(again)
-    if len(found) > 1 and last_report < (unsplit := max(start.line for start in found)):
+    if len(found) > 1 and ends.last_report < (unsplit := max(start.line for start in found)):
         faults = [message.id for message in catalogue.messages().values() if message.role == "fault"]
-        is_an_error = pl.col("raised") | pl.col("message").is_in(faults)
-        exceptions = tables["events"].filter(is_an_error, pl.col("line") >= unsplit, file=file)
+        exceptions = events.filter(pl.col("raised") | pl.col("message").is_in(faults), pl.col("line") >= unsplit)
         found += filter(None, [new_runs.by_the_last_error(exceptions)])
-    errors = tables["events"].filter("raised", file=file)
-    found = [start for start in found if start in runs or reports or not new_runs.is_within_one_error(start, errors)]
+    errors = events.filter("raised")
+    found = [each for each in found if each in runs or ends.reports or not new_runs.is_within_one_error(each, errors)]
     return sorted(found, key=lambda start: start.line)
 
 
@@ -99,14 +139,15 @@ def _marks(events: pl.DataFrame) -> dict[int, list[_Mark]]:
     rows = events.with_columns(topic=pl.when("uncaught").then(pl.lit("uncaught")).otherwise(topic))
     wanted = [*_ENDS, *_REST_OF_AN_END, *_BEGINNINGS, *_WITHIN_A_PROCESS, *_BETWEEN_RUNS, "uncaught"]
     marks: dict[int, list[_Mark]] = defaultdict(list)
-    for row in rows.filter(pl.col("topic").is_in(wanted)).iter_rows(named=True):
-        subject, rank = row["ranks"], row["rank"]
-        if row["message"] == FIRST_FAILURE:
-            subject = str(row["size"] or "")
-        elif row["message"] == ENTRY_RANK:
+    rows = rows.filter(pl.col("topic").is_in(wanted))
+    columns = rows.select("topic", "message", "ranks", "rank", "size")
+    for (name, message, subject, rank, size), location in zip(columns.iter_rows(), locations_in(rows), strict=True):
+        if message == FIRST_FAILURE:
+            subject = str(size or "")
+        elif message == ENTRY_RANK:
             rank = int(subject)
-            subject = str(rank - (row["size"] or 0))
-        marks[row["file"]].append(_Mark(row["topic"], row["message"], subject, rank, row["line"], Location.of(row)))
+            subject = str(rank - (size or 0))
+        marks[location.file].append(_Mark(name, message, subject, rank, location.line or 0, location))
     return marks
 
 

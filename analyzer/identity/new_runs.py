@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -11,6 +11,8 @@ from stallscope.analyzer.records.locations import UNSET_CLOCK_SECONDS, Location,
 from stallscope.analyzer.records.output import Start
 from stallscope.analyzer.records.progress import Progress
 from stallscope.analyzer.records.sampled_lines import SampledLine
+from stallscope.analyzer.records.series import Training
+from stallscope.analyzer.records.severity import LINE_KEY
 from stallscope.analyzer.records.words import Worded
 from stallscope.parsers.lines.signs import has
 from stallscope.parsers.vocabulary import mask
@@ -23,6 +25,9 @@ _SECONDS_BETWEEN_RUNS, _SHARE_AFTER_A_PAUSE = 30, 0.75
 _DIGITS_OF_ONE_OCCASION = 12
 _KIND = pl.col("series")
 _FEWEST_START_UP_LINES, _LINES_OF_A_WHOLE_START_UP = 2, 8
+_NOT_ORDINARY = ("launcher", "no-statement", "stall-warning")
+_MAY_BE_START_UP = ~has(*_NOT_ORDINARY, "error", "plain-bug", "trouble")
+_BURST = ("steps", "ends", "pauses")
 
 
 def by_banners(banners: Sequence[Location], work: Sequence[int], rows: pl.DataFrame) -> Iterator[Start]:
@@ -43,23 +48,16 @@ def by_start_up_lines(
     start_up: pl.DataFrame, progress: Progress, ends: Sequence[Location], raised: Container[Location]
 ) -> Iterator[Start]:
     """The lines with which the file began come again: after an end, before steps that start over, or all of them."""
-    steps, lines = progress.training.rows, pl.Series(sorted(end.line or 0 for end in ends), dtype=pl.UInt32)
-    rows = start_up.filter(~has("launcher", "no-statement", "stall-warning", "error", "plain-bug", "trouble"))
-    rows = rows.filter(~pl.col("line").is_in(pl.concat([steps["line"], lines]).implode()))
-    pauses = (pl.col("time").forward_fill().diff().dt.total_seconds() > _SECONDS_BETWEEN_RUNS) & (
-        _KIND.first() == _KIND
-    )
-    rows = rows.with_columns(
-        steps=steps["line"].search_sorted(rows["line"]),
-        ends=lines.search_sorted(rows["line"]),
-        pauses=pauses.fill_null(False).cum_sum(),
-    )
-    first, *later = rows.partition_by("steps", "ends", "pauses") or [rows]
+    steps = progress.training.rows
+    rows = _in_bursts(start_up.filter(_MAY_BE_START_UP), steps, ends)
+    first, *later = rows.partition_by(_BURST) or [rows]
     kinds, began = first["series"].unique(maintain_order=True), first
     # What a job's script prints once, before it launches several, says nothing.
     recurring = rows.filter(pl.col("line").max().over(_KIND) - pl.col("line").min().over(_KIND) > pl.len().over(_KIND))
     # With no step to end the start-up, what is first printed late in a long run belongs to its tear-down.
-    halfway = max(lines[0] // 2, _LINES_OF_A_SHORT_RUN) if len(lines) and steps.is_empty() else 1 << 32
+    halfway = (
+        max(min(end.line or 0 for end in ends) // 2, _LINES_OF_A_SHORT_RUN) if ends and steps.is_empty() else 1 << 32
+    )
     recurring = recurring.filter(pl.col("line").min().over(_KIND) < halfway)
     amid_training = kinds.clear()  # as a loader's workers print them in each epoch
     for burst in later:
@@ -91,6 +89,47 @@ def by_start_up_lines(
             began, amid_training = burst, kinds.clear()
         elif began["steps"][0] < at < steps.height and not is_after_an_end and again.sum() <= _OPENING_LINES:
             amid_training = pl.concat([amid_training, burst["series"]]).unique()
+
+
+def _in_bursts(start_up: pl.DataFrame, steps: pl.DataFrame, ends: Sequence[Location]) -> pl.DataFrame:
+    """The rows that are no step or end, with the number of `steps`, `ends` and `pauses` before each."""
+    at_steps = steps.select(LINE_KEY).to_series().sort()
+    at_ends = pl.Series(sorted((end.file << 32) + (end.line or 0) for end in ends), dtype=at_steps.dtype)
+    rows = start_up.filter(~LINE_KEY.is_in(pl.concat([at_steps, at_ends]).implode()))
+    keys = rows.select(LINE_KEY).to_series()
+    is_late = pl.col("time").forward_fill().diff().dt.total_seconds() > _SECONDS_BETWEEN_RUNS
+    pauses = (is_late & (_KIND.first() == _KIND)).fill_null(False).cum_sum().over("file")
+    return rows.with_columns(steps=at_steps.search_sorted(keys), ends=at_ends.search_sorted(keys), pauses=pauses)
+
+
+def files_with_start_up_lines(start_up: pl.DataFrame, counting: pl.DataFrame, ends: Sequence[Location]) -> set[int]:
+    """Those in which `by_start_up_lines` may find a start, told for all files at once."""
+    if start_up.is_empty():
+        return set()
+    rows = start_up.select("file", "line", "time", "series", "signs").filter(_MAY_BE_START_UP)
+    repeated = rows.group_by("file", "series").len().filter(pl.col("len") > 1)
+    files = repeated.filter(pl.len().over("file") >= _FEWEST_START_UP_LINES)["file"].unique()
+    if files.is_empty():
+        return set()
+    is_wanted = pl.col("file").is_in(files.implode())
+    steps = Training(counting.filter(is_wanted), each_file_alone=True).rows
+    step, epoch = pl.col("step"), pl.col("epoch")
+    step_falls, epoch_falls = ((each.drop_nulls().diff() < 0).any() for each in (step, epoch))
+    falls = steps.group_by("file").agg(falls=epoch_falls | (step_falls & (step.is_not_null() & epoch.is_null()).any()))
+    kinds = (
+        _in_bursts(rows.filter(is_wanted), steps, ends)
+        .with_columns(
+            burst=pl.struct(_BURST).rle_id(),
+            is_early=pl.col("steps") == pl.col("steps").min().over("file"),
+            has_an_end=(pl.col("ends").min() < pl.col("ends").max()).over("file"),
+        )
+        .group_by("file", "series")
+        .agg(pl.col("is_early", "has_an_end").any(), recurs=pl.col("burst").min() < pl.col("burst").max())
+        .filter("is_early", "recurs")
+    )
+    may_have_ended = pl.col("has_an_end") | pl.col("file").is_in(falls.filter("falls")["file"].implode())
+    fewest = pl.when(may_have_ended).then(_FEWEST_START_UP_LINES).otherwise(_LINES_OF_A_WHOLE_START_UP)
+    return set(kinds.filter(pl.len().over("file") >= fewest)["file"].unique())
 
 
 def _starts_over(steps: pl.DataFrame, began: int, at: int) -> bool:
@@ -130,6 +169,15 @@ def by_repeated_lines(ends: Sequence[Location], progress: Progress, rows: pl.Dat
         if (is_opening or is_start_up) and not went_on and not _is_another_nodes(rows, first.line or 0):
             return Start("new-run" if is_opening else "restart", first.line or 0, first)
     return None
+
+
+def files_with_repeated_lines(activity: pl.DataFrame, first_ends: Mapping[int, int]) -> set[int]:
+    """Those in which `by_repeated_lines` may find a start, told for all files at once."""
+    if not first_ends:
+        return set()
+    end = pl.col("file").replace_strict(first_ends, default=None, return_dtype=pl.UInt32)
+    is_again = (pl.col("mark") == "kind") & end.is_between("since", "line", closed="none")
+    return set(activity.select(pl.col("file").filter(is_again & ~has("error", *_NOT_ORDINARY)).unique())["file"])
 
 
 def by_the_last_error(exceptions: pl.DataFrame) -> Start | None:
@@ -193,7 +241,7 @@ def without_the_last_runs_report(
 
 
 def _is_ordinary(mark: SampledLine) -> bool:
-    return not (mark.sounds_like_trouble or mark.counted or mark.says("launcher", "no-statement", "stall-warning"))
+    return not (mark.sounds_like_trouble or mark.counted or mark.says(*_NOT_ORDINARY))
 
 
 def _is_another_nodes(rows: pl.DataFrame, line: int) -> bool:

@@ -2,10 +2,11 @@
 
 import re
 from calendar import isleap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
+from itertools import starmap
 from math import copysign
 from typing import Any, Literal
 
@@ -93,6 +94,12 @@ class Location(Struct, frozen=True, dict=True):
         is_common = not any(at.time and isleap(at.time.year) for at in (self, other))
         skips_it = is_common and min(since, since + seconds) < leap_day <= max(since, since + seconds) - 86400
         return seconds - skips_it * copysign(86400, seconds)
+
+
+def locations_in(rows: pl.DataFrame) -> Iterator[Location]:
+    """`Location.of` each row, without a dictionary for each."""
+    times = [pl.col("time"), pl.col("utc").fill_null(False)] if "time" in rows.columns else []
+    return starmap(Location, rows.select("file", "line", "quote", *times).iter_rows())
 
 
 def _into_the_year(time: datetime) -> float:

@@ -16,6 +16,9 @@ from stallscope.parsers.lines.signs import has
 
 # After a rank dies, its peers can still print the step that they were in.
 _STEPS_THAT_PROVE_PROGRESS = 2
+IS_AN_EVALUATION = (
+    (pl.col("mark") == "kind") & (pl.col("since") < pl.col("line")) & pl.col("total").is_not_null() & has("result")
+)
 
 
 class Progress:
@@ -155,7 +158,7 @@ class Progress:
     @cached_property
     def evaluations(self) -> list[SampledLine]:
         """The last lines of loops that count and measure. Unlike steps, they do not show that peers are alive."""
-        return self._marks("kind", pl.col("since") < pl.col("line"), pl.col("total").is_not_null(), has("result"))
+        return marks_in(self._rows.filter(IS_AN_EVALUATION))
 
     def began_before(self, location: Location) -> bool:
         """Progress in another file, with no clock to compare, is taken to have come first."""

@@ -28,8 +28,8 @@ _SECONDS_LEFT_AT_THE_END = 300
 class Training:
     """`rows` are the lines of every training series, and `main` those of the series that says how far the job got."""
 
-    def __init__(self, counting: pl.DataFrame) -> None:
-        self._series = _summary(counting) if counting.height else counting
+    def __init__(self, counting: pl.DataFrame, each_file_alone: bool = False) -> None:
+        self._series = _summary(counting, each_file_alone) if counting.height else counting
         self.rows = counting.join(self._series, on=_SERIES, how="semi", maintain_order="left")
 
     @cached_property
@@ -130,7 +130,7 @@ class Training:
         return (self._epochs_left or 0) >= 1 or has_steps_left or (last.left or 0) > _SECONDS_LEFT_AT_THE_END
 
 
-def _summary(counting: pl.DataFrame) -> pl.DataFrame:
+def _summary(counting: pl.DataFrame, each_file_alone: bool) -> pl.DataFrame:
     """A row for each training series of each file."""
     series = (
         counting.sort(*_SERIES, "rank", maintain_order=True)
@@ -155,7 +155,7 @@ def _summary(counting: pl.DataFrame) -> pl.DataFrame:
     is_nameless, elapsed = pl.col("is_nameless"), pl.col("elapsed")
     is_no_chore = ~pl.col("is_full") | (elapsed >= _SHORTEST_TRAINING_SECONDS)
     has_steps = pl.col("has_step") & ~is_nameless
-    is_alone = ~has_steps.any().over("file") & ~(has_steps & _IS_MEASURED).any()
+    is_alone = ~has_steps.any().over("file") & (~(has_steps & _IS_MEASURED).any() | each_file_alone)
     # Buffered losses can all come out after the bar.
     is_before_losses = (_ENDED.filter(_IS_MEASURED).max().over("file") >= _BEGAN).fill_null(True)
     series = series.with_columns(
