@@ -1,4 +1,4 @@
-"""Where each process stood, by collected stacks and by tracebacks."""
+"""Where each process stood, by collected stacks."""
 
 import polars as pl
 from msgspec.structs import replace
@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from stallscope.analyzer.identity.machines import host_in_name
 from stallscope.analyzer.identity.roster import Roster
 from stallscope.analyzer.records import periodic_dumps
-from stallscope.analyzer.records.frames import CallStack, Frame, frames_in, stack_of, threads, threads_of_ranks
+from stallscope.analyzer.records.frames import CallStack, Frame, frames_in, stack_of, threads_of_ranks
 from stallscope.analyzer.records.locations import short_host
 from stallscope.analyzer.records.output import Output
 
@@ -44,9 +44,3 @@ def _latest(rows: pl.DataFrame, output: Output, roster: Roster) -> list[CallStac
         latest[key] = replace(stack, has_moved=has_moved, is_still=before.get(key) == frames_in(frames))
         before[key] = frames_in(frames)
     return list(latest.values())
-
-
-def of_tracebacks(output: Output) -> dict[tuple[int, int | None], CallStack]:
-    """By the file and line of the exception."""
-    raised = threads(output.tables["stacks"].filter("raised"))
-    return {(frames[0]["file"], frames[0]["thread"]): stack_of(frames, frames[0]["rank"], None) for frames in raised}

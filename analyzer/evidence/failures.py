@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from stallscope.analyzer import catalogue
-from stallscope.analyzer.evidence import call_stacks
 from stallscope.analyzer.evidence.completion import Ending
 from stallscope.analyzer.evidence.exits import SIGABRT
 from stallscope.analyzer.evidence.last_words import LastWords
 from stallscope.analyzer.evidence.model import Exit, Failure, Manner, Nature
 from stallscope.analyzer.evidence.order import Order
 from stallscope.analyzer.records.events import LINES_IN_A_TRACEBACK, Event, printers
-from stallscope.analyzer.records.frames import CallStack
+from stallscope.analyzer.records.frames import CallStack, tracebacks
 from stallscope.analyzer.records.locations import UNSET_CLOCK_SECONDS
 from stallscope.analyzer.records.output import Output
 from stallscope.analyzer.records.resemblance import KnownProblems
@@ -36,7 +35,7 @@ class Errors:
         self._progress, self._last_words = output.progress, last_words
         self._ending, self._exits, self._order = ending, exits, order
         self._last_errors = [event for event in output.events.all if event.is_raised or event.role == "victim"][-8:]
-        self._stacks = call_stacks.of_tracebacks(output)
+        self._stacks = tracebacks(output.tables["stacks"].filter("raised"))
         self._with_status_1 = {rank for ended in exits if ended.status == 1 for rank in (None, *ended.ranks)}
         peer_errors = [event for event in output.events.in_role("victim") if not self._was_outlived(event)]
         self._has_peer_errors, self._complainers = bool(peer_errors), printers(peer_errors)
@@ -49,28 +48,33 @@ class Errors:
         self.fatal = sorted(found, key=lambda each: (each.location.file, each.location.line or 0))
 
     def stack_of(self, event: Event) -> CallStack | None:
-        stack = self._stacks.get((event.location.file, event.location.line))
-        return stack and replace(stack, rank=event.rank, host=event.host)
+        if (found := self._stacks.get((event.location.file, event.location.line))) is None:
+            return None
+        stack, pid, location = found
+        return replace(stack, rank=event.rank, host=event.host, pid=pid, location=location)
 
     def _of_printer(self, events: list[Event]) -> Iterator[Failure]:
         errors = [event for event in events if event.role == "fault" or event.is_about("exception")]
         unknown: dict[object, Failure] = {}
-        known: Event | None = None
+        fatal: list[Event] = []  # the known ones since the last exception
+        has_ended = False  # on a known error; it is costly to tell, and matters only to an exception after it
         for position, event in enumerate(events):
-            if event.role not in _NATURES and not event.is_about("exception"):
+            role = event.role
+            if role not in _NATURES and not event.is_about("exception"):
                 continue
-            before, after = events[max(0, position - 2) : position], events[position + 1 : position + 4]
             if self._was_outlived(event) and not (errors and event is errors[-1] and self._was_flushed_after(event)):
                 self.survived.append(event)
-            elif event.role in _NATURES:
-                is_fatal = (
-                    event.role != "survivable" and not event.says("python-warning") and event.message.kind != "command"
-                )
-                known = known or (event if is_fatal and self._is_final(event) else None)
+            elif role in _NATURES:
+                if role != "survivable" and not event.says("python-warning") and event.message.kind != "command":
+                    fatal.append(event)
                 yield self._known(event)
-            elif not _is_echo(event, known, before) and not _led_to_another(event, after) and self._ended(event):
-                # Of a rank's exceptions, all but the last were caught.
-                unknown[event.location if event.rank is None else None] = self._unknown(event, before)
+            else:
+                has_ended, fatal = has_ended or any(map(self._is_final, fatal)), []
+                before, after = events[max(0, position - 2) : position], events[position + 1 : position + 4]
+                is_echo = has_ended and _is_echo(event, before)
+                if not is_echo and not _led_to_another(event, after) and self._ended(event):
+                    # Of a rank's exceptions, all but the last were caught.
+                    unknown[event.location if event.rank is None else None] = self._unknown(event, before)
         yield from unknown.values()
 
     def _without_those_gone_past(self, failures: list[Failure]) -> list[Failure]:
@@ -84,9 +88,10 @@ class Errors:
         def was_passed(failure: Failure) -> bool:
             event = failure.event
             if event.is_raised:  # it is logged whenever it happens
+                if event.is_uncaught or self._ending.has_failed or not outlived:
+                    return False
                 is_routine = not outlived.isdisjoint((event.template, event.detail))
-                may_be_passed = is_routine and not (event.is_uncaught or self._ending.has_failed)
-                return may_be_passed and bool(self._last_words.after(event.location, event.rank))
+                return is_routine and bool(self._last_words.after(event.location, event.rank))
             if event.message.kind == "command":  # the shell goes on to the next
                 return any(
                     event.location.is_before(f.location) and (f.rank is not None or f.event.is_raised)
@@ -226,10 +231,10 @@ def _without_broken_pipes(failures: list[Failure]) -> list[Failure]:
     ]
 
 
-def _is_echo(exception: Event, known: Event | None, before: list[Event]) -> bool:
-    """Without tags, a victim's traceback can come first. A plain bug that is chained to nothing is not its echo."""
+def _is_echo(exception: Event, before: list[Event]) -> bool:
+    """Of a known error above. Without tags that can be another rank's, if this is a plain bug chained to nothing."""
     is_anothers = exception.rank is None and not any(event.is_about("chained") for event in before)
-    return known is not None and not (is_anothers and exception.says("plain-bug"))
+    return not (is_anothers and exception.says("plain-bug"))
 
 
 def _led_to_another(exception: Event, after: list[Event]) -> bool:

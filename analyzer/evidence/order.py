@@ -18,8 +18,6 @@ class Order:
     def __init__(self, events: Events, progress: Progress, roster: Roster) -> None:
         self._roster, self._progress, self._events = roster, progress, events
         self._clocks: dict[Location, _Clock] = {}
-        # Buffered stdout comes out late with early times, so only errors bound a line's time from above.
-        self._timed_events = _by_file([event.location for event in events.all if event.location.stamp])
 
     def is_before(self, one: Location, other: Location) -> bool:
         """By the clock if it is clear, and else by the order within a file. False where the input cannot tell."""
@@ -80,6 +78,11 @@ class Order:
 
     def _printer(self, location: Location) -> int | None:
         return self._printers[location] if location in self._printers else self._progress.printer_of(location)
+
+    @cached_property
+    def _timed_events(self) -> dict[int, list[Location]]:
+        """Buffered stdout comes out late with early times, so only errors bound a line's time from above."""
+        return _by_file([event.location for event in self._events.all if event.location.time or event.location.stamp])
 
     @cached_property
     def _printers(self) -> dict[Location, int | None]:

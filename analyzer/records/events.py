@@ -51,7 +51,7 @@ class Event(Worded, frozen=True):
 
     def of(self, rank: int | None, host: str | None) -> "Event":
         """With that printer."""
-        return replace(self, rank=rank, host=host)
+        return self if rank == self.rank and host == self.host else replace(self, rank=rank, host=host)
 
     def is_about(self, *names: str) -> bool:
         """By its topic, or by its id."""
@@ -119,12 +119,10 @@ def load_events(rows: pl.DataFrame, known: Mapping[str, Message]) -> list[Event]
     rows = rows.filter(pl.col("message").is_in(list(known))).with_columns(
         key=pl.struct(*SAME_MESSAGE, _OWN_LOCATION).hash()
     )
-    repeats = pl.col("repeats").sum().over("key")
-    rows = rows.with_columns(nth=pl.int_range(pl.len()).over("key"), total=pl.len().over("key"), repeats=repeats)
-    nth, total = pl.col("nth"), pl.col("total")
-    rows = rows.filter(~is_in_the_middle(pl.col("key"), _KEPT_AT_EACH_END))
-    left_out = (total.cast(pl.Int64) - 2 * _KEPT_AT_EACH_END).clip(0) + pl.col("repeats")
-    rows = rows.with_columns(count=1 + left_out * (nth == 0))
+    key = pl.col("key")
+    left_out = ((pl.len().cast(pl.Int64) - 2 * _KEPT_AT_EACH_END).clip(0) + pl.col("repeats").sum()).over(key)
+    rows = rows.with_columns(count=1 + left_out * key.is_first_distinct())
+    rows = rows.filter(~is_in_the_middle(key, _KEPT_AT_EACH_END))
     return list(_with_announcements(_as_objects(rows, known)))
 
 
@@ -156,10 +154,12 @@ def _one_peer_error_each(rows: pl.DataFrame, known: Mapping[str, Message]) -> pl
     is_peer_error = pl.col("message").is_in([message.id for message in known.values() if message.role == "victim"])
     early = rows.filter(is_peer_error)["rank"].drop_nulls().unique(maintain_order=True).head(_RANKS_HEARD_OUT)
     is_in_the_crowd = ~pl.col("rank").is_in(early.implode()).fill_null(True)
-    same = ["file", "message", "rank", "raised", *CAPTURES]
-    rows = rows.with_columns(is_thinned=is_peer_error & is_in_the_crowd & ~pl.col("raised").fill_null(False))
-    repeats = pl.when("is_thinned").then((pl.col("repeats") + 1).sum().over(same) - 1).otherwise("repeats")
-    return rows.with_columns(repeats=repeats).filter(~pl.col("is_thinned") | pl.struct(same).is_first_distinct())
+    rows = rows.with_columns(
+        same=pl.struct("file", "message", "rank", "raised", *CAPTURES).hash(),
+        is_thinned=is_peer_error & is_in_the_crowd & ~pl.col("raised").fill_null(False),
+    )
+    repeats = pl.when("is_thinned").then((pl.col("repeats") + 1).sum().over("same") - 1).otherwise("repeats")
+    return rows.with_columns(repeats=repeats).filter(~pl.col("is_thinned") | pl.col("same").is_first_distinct())
 
 
 def _with_announcements(events: Iterable[Event]) -> Iterator[Event]:

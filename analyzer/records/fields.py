@@ -11,6 +11,7 @@ COMMUNICATOR_ID = pl.col("quote").str.extract(r" commId (0x[0-9a-f]*[1-9a-f][0-9
 _SIGNALS = {"hup": 1, "hangup": 1, "int": 2, "ill": 4, "abort": 6, "abrt": 6, "bus": 7, "floating": 8, "fpe": 8}
 _SIGNALS |= {"kill": 9, "seg": 11, "term": 15}  # Linux's numbers, whatever system reads the log
 _FILE_SYSTEM = re.compile(r"wchan=\S*(?:nfs|rpc_|lustre|ll_|osc_|ptlrpc|cl_sync|ceph|fuse|request_wait_answer|cxiWait)")
+_NAMED_GROUP = re.compile(r"PG GUID ([^( ]+)\((?!undefined)([^)]+)\)")
 _FINGERPRINT = re.compile(
     r"Rank ([0-9]{1,7}) is running (?:inconsistent )?collective: CollectiveFingerPrint\((?:SequenceNumber=[0-9]+, ?)?"
     r"OpType=(\w+)(?:, TensorShape=(\[[^\]]*\])(?:, TensorDtypes=(\w+))?)?"
@@ -77,9 +78,7 @@ def parameter_counts(event: Event) -> list[tuple[str, str]]:
 
 def group_names(texts: Iterable[str]) -> dict[str, str]:
     """The descriptions of PyTorch's process groups, by their ids."""
-    return {
-        found[1]: found[2] for text in texts if (found := re.search(r"PG GUID ([^( ]+)\((?!undefined)([^)]+)\)", text))
-    }
+    return {found[1]: found[2] for found in map(_NAMED_GROUP.search, texts) if found}
 
 
 def launch_shape(event: Event) -> tuple[int | None, int | None]:

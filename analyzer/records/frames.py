@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, starmap
+from operator import itemgetter
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +12,7 @@ import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stallscope.analyzer.records.locations import NO_FILE, Location
+from stallscope.analyzer.records.locations import NO_FILE, Location, locations_in
 from stallscope.parsers.lines.patterns import IN_COLLECTIVE, IN_COMPUTATION, LIBRARY_FILE, PASS_THROUGH
 from stallscope.parsers.vocabulary import PATTERNS
 
@@ -33,6 +34,7 @@ _BLOCKING = re.compile(
 )
 _INSTALLED = re.compile(r"-packages[/\\](\w+)[/\\]")
 _RAY_TRAIN = re.compile(r"worker_group/thread_runner\.py")
+_THREAD = ("file", "thread", "rank")
 _INNERMOST, _OUTERMOST = 3, 6
 _DISPATCHER = re.compile(r"torch/_(?:ops\.py|library/)")  # it only passes an operator on
 
@@ -70,8 +72,8 @@ class CallStack(Struct, frozen=True):
 
 
 def threads(rows: pl.DataFrame) -> Iterator[_Frames]:
-    ordered = rows.sort("file", "thread", "rank", maintain_order=True).iter_rows(named=True)
-    return (list(frames) for _, frames in groupby(ordered, lambda row: (row["file"], row["thread"], row["rank"])))
+    ordered = rows.sort(_THREAD, maintain_order=True).iter_rows(named=True)
+    return (list(frames) for _, frames in groupby(ordered, itemgetter(*_THREAD)))
 
 
 def _names(frames: _Frames) -> list[str]:
@@ -85,6 +87,30 @@ def frames_in(rows: _Frames) -> tuple[Frame, ...]:
 def stack_of(frames: _Frames, rank: int | None, host: str | None) -> CallStack:
     depth, stack = _of_code(frames_in(frames))
     return replace(stack, rank=rank, host=host, pid=frames[depth]["pid"], location=Location.of(frames[depth]))
+
+
+def tracebacks(rows: pl.DataFrame) -> dict[tuple[int, int | None], tuple[CallStack, int | None, Location]]:
+    """By the file and line of the exception: the stack of no process in particular, and its `pid` and `location`.
+
+    Ranks fail in few places, so only one traceback of each is looked into.
+    """
+    if rows.is_empty():
+        return {}
+    rows = rows.sort(_THREAD, maintain_order=True)
+    frames = rows.select("function", "source", "source_line", "code")
+    numbered = rows.select(*_THREAD, frame=frames.hash_rows()).with_row_index("first")
+    found = numbered.group_by(_THREAD, maintain_order=True).agg(pl.col("first").first(), "frame", count=pl.len())
+    found = found.with_columns(place=pl.col("frame").hash())
+    places = {
+        place: _of_code(tuple(starmap(Frame, frames.slice(first, count).rows())))
+        for place, first, count in found.unique("place").select("place", "first", "count").iter_rows()
+    }
+    stacks = [places[place] for place in found["place"]]
+    own = rows[found["first"] + pl.Series([depth for depth, _ in stacks])]
+    return {
+        (location.file, thread): (stack, pid, location)
+        for (_, stack), thread, pid, location in zip(stacks, own["thread"], own["pid"], locations_in(own), strict=True)
+    }
 
 
 @lru_cache(maxsize=256)  # thousands of ranks stand at the same place

@@ -2,23 +2,24 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 
 import polars as pl
 
 from stallscope.analyzer.records.locations import HAS_A_STAMP, Location
-from stallscope.analyzer.records.sampled_lines import COLUMNS, ByPrinter, SampledLine, mark_of, marks_in
+from stallscope.analyzer.records.sampled_lines import COLUMNS, ByPrinter, SampledLine, compact, mark_of, marks_in
 from stallscope.analyzer.records.series import Training
+from stallscope.analyzer.records.severity import LINE_KEY
 from stallscope.parsers.lines.activity import KEPT_WITHOUT_RANK, is_recent
 from stallscope.parsers.lines.signs import has
 
 # After a rank dies, its peers can still print the step that they were in.
 _STEPS_THAT_PROVE_PROGRESS = 2
-IS_AN_EVALUATION = (
-    (pl.col("mark") == "kind") & (pl.col("since") < pl.col("line")) & pl.col("total").is_not_null() & has("result")
-)
+_IS_A_KIND = pl.col("mark") == "kind"
+_IS_A_STATEMENT = _IS_A_KIND & ~has("no-statement")
+IS_AN_EVALUATION = _IS_A_KIND & (pl.col("since") < pl.col("line")) & pl.col("total").is_not_null() & has("result")
 
 
 class Progress:
@@ -48,16 +49,19 @@ class Progress:
     def last_words(self) -> list[SampledLine]:
         return self._marks("last")
 
-    @cached_property
+    @property
     def kinds_of_line(self) -> pl.DataFrame:
-        return self._rows.filter(mark="kind")
+        return self._rows.filter(_IS_A_KIND)
 
     def ranks_that_said(self, *signs: str) -> frozenset[int | None]:
-        return frozenset(self.kinds_of_line.filter(has(*signs))["rank"].unique())
+        return frozenset(self._rows.select(pl.col("rank").filter(_IS_A_KIND & has(*signs)).unique())["rank"])
 
-    @cached_property
+    @property
     def statements(self) -> pl.DataFrame:
-        return self.kinds_of_line.filter(~has("no-statement"))
+        return self._rows.filter(_IS_A_STATEMENT)
+
+    def statements_where(self, condition: pl.Expr) -> ByPrinter:
+        return ByPrinter(self._rows, _IS_A_STATEMENT & condition)
 
     def kinds_by(self, rank: int | None, file: int | None = None) -> list[SampledLine]:
         """The last line of each of that printer's last kinds of line, in order. The file None stands for all."""
@@ -88,22 +92,25 @@ class Progress:
 
     @cached_property
     def _kinds_by_printer(self) -> ByPrinter:
-        return ByPrinter(self.kinds_of_line)
+        return ByPrinter(self._rows, _IS_A_KIND)
 
     @cached_property
     def _statements_by_printer(self) -> ByPrinter:
-        return ByPrinter(self.statements)
+        return ByPrinter(self._rows, _IS_A_STATEMENT)
 
     @cached_property
-    def _timed(self) -> tuple[list[int], pl.DataFrame]:
-        rows = self._rows.filter(pl.col("mark") != "last", HAS_A_STAMP).sort("file", "line", maintain_order=True)
-        positions = rows["file"].cast(pl.Int64) * 2**32 + rows["line"]
-        return positions.to_list(), rows.select(COLUMNS)
+    def _timed(self) -> tuple[Sequence[int], Callable[[int], SampledLine]]:
+        """Where the lines with a time are, and the mark of each. Many errors have the same one above them."""
+        rows = self._rows.select(COLUMNS)
+        is_timed = (pl.col("mark") != "last") & HAS_A_STAMP
+        timed = self._rows.select(key=LINE_KEY, is_timed=is_timed).with_row_index().filter("is_timed")
+        keys, numbers = map(compact, timed.sort("key", maintain_order=True).select("key", "index"))
+        return keys, lru_cache(lambda nth: mark_of(rows.row(numbers[nth])))
 
     def _timed_before(self, file: int, line: int) -> SampledLine | None:
-        positions, rows = self._timed
-        before = bisect_left(positions, file * 2**32 + line)
-        return mark_of(rows.row(before - 1)) if before and positions[before - 1] >> 32 == file else None
+        keys, mark = self._timed
+        before = bisect_left(keys, (file << 32) + line)
+        return mark(before - 1) if before and keys[before - 1] >> 32 == file else None
 
     def last_timed(self, location: Location) -> Location | None:
         """The nearest line above it that has a time."""

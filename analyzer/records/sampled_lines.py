@@ -1,7 +1,9 @@
 """The few lines that are kept of each printer, as objects."""
 
-from collections.abc import Iterator
-from functools import cache
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import polars as pl
@@ -12,6 +14,7 @@ from stallscope.parsers.lines import counters
 
 COLUMNS = ["file", "line", "quote", "time", pl.col("utc").fill_null(False), "signs", "text", "rank", "since"]
 COLUMNS += counters.COLUMNS
+_MARKS_CACHED = 4096
 
 
 class SampledLine(Worded, frozen=True):
@@ -35,6 +38,8 @@ class SampledLine(Worded, frozen=True):
     @property
     def counted(self) -> str:
         """For people: `epoch 3/10, step 40`."""
+        if self.epoch is None and self.step is None:
+            return ""
         counts = (("epoch", self.epoch, self.epochs), (self.unit or "", self.step, self.total))
         told = (f"{name} {done:.12g}" + (f"/{of}" if of else "") for name, done, of in counts if done is not None)
         return ", ".join(map(str.strip, told))
@@ -55,20 +60,42 @@ def marks_in(rows: pl.DataFrame) -> list[SampledLine]:
 class ByPrinter:
     """A mark is made only when it is asked for, since most of a large job's never are."""
 
-    def __init__(self, rows: pl.DataFrame) -> None:
-        self._rows, self._lines = rows.select(COLUMNS), rows["line"].to_list()
-        self._numbers: dict[tuple[int | None, int | None], list[int]] = {}
-        numbered = rows.select("file", "rank").with_row_index()
-        for printers in (numbered, numbered.with_columns(file=None)):
-            grouped = printers.group_by("file", "rank").agg("index").rows()
-            self._numbers |= {(file, rank): own for file, rank, own in grouped}
-        self._mark = cache(lambda number, row=self._rows.row: mark_of(row(number)))
+    def __init__(self, rows: pl.DataFrame, is_wanted: pl.Expr) -> None:
+        self._rows, self._are_wanted = rows.select(COLUMNS), rows.select(is_wanted).to_series()
+        self._mark = lru_cache(_MARKS_CACHED)(lambda number, row=self._rows.row: mark_of(row(number)))
 
     def of(self, rank: int | None, file: int | None) -> list[SampledLine]:
-        return list(map(self._mark, self._numbers.get((file, rank), ())))
+        return list(map(self._mark, self._numbers(rank, file)))
 
     def around(self, location: Location, rank: int | None) -> tuple[Iterator[SampledLine], Iterator[SampledLine]]:
         """In its file: those above it, from the nearest, and those below."""
-        own, line = self._numbers.get((location.file, rank), []), location.line or 0
-        above = (self._mark(number) for number in reversed(own) if self._lines[number] < line)
-        return above, (self._mark(number) for number in own if self._lines[number] > line)
+        own, lines, line = self._numbers(rank, location.file), self._lines, location.line or 0
+        above = (self._mark(number) for number in reversed(own) if lines[number] < line)
+        return above, (self._mark(number) for number in own if lines[number] > line)
+
+    def _numbers(self, rank: int | None, file: int | None) -> Sequence[int]:
+        keys, numbers = self._by_rank if file is None else self._by_file_and_rank
+        key = ((file or 0) << 32) + (-1 if rank is None else rank)
+        return numbers[bisect_left(keys, key) : bisect_right(keys, key)]
+
+    @cached_property
+    def _lines(self) -> Sequence[int]:
+        return compact(self._rows["line"])
+
+    @cached_property
+    def _by_rank(self) -> tuple[Sequence[int], Sequence[int]]:
+        return self._sorted_by(pl.col("rank").fill_null(-1))
+
+    @cached_property
+    def _by_file_and_rank(self) -> tuple[Sequence[int], Sequence[int]]:
+        return self._sorted_by(pl.col("file").cast(pl.Int64) * 2**32 + pl.col("rank").fill_null(-1))
+
+    def _sorted_by(self, key: pl.Expr) -> tuple[Sequence[int], Sequence[int]]:
+        """The keys in order, and the row of each."""
+        rows = self._rows.select(key=key).with_row_index().filter(self._are_wanted).sort("key", maintain_order=True)
+        return compact(rows["key"]), compact(rows["index"])
+
+
+def compact(numbers: pl.Series) -> Sequence[int]:
+    """As quick to index as a list, in a fifth of its memory."""
+    return array("q", numbers)

@@ -12,14 +12,14 @@ from stallscope.parsers.lines import identical_repeats, patterns, stamps
 _FEWEST_ROWS = 4096  # of one writer
 _TEXT = pl.col("text")
 _PRINTER = (pl.col("file", "rank"), pl.col("prefix").str.replace_all(patterns.ANY_TIME, ""))
-_FILLS_ANOTHER_TABLE = _TEXT.str.contains_any([*nccl.LITERALS, *watchdog.LITERALS])
+_FILLS_ANOTHER_TABLE = _TEXT.str.contains("|".join([*nccl.LITERALS, *watchdog.LITERALS]))
 
 
 def thinned(notable: pl.DataFrame, messages: Sequence[MessagePattern], has_neighbours: str) -> pl.DataFrame:
     """A record that matches `has_neighbours` gets its meaning from them, and never goes on its own."""
     if notable.height <= _FEWEST_ROWS:
         return notable
-    rows = notable.with_row_index().filter(pl.len().over("file", "rank") > _FEWEST_ROWS)
+    rows = notable.with_row_index().filter(pl.len().over(pl.struct("file", "rank").hash()) > _FEWEST_ROWS)
     if rows.is_empty():
         return notable
     singles = rows.filter(~_TEXT.str.contains(has_neighbours) & ~_FILLS_ANOTHER_TABLE)

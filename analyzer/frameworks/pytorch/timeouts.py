@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from itertools import chain
 
 import polars as pl
 from msgspec.structs import replace
@@ -14,11 +14,11 @@ from stallscope.analyzer.frameworks.pytorch.calls import call_of, is_symmetric, 
 from stallscope.analyzer.identity.roster import Roster
 from stallscope.analyzer.identity.torchrun import WORLD
 from stallscope.analyzer.records import fields
-from stallscope.analyzer.records.locations import Location
+from stallscope.analyzer.records.locations import Location, locations_in
 from stallscope.analyzer.records.output import Output
 
 _SOURCE = "watchdog"
-_Row = dict[str, Any]
+_CALL = ("group", "sequence", "op", "sizes")
 
 
 def read(output: Output, facts: Facts, reported: Reported) -> None:
@@ -30,17 +30,20 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
     if output.progress.went_on_after(first) and not facts.ending.has_failed:
         return
     reported.stalls.append(Stall(first, _SOURCE, pending.select(pl.col("waited").max()).item(), is_lasting=True))
-    names = fields.group_names([*(event.text for event in output.events.all), *rows["quote"]])
-    named = pending.drop_nulls("rank").unique(["group", "rank"], keep="first", maintain_order=True).rows(named=True)
-    is_whole = roster.world_size is not None and {row["rank"] for row in named} == roster.ranks
+    names = fields.group_names(chain((event.text for event in output.events.all), rows["quote"]))
+    named = pending.drop_nulls("rank").unique(["group", "rank"], keep="first", maintain_order=True)
+    callers = frozenset(named["rank"])
+    is_whole = roster.world_size is not None and callers == roster.ranks
     by_call: dict[tuple[str, Call], list[Issued]] = defaultdict(list)
-    for row in named:
+    kinds = {}  # thousands of ranks wait in a few calls
+    for row in named.select(_CALL).unique(maintain_order=True).iter_rows(named=True):
         call = call_of(row, names.get(row["group"]))
-        reported.calls.append(
-            each := Issued(call, frozenset([row["rank"]]), Location.of(row), _SOURCE, is_whole=is_whole)
-        )
-        by_call[row["group"], replace(call, sizes="")].append(each)
-    behind = _behind(idle, [call for _, call in by_call], roster) - {row["rank"] for row in named}
+        kinds[tuple(row.values())] = call, by_call[row["group"], replace(call, sizes="")]
+    for kind, rank, location in zip(named.select(_CALL).iter_rows(), named["rank"], locations_in(named), strict=True):
+        call, own = kinds[kind]
+        own.append(Issued(call, frozenset([rank]), location, _SOURCE, is_whole=is_whole))
+        reported.calls.append(own[-1])
+    behind = _behind(idle, [call for _, call in by_call], roster) - callers
     members = _members(named, names, roster)
     for (group, call), own in by_call.items():
         ready = wait_graph.union(each.ranks for each in own)
@@ -51,7 +54,7 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
             reported.waits.append(wait_in(own, members[group] - ready, Strength.INFERRED))
         else:  # ranks at different positions block each other, if none of these calls lets one run ahead
             out_of_step = len(others) > 1 and all(map(is_symmetric, others))
-            elsewhere = frozenset(row["rank"] for row in named if row["group"] == group) - ready if out_of_step else ()
+            elsewhere = frozenset(named.filter(group=group)["rank"]) - ready if out_of_step else ()
             reported.waits.append(wait_in(own, frozenset(elsewhere), Strength.INFERRED, is_whole))
     reported.waits += _without_a_call(
         pending, busy, idle if all(group == WORLD for group, _ in by_call) else None, behind
@@ -77,12 +80,12 @@ def _without_a_call(
         yield Wait(Call("a collective"), arrived, frozenset(), location, _SOURCE, Strength.INFERRED, is_assumed=True)
 
 
-def _members(rows: list[_Row], names: Mapping[str, str], roster: Roster) -> dict[str, frozenset[int]]:
+def _members(rows: pl.DataFrame, names: Mapping[str, str], roster: Roster) -> dict[str, frozenset[int]]:
     """A subgroup's ranks are not printed. They are evenly spaced, and like groups share a size that divides the job."""
     slots: dict[str, dict[int, int]] = defaultdict(dict)
-    for row in rows:
-        if row["group"] != WORLD and not row["group"].startswith("?") and row["group_rank"] is not None:
-            slots[row["group"]][row["group_rank"]] = row["rank"]
+    in_subgroups = rows.filter(pl.col("group") != WORLD, ~pl.col("group").str.starts_with("?"))
+    for group, slot, rank in in_subgroups.select("group", "group_rank", "rank").drop_nulls().iter_rows():
+        slots[group][slot] = rank
     strides = {group: _stride(own) for group, own in slots.items()}
     by_name: dict[str, set[int | None]] = defaultdict(set)
     for group, stride in strides.items():

@@ -24,30 +24,44 @@ def log_folder(name: str) -> tuple[int, int] | None:
 
 def with_global_ranks(records: pl.DataFrame, names: Mapping[int, str]) -> pl.DataFrame:
     """`records` are all that are kept of the input, with `job`, `file`, `prefix`, `rank` and `text`."""
-    text, rank = pl.col("text"), pl.col("rank")
+    text, tag = pl.col("text"), pl.col("tag")
     in_folder = {file: found[1] for file, name in names.items() if (found := log_folder(name))}
-    glued = text.str.extract(r"^\[rank([0-9]{1,7})\]:").cast(pl.Int32)  # split off the end of another's line
-    marked = records.hstack(once_each(records["prefix"], _tags)).with_columns(
-        rank=pl.coalesce(glued, rank),
-        text=text.str.slice(text.str.extract(r"^\[rank[0-9]+\]:", 0).str.len_bytes().fill_null(0)),  # with no copy
-        inner=pl.coalesce(glued, "inner"),
-        local=pl.coalesce("local", pl.col("file").replace_strict(in_folder, default=None, return_dtype=pl.Int32)),
-        said=text.str.extract(r"\[Rank ([0-9]+)\] Watchdog caught"),
-    )
-    inner, outer = pl.col("inner"), pl.col("outer")
+    marked = records.hstack(once_each(records["prefix"], _tags))
     marked = marked.with_columns(
-        is_launchers=outer.is_not_null() & text.str.contains(_LAUNCHER),
-        speaks_for_many=outer.is_not_null() & (pl.col("said").drop_nulls().n_unique().over("file", "outer") > 1),
+        local=pl.coalesce("local", pl.col("file").replace_strict(in_folder, default=None, return_dtype=pl.Int32))
     )
-    has_launcher = pl.col("is_launchers").any() & inner.is_null().all()
-    tags_nodes = (has_launcher | (inner != outer).any() | pl.col("speaks_for_many").any()).over("job")
-    marked = marked.with_columns(rank=pl.when(tags_nodes & outer.is_not_null()).then(inner).otherwise(rank))
+    if records["text"].str.starts_with("[rank").any():  # split off the end of another's line
+        glued = tag.str.extract(RANK_TAG).cast(pl.Int32)
+        marked = marked.with_columns(tag=text.str.extract(r"^\[rank[0-9]+\]:", 0)).with_columns(
+            rank=pl.coalesce(glued, "rank"),
+            text=text.str.slice(tag.str.len_bytes().fill_null(0)),  # with no copy
+            inner=pl.coalesce(glued, "inner"),
+        )
+    if marked["outer"].count():
+        marked = _without_numbers_of_nodes(marked)
     if marked["local"].is_not_null().any():
         jobs = marked.with_row_index("row").partition_by("job")
         columns = ["row", *records.columns]
         mended = (_from_local(own, list(in_folder)) if own["local"].count() else own for own in jobs)
         marked = pl.concat(own.select(columns) for own in mended).sort("row")
     return marked.select(records.columns)
+
+
+def _without_numbers_of_nodes(marked: pl.DataFrame) -> pl.DataFrame:
+    """Where a job's outer tags number its nodes, only an inner one gives a rank."""
+    text, inner, outer = pl.col("text"), pl.col("inner"), pl.col("outer")
+    tagged = marked.select("job", "file", "outer", "text").drop_nulls("outer")
+    said = tagged.filter(text.str.contains("] Watchdog caught", literal=True))
+    said = said.with_columns(text.str.extract(r"\[Rank ([0-9]+)\] Watchdog caught")).drop_nulls("text")
+    speak_for_many = said.filter(text.n_unique().over("file", "outer") > 1)["job"].implode()
+    with_launcher = tagged.filter(text.str.contains(_LAUNCHER))["job"].implode()
+    job = pl.col("job")
+    jobs = marked.group_by(job).agg(differ=(inner != outer).any(), has_inner=inner.is_not_null().any())
+    of_nodes = jobs.filter(
+        pl.col("differ") | job.is_in(speak_for_many) | (job.is_in(with_launcher) & ~pl.col("has_inner"))
+    )
+    is_a_node = job.is_in(of_nodes["job"].implode()) & outer.is_not_null()
+    return marked.with_columns(rank=pl.when(is_a_node).then(inner).otherwise("rank"))
 
 
 def _tags(prefixes: pl.DataFrame) -> pl.DataFrame:

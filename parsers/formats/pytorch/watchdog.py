@@ -1,5 +1,7 @@
 """The collectives that the watchdog of an NCCL backend says a rank was in, or had finished."""
 
+from typing import Literal
+
 import polars as pl
 
 from stallscope.parsers import schema
@@ -42,15 +44,13 @@ def _of_nccl2(records: pl.DataFrame) -> pl.DataFrame:
 
 def _of_nccl(records: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
-    lines = records.filter(text.str.contains_any(list(LITERALS)))
+    lines = records.filter(text.str.contains("|".join(LITERALS)))
     if lines.is_empty():
         return schema.empty("calls")
     lines = lines.with_columns(
         text.str.extract_groups(_PREFIX).struct.unnest(),
         text.str.extract_groups(_WORK).struct.unnest(),
         failed=text.str.extract(rf"at (?:NCCL )?work(?: sequence id)?: ({_NUMBER})\b"),
-        enqueued=text.str.extract(rf"ast enqueued (?:NCCL )?work: (-?{_NUMBER})\b").cast(pl.Int64),
-        completed=text.str.extract(rf"ast completed (?:NCCL )?work: (-?{_NUMBER})\b").cast(pl.Int64),
         ran=text.str.extract("ran for ([0-9]+)"),  # it tells two processes with one number apart
         waited=text.str.extract(rf"Timeout\(ms\)=({_NUMBER})").cast(pl.Int64) / 1000,
     )
@@ -62,18 +62,33 @@ def _of_nccl(records: pl.DataFrame) -> pl.DataFrame:
     op = pl.when(is_a_gather).then(pl.lit("ALLGATHER_COALESCED")).otherwise("op")
     lines = lines.with_columns(group=pl.coalesce("guid", local), op=op)
     # The timeout line does not name its group. The same process's next lines do.
-    key = [*_PRINTER, "sequence"]
+    timed_out = lines.filter(pl.col("op").is_not_null() | pl.col("failed").is_not_null())
+    timed_out = timed_out.with_columns(sequence=pl.coalesce("sequence", "failed"))
     timed_out = (
-        lines.with_columns(sequence=pl.coalesce("sequence", "failed"))
-        .filter(pl.col("op").is_not_null() | pl.col("failed").is_not_null())
-        .with_columns(pl.col("group", "op", "shape", "numel", "waited", "ran").backward_fill().forward_fill().over(key))
+        _filled(timed_out.with_columns(key=pl.struct(*_PRINTER, "sequence").hash()))
         .with_columns(sizes=pl.coalesce("numel", "shape"), state=pl.lit("pending"))
-        .unique([*key, "group", "op", "ran"], keep="first", maintain_order=True)
+        .unique(["key", "group", "op", "ran"], keep="first", maintain_order=True)
     )
-    told = lines.filter(
-        text.str.contains("dump signal|global timeout") & pl.col("enqueued").is_not_null()
-    ).with_columns(
+    told = lines.filter(text.str.contains("dump signal|global timeout")).with_columns(
+        enqueued=text.str.extract(rf"ast enqueued (?:NCCL )?work: (-?{_NUMBER})\b").cast(pl.Int64),
+        completed=text.str.extract(rf"ast completed (?:NCCL )?work: (-?{_NUMBER})\b").cast(pl.Int64),
+    )
+    told = told.drop_nulls("enqueued").with_columns(
         sequence=pl.min_horizontal("enqueued", pl.col("completed").clip(0) + 1).clip(0),
         state=pl.when(pl.col("enqueued") == pl.col("completed")).then(pl.lit("idle")).otherwise(pl.lit("busy")),
     )
     return pl.concat(schema.conform("calls", rows.with_columns(backend=pl.lit("nccl"))) for rows in (timed_out, told))
+
+
+def _filled(lines: pl.DataFrame) -> pl.DataFrame:
+    """What a line lacks comes from the next one with its `key`, or else from the last."""
+    key, names = pl.col("key"), ("group", "op", "shape", "numel", "waited", "ran")
+    # Sorting once is many times as fast as a window over each of thousands of ranks.
+    rows = lines.select(key, *names).with_row_index().sort(key, maintain_order=True)
+
+    def taken(name: str, strategy: Literal["backward", "forward"]) -> pl.Expr:
+        source = pl.when(pl.col(name).is_not_null()).then(key).fill_null(strategy=strategy)
+        return pl.when(source == key).then(pl.col(name).fill_null(strategy=strategy))
+
+    rows = rows.select("index", *(pl.coalesce(taken(name, "backward"), taken(name, "forward")) for name in names))
+    return lines.with_columns(rows.sort("index").drop("index"))
