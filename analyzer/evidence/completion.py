@@ -1,6 +1,7 @@
 """Whether the job ran to its end. Scripts say "finished" of epochs, downloads and failed runs too."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Literal
 
 from msgspec import Struct
@@ -284,9 +285,11 @@ def _closing_line(progress: Progress, epoch_done: Location | None) -> Location |
     )
     drivers = [mark for mark in untagged if steps and all(step.is_before(mark.location) for step in steps)]
     for group in (trainers, drivers):
-        ends = [mark for last in group for mark in progress.statements_by(last.rank, last.location.file)[-1:]]
-        if ends and all(m.says("closing") and not m.says("in-mid-run") and m.since == m.location.line for m in ends):
-            return ends[0].location
+        ends = (mark for last in group for mark in progress.statements_by(last.rank, last.location.file)[-1:])
+        if (first := next(ends, None)) and all(
+            m.says("closing") and not m.says("in-mid-run") and m.since == m.location.line for m in chain([first], ends)
+        ):
+            return first.location
     return None
 
 

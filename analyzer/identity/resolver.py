@@ -1,6 +1,7 @@
 """Who is who: global rank, host, pid and GPU, joined across sources. What the input does not say stays unknown."""
 
 from collections import Counter, defaultdict
+from itertools import islice
 
 import polars as pl
 from msgspec import Struct
@@ -27,15 +28,16 @@ class Processes:
         self.all, self.tags_are_ranks = processes, tags_are_ranks
         self.by_rank = {process.rank: process for process in processes if process.rank is not None}
         self.hosts = frozenset(process.host for process in processes if process.host)
-        self._by_pid: dict[int | None, list[Process]] = defaultdict(list)
+        self._by_pid: dict[int | None, dict[str | None, list[Process]]] = defaultdict(lambda: defaultdict(list))
         self._hosts_by_gpu: dict[str | None, set[str | None]] = defaultdict(set)
         for process in processes:
-            self._by_pid[process.pid].append(process)
+            self._by_pid[process.pid][process.host].append(process)
             self._hosts_by_gpu[process.bus_id].add(process.host)
 
     def with_pid(self, pid: int | None, host: str | None) -> Process | None:
-        """The one process that this can be."""
-        found = [p for p in self._by_pid.get(pid, []) if host is None or p.host in (host, None)] if pid else []
+        """The one process that this can be. In containers, thousands of hosts have the same pids."""
+        by_host = self._by_pid.get(pid, {}) if pid else {}
+        found = [p for each in (islice(by_host, 2) if host is None else (host, None)) for p in by_host.get(each, ())]
         return found[0] if len(found) == 1 else None
 
     def hosts_with_gpu(self, bus_id: str | None) -> set[str | None]:
@@ -109,12 +111,13 @@ def _with_launcher_facts(processes: list[Process], events: list[Event], tags_are
     }
     processes = [mapped.get((process.host or "", process.pid or 0), process) for process in processes]
     known |= {process.rank for process in processes}
+    replaced: dict[tuple[str | None, int | None], int] = {}  # the position of the last to have that host and pid
     for event in events if tags_are_ranks else []:
         if event.is_about("exit", "first-exit") and (event.host or (event.pid and event.is_about(ENTRY))):
             pid = event.pid if len(event.ranks) == 1 else None
             for rank in sorted(event.ranks - known):
                 if pid:
-                    processes = [p for p in processes if (p.host, p.pid) != (event.host, pid)]
+                    replaced[event.host, pid] = len(processes)
                 processes.append(Process(event.host, pid, rank))
                 known.add(rank)
-    return processes
+    return [each for at, each in enumerate(processes) if replaced.get((each.host, each.pid), at) == at]

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 import polars as pl
 
@@ -12,6 +13,7 @@ _SAID = {
     "communicators": ("rank", "quote"),
 }
 _MOST_COMPARED = 8
+_KIND = pl.col("text").str.replace_all("[0-9]+", "")
 
 
 def without_copies(
@@ -34,31 +36,36 @@ def without_copies(
 def _copied_files(tables: Mapping[str, pl.DataFrame]) -> Iterator[int]:
     """Those that begin or end as a longer file does, and say nothing that it does not."""
     activity, said = tables["activity"], defaultdict[int, Counter[int]](Counter)
-    line_of_rank = pl.struct("rank", "time", "text").hash()
     for name, columns in _SAID.items():
         for file, row in tables[name].select("file", pl.struct(columns).hash()).iter_rows():
             said[file][row] += 1
-    ends = activity.group_by("file").agg(
-        length=pl.col("line").max(),
-        opening=pl.struct("rank", "time", "text", "line").hash().filter(pl.col("mark") == "first").first(),
-        closing=line_of_rank.filter(pl.col("mark") == "last").last(),
-        is_tagged=pl.col("rank").filter(pl.col("mark") == "last").last().is_not_null(),
-        last_kind=pl.col("text").filter(pl.col("mark") == "last").last().str.replace_all("[0-9]+", ""),
-        kinds=pl.col("text").str.replace_all("[0-9]+", "").unique(),
+    first = activity.filter(mark="first").unique("file", keep="first")
+    last = activity.filter(mark="last").unique("file", keep="last")
+    ends = (
+        activity.group_by("file")
+        .agg(length=pl.col("line").max())
+        .join(first.select("file", opening=pl.struct("rank", "time", "text", "line").hash()), "file", "left")
+        .join(last.select("file", "rank", "text", closing=pl.struct("rank", "time", "text").hash()), "file", "left")
+        .sort("length", "file", descending=[True, False])
     )
-    longer: dict[int | None, list[tuple[int, list[str]]]] = defaultdict(list)
-    for row in ends.sort("length", "file", descending=[True, False]).iter_rows(named=True):
-        keys = [key for key in (row["opening"], row["closing"], next(iter(said[row["file"]]), None)) if key]
+
+    @cache
+    def kinds() -> dict[int, list[str]]:
+        return dict(activity.group_by("file").agg(_KIND.unique()).iter_rows())
+
+    longer: dict[int | None, list[int]] = defaultdict(list)
+    for file, rank, last_kind, *hashes in ends.select("file", "rank", _KIND, "opening", "closing").iter_rows():
+        keys = [key for key in (*hashes, next(iter(said[file]), None)) if key]
         # Without tags, a sibling's log can differ in nothing but its last words.
         if any(
-            said[row["file"]] <= said[other] and (row["is_tagged"] or row["last_kind"] in kinds)
+            said[file] <= said[other] and (rank is not None or last_kind in kinds()[other])
             for key in keys
-            for other, kinds in longer[key][:_MOST_COMPARED]
+            for other in longer[key][:_MOST_COMPARED]
         ):
-            yield row["file"]
+            yield file
         else:
             for key in keys:
-                longer[key].append((row["file"], row["kinds"]))
+                longer[key].append(file)
 
 
 def _without_repeats(rows: pl.DataFrame, of_attempts: Sequence[int], *same: str) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """What a progress line says about its step, in the words that training loops and frameworks use."""
 
 from functools import cache
+from itertools import compress
 
 import polars as pl
 
@@ -18,7 +19,7 @@ _PHASE_NAMES = {
 # A bare `time` is the step's only where no word stands before it.
 _STEP_NAME = rf"(?:(?:train_)?(?:step|iter(?:ation)?|batch){_TIME}|dt)"
 _BARE_TIME = r"(?:^|[^a-z_ ] *)time\b"
-_OF_A_RATE = ("tim", "/it", "/s", "/batch")
+_OF_A_RATE = ("tim", f"/{_A_STEP}", f"{_A_STEP}(?:e?s)?/s")
 _OF_A_PHASE = ("tim", "data", "ward", "fwd", "bwd")
 _WORDS = list({*_OF_A_RATE, *_OF_A_PHASE, "dt"})
 
@@ -41,8 +42,8 @@ def of_lines(lines: pl.DataFrame) -> pl.DataFrame:
     """Adds `clock` in seconds, `rate_ms` as a framework measured it, `stated_ms`, and the phases."""
     lowered = lines.with_columns(_TEXT.str.to_lowercase())
     # Most logs have few of these words, and each pattern has a fixed cost.
-    said = frozenset(lowered["text"].str.extract_many(_WORDS, overlapping=True).explode().drop_nulls().unique())
-    return lowered.with_columns(_fields(said))
+    said = lowered.select(**{word: _TEXT.str.contains(word).any() for word in _WORDS}).row(0)
+    return lowered.with_columns(_fields(frozenset(compress(_WORDS, said))))
 
 
 @cache
@@ -50,7 +51,8 @@ def _fields(said: frozenset[str]) -> list[pl.Expr]:
     def if_said(words: tuple[str, ...], figure: pl.Expr) -> pl.Expr:
         return figure if said.intersection(words) else pl.lit(None, pl.Float64)
 
-    of_day = pl.col("quote").str.extract(r"^[^|]{0,40}?\b([0-2][0-9]:[0-5][0-9]:[0-5][0-9](?:[.,][0-9]{1,9})?)")
+    untimed, untagged = pl.when(pl.col("time").is_null()), pl.when(pl.col("rank").is_null())
+    of_day = untimed.then("quote").str.extract(r"^[^|]{0,40}?\b([0-2][0-9]:[0-5][0-9]:[0-5][0-9](?:[.,][0-9]{1,9})?)")
     of_day = of_day.str.replace(",", ".").str.to_time("%H:%M:%S%.f", strict=False).cast(pl.Int64) / 1e9
     bare = _figure(_BARE_TIME)
     is_elapsed = ((bare.diff() > 0).mean() > 0.9).over("file", "rank")
@@ -63,7 +65,9 @@ def _fields(said: frozenset[str]) -> list[pl.Expr]:
     )
     stated = pl.coalesce(_figure(rf"\b{_STEP_NAME}"), pl.when(~is_elapsed).then(bare))
     return [
-        pl.coalesce("rank", _TEXT.str.extract(r"(?:^|[^a-z_ ] *)rank[ =:]*([0-9]{1,5})\b").cast(pl.Int32)),
+        pl.coalesce(
+            "rank", untagged.then(_TEXT).str.extract(r"(?:^|[^a-z_ ] *)rank[ =:]*([0-9]{1,5})\b").cast(pl.Int32)
+        ),
         pl.coalesce(pl.col("time").dt.epoch("us") / 1e6, _number(r'"time_ms": {}') / 1000, of_day).alias("clock"),
         if_said(_OF_A_RATE, rate).alias("rate_ms"),
         if_said(("tim", "dt"), stated).alias("stated_ms"),

@@ -23,36 +23,48 @@ def tables(
     names: Mapping[int, str],
     job_of_file: Sequence[int] = (),
 ) -> Tables:
-    kept = pl.concat([found.notable, found.marks], how="diagonal")
-    kept = kept.with_columns(job=pl.Series(job_of_file).gather(kept["file"]) if job_of_file else 0)
-    kept = stamps.with_year(ranks.with_global_ranks(kept, names))
     with threads() as workers:
-        kept = _in_slices(workers, kept, stamps.with_time)
-        notable, marks = (
-            kept.head(found.notable.height).select(*found.notable.columns, "job", "time", "utc"),
-            kept[found.notable.height :],
-        )
+        notable, marks = _with_ranks_and_times(workers, found, names, job_of_file)
         marks = marks.sort("file", "line", maintain_order=True)  # a bar's redraws share one line
         counted = workers.executor.submit(counters.with_counters, marks)
         found_tables: Tables = {"events": schema.empty("events")}
         if not notable.is_empty():
-            notable = stamps.mend_glued_hosts(_in_slices(workers, notable, stamps.with_process))
+            printers = _in_slices(workers, notable.select("job", "prefix", "text"), stamps.with_process)
+            notable = notable.with_columns(stamps.mend_glued_hosts(printers.drop("prefix", "text")))
             others = [workers.executor.submit(parse, notable) for parse in (_of_calls_and_stacks, _of_the_set_up)]
             found_tables["events"] = _in_slices(workers, notable, partial(parse_events, messages=messages))
             found_tables |= {name: rows for each in others for name, rows in each.result().items()}
         # The middle of a series has counters alone.
-        texts = marks.select(pl.when(pl.col("mark") != "series").then("text")).to_series()
-        classified = signs.of_texts(pl.concat([texts, found_tables["events"]["text"]]))
-        found_tables["events"] = found_tables["events"].with_columns(classified[len(texts) :])
+        texts = marks.select(pl.when(pl.col("mark") != "series").then("text"))
+        texts = pl.concat([texts, found_tables["events"].select("text")])
+        classified = _in_slices(workers, texts, _signs, 8 * _ROWS_AT_ONCE)  # each slice compiles the vocabulary
+        found_tables["events"] = found_tables["events"].with_columns(classified[marks.height :])
         return found_tables | {
-            "activity": schema.conform("activity", counted.result().with_columns(classified[: len(texts)]))
+            "activity": schema.conform("activity", counted.result().with_columns(classified[: marks.height]))
         }
 
 
-def _in_slices(workers: Workers, rows: pl.DataFrame, parse: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
+def _with_ranks_and_times(
+    workers: Workers, found: PrefilteredPiece, names: Mapping[int, str], job_of_file: Sequence[int]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The notable records and the marks. These are told from both at once, with no copy of their other columns."""
+    kept = pl.concat(rows.select("file", "rank", "prefix", "text") for rows in (found.notable, found.marks))
+    kept = kept.with_columns(job=pl.Series(job_of_file).gather(kept["file"]) if job_of_file else 0)
+    kept = _in_slices(workers, stamps.with_year(ranks.with_global_ranks(kept, names)), stamps.with_time)
+    height = found.notable.height
+    return found.notable.with_columns(kept[:height]), found.marks.with_columns(kept[height:])
+
+
+def _in_slices(
+    workers: Workers, rows: pl.DataFrame, parse: Callable[[pl.DataFrame], pl.DataFrame], size: int = _ROWS_AT_ONCE
+) -> pl.DataFrame:
     """For what looks at one row at a time."""
-    starts = range(0, max(1, rows.height), _ROWS_AT_ONCE)
-    return pl.concat(workers.in_order(partial(parse, rows.slice(start, _ROWS_AT_ONCE)) for start in starts))
+    starts = range(0, max(1, rows.height), size)
+    return pl.concat(workers.in_order(partial(parse, rows.slice(start, size)) for start in starts))
+
+
+def _signs(rows: pl.DataFrame) -> pl.DataFrame:
+    return signs.of_texts(rows["text"]).to_frame()
 
 
 def _of_calls_and_stacks(notable: pl.DataFrame) -> Tables:
