@@ -20,9 +20,11 @@ _NATURES: dict[str, Nature] = {"fault": "own", "suspect": "either", "victim": "p
 _MANNERS: dict[str | None, Manner] = dict(
     zip(catalogue.checked("timeout", "peer-lost", "shut-down"), ("timeout", "lost", "left"), strict=True)
 )
-_ERROR_LINE = catalogue.Message("given.error-line", "context", "An error that no entry explains.", "any program", ())
+_ERROR_LINE = catalogue.Message(
+    "given.error-line", "context", ("An error that stallscope does not know."), "any program", ()
+)
 _OF_A_HELPER = catalogue.Message(
-    "given.helper-lost", "context", "A loader's worker or thread lost its parent, or the reverse.", "Python", ()
+    "given.helper-lost", "context", "A data loader's worker and its parent process lost their connection.", "Python", ()
 )
 _OF_THE_HOST = ("gpu-fault", "host-oom")
 _LINES_TO_A_CHAIN = 4

@@ -62,7 +62,7 @@ class Kept:
         said: list[str | None] = [self.name, self.id, self.origin.path, self.problem]
         if record := self.record:
             job = record.accounting
-            said += [record.cause, record.kind, record.summary, record.signature, record.fingerprint]
+            said += [record.cause, record.kind, record.headline, record.summary, record.signature, record.fingerprint]
             said += [job.job_id, job.name, job.user, *job.hosts]
         return " ".join(filter(None, said)).casefold()
 

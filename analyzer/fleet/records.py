@@ -36,6 +36,7 @@ class Record:
     culprit_gpus: tuple[GpuId, ...]
     late_hosts: tuple[str, ...]
     accounting: Accounting
+    headline: str = ""
 
     @classmethod
     def of(cls, diagnosis: Diagnosis) -> Self:
@@ -57,6 +58,7 @@ class Record:
             verdict.culprit_gpus,
             tuple(sorted({host for each in late for host in each.hosts})),
             diagnosis.accounting,
+            verdict.headline,
         )
 
     @property

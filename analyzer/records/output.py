@@ -7,7 +7,6 @@ from typing import Literal
 import polars as pl
 from msgspec import Struct
 
-from stallscope.analyzer import wording
 from stallscope.analyzer.records.events import Events
 from stallscope.analyzer.records.locations import Location
 from stallscope.analyzer.records.progress import Progress
@@ -15,6 +14,7 @@ from stallscope.analyzer.records.rotation import Rotation
 from stallscope.analyzer.records.timeline_end import TimelineEnd
 from stallscope.analyzer.result import Evidence
 from stallscope.analyzer.runs.store import Run
+from stallscope.parsers.lines.shortening import shortened_quote
 
 _LONGEST_QUOTE = 400
 
@@ -51,6 +51,6 @@ class Output(Struct, frozen=True):
         return self.is_last and self.run.has("profiles")
 
     def evidence(self, location: Location, note: str = "") -> Evidence:
-        quote = wording.shortened(location.quote, _LONGEST_QUOTE)
+        quote = shortened_quote(location.quote, _LONGEST_QUOTE)
         in_a_dump = location.time.replace(tzinfo=UTC).timestamp() if location.time and location.line is None else None
         return Evidence(*self.files.locate(location.file, location.line), quote, note, in_a_dump or location.seconds)

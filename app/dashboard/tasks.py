@@ -187,7 +187,7 @@ class Tasks:
         self._processes.discard(process)
         if process.returncode < 0 and not outcome:
             return {"died": f"the analysis was killed by signal {-process.returncode}, perhaps for lack of memory"}
-        return outcome or {"died": "a fault in stallscope, not in your input; the server printed the details"}
+        return outcome or {"died": "a bug in stallscope, not a problem with your input; the server printed the details"}
 
 
 def _interrupt(task: Task, reason: str) -> None:

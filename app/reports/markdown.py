@@ -125,7 +125,7 @@ def _overview(contents: Contents) -> Iterator[str]:
         "Drain": [
             f"- **{text(d.host)}** {text(fleet_phrases.drained(d, names))} {_code(d.command)}" for d in overview.drain
         ],
-        "Hosts to watch (no need to drain them)": [f"- {text(each.summary)}" for each in overview.watch],
+        "Hosts to watch (not enough evidence to drain them)": [f"- {text(each.summary)}" for each in overview.watch],
     }
     for title, lines in ((title, lines) for title, lines in hosts.items() if lines):
         yield from (f"## {title}", "\n".join(_fitting(lines, _MOST_CHARACTERS // 8)))

@@ -73,7 +73,7 @@ def _hosts(overview: Overview, names: Mapping[str, str], width: int) -> Iterator
         yield plain(f"    {each.command}")
     yield from _more(len(overview.drain))
     if overview.watch:
-        yield from _heading("Hosts to watch (no need to drain them)")
+        yield from _heading("Hosts to watch (not enough evidence to drain them)")
         yield hanging((plain(" "), plain(each.summary)) for each in overview.watch[:_MOST_LINES])
 
 

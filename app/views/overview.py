@@ -179,7 +179,7 @@ def job_cells(record: Record) -> list[Content]:
     return [
         el(
             "div.nowrap",
-            badge(record.cause, tone(record.cause)),
+            el(f"span.badge{tone(record.cause)}", record.cause, title=record.headline),
             el("div.note", f"{record.confidence} confidence"),
             data_keywords=run_search.keywords(record),  # for the search in an HTML report
             data_ranks=rank_ranges(record.culprit_ranks),

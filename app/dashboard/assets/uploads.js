@@ -3,7 +3,7 @@
 
 function refusal({ status }) {
   if (status === 401) return new Error("the server has a new token; open the URL that it printed");
-  return new Error(status === 500 ? "a fault in stallscope; the server printed the details" : `the server answered ${status}`);
+  return new Error(status === 500 ? "a bug in stallscope; the server printed the details" : `the server answered ${status}`);
 }
 
 async function api(method, path, body, options = {}) {
