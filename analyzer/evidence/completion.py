@@ -43,8 +43,7 @@ def read_ending(output: Output, roster: Roster, exits: list[Exit]) -> Ending:
         output.exit_code
         or exits
         or events.about("job-failed", "ci-failed", "stopping-worker")
-        # A script can take a signal as a request to save, and train on.
-        or any(not (e.is_about("signalled") and progress.went_on_after(e.location)) for e in events.in_role("stop"))
+        or not all(is_outlived(stop, progress) for stop in events.in_role("stop"))
         or any(event.code == "FAILED" for event in events.about("accounting"))
     )
     last = training.ends[-1].location if training.ends else None

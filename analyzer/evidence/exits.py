@@ -55,13 +55,24 @@ def outside_stops(events: Events, exits: list[Exit], progress: Progress) -> list
 
     def is_from_outside(stop: Event) -> bool:
         if stop.is_about("signalled"):  # a launcher sends SIGTERM too, once another rank has failed
-            return not before and not events.about("stopping-worker") and not progress.went_on_after(stop.location)
+            return not before and not events.about("stopping-worker")
         reasons = failures[:1] if is_of_the_job(stop) else before  # srun cancels steps, and never the job
         return stop.message.kind != "cancelled" or not any(each.location.is_before(stop.location) for each in reasons)
 
-    stops = list(filter(is_from_outside, events.in_role("stop")))
+    stops = [stop for stop in events.in_role("stop") if is_from_outside(stop) and not is_outlived(stop, progress)]
     # A scheduler or a launcher knows more of why than the script does.
     return [stop for stop in stops if not stop.is_about("signalled", "prints.interrupted")] or stops
+
+
+def is_outlived(stop: Event, progress: Progress) -> bool:
+    """Whether training went on after a signal. A script can take one as a request to save.
+
+    Buffered steps can be printed after any signal, so otherwise only a progress bar that began later shows it.
+    """
+    latest, at = progress.latest, stop.location
+    has_later_bar = latest is not None and bool(latest.elapsed) and latest.location.file == at.file
+    is_of_an_earlier_command = stop.message.kind == "signal" and has_later_bar and not progress.began_before(at)
+    return (stop.is_about("signalled") or is_of_an_earlier_command) and progress.went_on_after(at)
 
 
 def is_of_the_job(stop: Event) -> bool:

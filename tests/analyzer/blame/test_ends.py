@@ -335,3 +335,11 @@ def test_a_long_traceback_leaves_its_ranks_earlier_words(read):
 )
 def test_a_checkpoint_that_is_only_spoken_of_is_not_the_last(report, line, is_saved):
     assert (report(f"{line}\n{STEPS}").reached.last_checkpoint is not None) == is_saved
+
+
+def test_ctrl_c_did_not_end_a_progress_bar_that_began_after_it(answer):
+    bar = "".join(f"{n}%|#  | {n}/100 [00:{n:02d}<01:00,  1.00s/it, loss=2.{n}]\n" for n in range(1, 40))
+    buffered = "".join(f"step {n}/100 loss 2.{n}\n" for n in range(1, 40))
+    interrupted = traceback("KeyboardInterrupt")
+    causes = [answer(log)[0] for log in (interrupted + bar, bar + interrupted, interrupted + buffered)]
+    assert causes == ["inconclusive", "killed", "killed"]
