@@ -129,8 +129,9 @@ class LoadedRun:
         if table == _METRICS:
             return self.metrics.lazy()
         if not self._is_a_store:
-            return (self._every_file or self._run).scan(table)
-        own = (run.scan(table).with_columns(run=pl.lit(name)) for name, run in self._runs.items() if run.has(table))
+            return (self._every_file or self._run).scan_in_full(table)
+        runs = ((name, run) for name, run in self._runs.items() if run.has(table) or run.unparsed)
+        own = (run.scan_in_full(table).with_columns(run=pl.lit(name)) for name, run in runs)
         return pl.concat([empty(table).with_columns(run=pl.lit(None, pl.String)).lazy(), *own])
 
     @cached_property

@@ -1,7 +1,7 @@
 """Whose each line is. The analysis decides that for the lines that it reads; this carries it over to all others."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -10,8 +10,8 @@ from stallscope.analyzer.explore.model import Owners
 from stallscope.analyzer.identity.machines import host_in_name
 from stallscope.analyzer.records.locations import Location, short_host
 from stallscope.analyzer.records.severity import LINE_KEY
-from stallscope.analyzer.runs.store import Run
 from stallscope.parsers.lines import patterns
+from stallscope.parsers.reading import stored_lines
 
 _HEAD = 200  # characters in which a line says who printed it
 _LINES_ABOVE_A_STACK = 8
@@ -75,6 +75,17 @@ def _could_be_of(owners: Owners, ranks: Sequence[int]) -> pl.Expr:
     return _file.is_in(list(files)) | _text.str.head(_HEAD).str.contains_any([*pids, *tags, "[default"])
 
 
+def could_be_of(owners: Owners, ranks: Sequence[int], host: str | None, styles: stored_lines.Styles) -> pl.Expr:
+    """For lines that have no ranks yet: true at least wherever `is_of_rank` or `is_of_host` will be."""
+    own = frozenset(ranks)
+    keys = [key for key, rank in owners.by_line.items() if rank in own]
+    keys += (key for key, sharing in owners.shared_lines.items() if own.intersection(sharing))
+    labels = {int(label.rpartition(" ")[2]) for label, name in owners.host_by_label.items() if name == host}
+    could = LINE_KEY.is_in(pl.Series(keys, dtype=pl.UInt64).implode()) | _could_be_of(owners, ranks)
+    could |= stored_lines.could_have_rank(own | labels, styles)
+    return could | _names_host(owners, host) if host else could
+
+
 def is_of_rank(owners: Owners, rank: int) -> pl.Expr:
     shared = [key for key, ranks in owners.shared_lines.items() if rank in ranks]
     is_its = rank_of_line(owners, _could_be_of(owners, [rank])).eq_missing(rank)
@@ -84,20 +95,26 @@ def is_of_rank(owners: Owners, rank: int) -> pl.Expr:
 def is_of_host(owners: Owners, host: str, ranks: Sequence[int]) -> pl.Expr:
     """Its ranks' lines; and of the others, those with its label, in its files, or with its name."""
     labels = [label for label, own in owners.host_by_label.items() if own == host]
-    files = [file for file, own in owners.host_by_file.items() if own == host]
-    is_its = _file.is_in(files) | _text.str.contains(rf"(?:^|[^A-Za-z0-9]){pl.escape_regex(host)}(?:[^A-Za-z0-9]|$)")
+    is_its = _names_host(owners, host)
     if labels:
         is_its |= _writer(_label(_text.str.head(_HEAD))).is_in(labels)
     rank = rank_of_line(owners, is_its | _could_be_of(owners, ranks))
     return rank.fill_null(pl.when(is_its).then(-1)).is_in([*ranks, -1]).fill_null(False)
 
 
-def learn(attempts: Sequence[Judged]) -> Owners:
+def _names_host(owners: Owners, host: str) -> pl.Expr:
+    """The line does, or its file."""
+    files = [file for file, own in owners.host_by_file.items() if own == host]
+    return _file.is_in(files) | _text.str.contains(rf"(?:^|[^A-Za-z0-9]){pl.escape_regex(host)}(?:[^A-Za-z0-9]|$)")
+
+
+def learn(attempts: Sequence[Judged], lines_at: Callable[[list[int]], pl.DataFrame]) -> Owners:
+    """`lines_at` gives the rows of the lines table that have some keys."""
     run, last = attempts[-1].output.run, attempts[-1]
     if not run.has("lines"):
         return Owners()
     keys = _Keys(last)
-    seen = _with_their_lines(pl.concat(rows for job in attempts for rows in _printers(job, keys)), run)
+    seen = _with_their_lines(pl.concat(rows for job in attempts for rows in _printers(job, keys)), lines_at)
     labelled = seen.filter(_tag.is_not_null(), _stated(_text).is_null(), _worker(_text).is_null())
     of_nodes = labelled.group_by("file").agg(share=pl.col("printer").is_null().mean()).filter(pl.col("share") > 0.5)
     are_ranks = all(job.roster.processes.tags_are_ranks for job in attempts)
@@ -163,10 +180,10 @@ def _printers(job: Judged, keys: _Keys) -> Iterator[pl.DataFrame]:
         )
 
 
-def _with_their_lines(printers: pl.DataFrame, run: Run) -> pl.DataFrame:
-    lines = run.scan("lines").filter(LINE_KEY.is_in(printers["key"].implode()))
+def _with_their_lines(printers: pl.DataFrame, lines_at: Callable[[list[int]], pl.DataFrame]) -> pl.DataFrame:
+    lines = lines_at(printers["key"].unique().sort().to_list())
     text = _text.str.head(_HEAD).str.replace_all(patterns.ESCAPES, "")
-    return lines.select("file", "rank", text, key=LINE_KEY).collect(engine="streaming").join(printers, on="key")
+    return lines.select("file", "rank", text, key=LINE_KEY).join(printers, on="key")
 
 
 def _agreed(rows: pl.DataFrame, key: pl.Expr, column: str) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from functools import lru_cache
 import polars as pl
 
 from stallscope.analyzer.catalogue.regexes import why_invalid
-from stallscope.analyzer.explore import line_owners
+from stallscope.analyzer.explore import line_owners, log_index
 from stallscope.analyzer.explore.model import LogIndex, LogPiece
 from stallscope.analyzer.records.severity import LINE_KEY, SEVERITIES, Severities, Severity
 from stallscope.analyzer.result import RankPlace
@@ -17,8 +17,10 @@ from stallscope.analyzer.runs.store import Run
 from stallscope.parsers.errors import InputError
 from stallscope.parsers.lines import patterns
 from stallscope.parsers.masking import masked
+from stallscope.parsers.reading import stored_lines
 
 Position = tuple[int, int]  # file and line
+_Piece = tuple[LogPiece, pl.LazyFrame]
 
 LONGEST_LINE = 1500
 _MOST_PIECES_AT_ONCE = 8
@@ -65,7 +67,7 @@ class Tally:
 
 class Logs:
     def __init__(self, run: Run, locations: Sequence[RankPlace], index: LogIndex) -> None:
-        self._locations, self._owners, self._severities = locations, index.owners, Severities(run)
+        self._run, self._locations, self._index, self._severities = run, locations, index, Severities(run)
         pieces = zip(index.pieces, run.pieces("lines"), strict=True)
         self._pieces = [(known, rows) for known, rows in pieces if known.last_key]
         self._counts: Callable[[LogFilter], dict[LogPiece, int]] = lru_cache(_MOST_COUNTS)(lambda _: {})
@@ -82,19 +84,18 @@ class Logs:
         seconds: float = float("inf"),
     ) -> LogPage:
         """Up to `count` matches from `start` on, in file order. Raises InputError for a bad regular expression."""
-        deadline, matches = time.monotonic() + seconds, self._predicate(wanted)
-        low, high = _range(wanted)
+        deadline, (low, high), counts = time.monotonic() + seconds, _range(wanted), self._counts(wanted)
+        matching = self._matching(wanted)
         if start:
             low, high = (low, min(high, _key(start))) if backwards else (max(low, _key(start)), high)
         pieces, at_once = self._pieces_for(wanted, low, high)[:: -1 if backwards else 1], _at_once()
         keys: list[int] = []
-        found_keys = LINE_KEY.filter(matches)
         while pieces and len(keys) <= count:
             batch, pieces = pieces[:at_once], pieces[at_once:]
-            # In a `select`, unlike in a `filter`, the parts that a condition repeats are worked out once.
-            queries = (rows.filter(LINE_KEY.is_between(low, high)).select(key=found_keys) for _, rows in batch)
-            for found in pl.collect_all(queries):
-                keys += (found["key"].reverse() if backwards else found["key"]).head(count + 1).to_list()
+            for (known, _), found in zip(batch, matching(batch), strict=True):
+                counts[known] = len(found)
+                found = found.filter(found.is_between(low, high))
+                keys += (found.reverse() if backwards else found).head(count + 1).to_list()
             if pieces and len(keys) <= count and time.monotonic() > deadline:
                 resume = divmod(pieces[0][0].last_key if backwards else pieces[0][0].first_key, 2**32)
                 return LogPage(self._read(keys, context), resume, is_paused=True)
@@ -103,23 +104,18 @@ class Logs:
     def tally(self, wanted: LogFilter, position: Position | None, seconds: float = float("inf")) -> Tally:
         """How many lines match, and how many of them before `position`. The next call goes on where time ran out."""
         deadline, (low, high), counts = time.monotonic() + seconds, _range(wanted), self._counts(wanted)
-        pieces, matches, key = self._pieces_for(wanted, low, high), self._predicate(wanted), _key(position or (0, 0))
-
-        def counting(piece: pl.LazyFrame, last: int) -> pl.LazyFrame:
-            return piece.filter(LINE_KEY.is_between(low, last)).select(matches.sum())
-
+        pieces, matching, key = self._pieces_for(wanted, low, high), self._matching(wanted), _key(position or (0, 0))
         uncounted = [(known, rows) for known, rows in pieces if known not in counts]
         while uncounted:
             batch, uncounted = uncounted[: _at_once()], uncounted[_at_once() :]
-            found = pl.collect_all(counting(rows, high) for _, rows in batch)
-            counts |= {known: count.item() for (known, _), count in zip(batch, found, strict=True)}
+            counts |= {known: len(found) for (known, _), found in zip(batch, matching(batch), strict=True)}
             if time.monotonic() > deadline:
                 break
         earlier = [(known, rows) for known, rows in pieces if known.first_key < key]
         before = None
         if all(known in counts for known, _ in earlier):
             before = sum(
-                counts[known] if known.last_key < key else counting(rows, key - 1).collect().item()
+                counts[known] if known.last_key < key else int((matching([(known, rows)])[0] < key).sum())
                 for known, rows in earlier
             )
         return Tally(sum(counts.values()), before, not uncounted)
@@ -129,14 +125,12 @@ class Logs:
 
     def _read(self, keys: list[int], context: int, longest: int = LONGEST_LINE) -> tuple[LogLine, ...]:
         wanted = sorted({near for key in keys for near in range(max(0, key - context), key + context + 1)})
-        pieces = [rows for known, rows in self._pieces if any(known.first_key <= k <= known.last_key for k in wanted)]
-        if not pieces:
+        if (rows := log_index.lines_at(self._run, self._index.pieces, wanted)).is_empty():
             return ()
-        rows = pl.concat(pieces).filter(LINE_KEY.is_in(pl.Series(wanted, dtype=pl.UInt64).implode())).collect()
         shown = rows.select(
             "file",
             "line",
-            rank=line_owners.rank_of_line(self._owners),
+            rank=line_owners.rank_of_line(self._index.owners),
             level=self._severities.level,
             text=_AS_SHOWN.str.head(longest + _LONGEST_SECRET),
             cut=(_AS_SHOWN.str.len_chars().cast(pl.Int64) - longest).clip(0),
@@ -148,26 +142,59 @@ class Logs:
             for file, line, rank, level, text, cut in shown.iter_rows()
         )
 
-    def _pieces_for(self, wanted: LogFilter, low: int, high: int) -> list[tuple[LogPiece, pl.LazyFrame]]:
+    def _pieces_for(self, wanted: LogFilter, low: int, high: int) -> list[_Piece]:
+        """Without those in which an earlier search for the same, or for its severity alone, found nothing."""
+        earlier = self._counts(wanted), self._counts(LogFilter(severity=wanted.severity))
         return [
             (known, rows)
             for known, rows in self._pieces
             if known.first_key <= high and known.last_key >= low and known.worst >= SEVERITIES.index(wanted.severity)
+            if all(counts.get(known) != 0 for counts in earlier)
         ]
 
-    def _predicate(self, wanted: LogFilter) -> pl.Expr:
-        conditions = [pl.col("line").is_not_null()]
-        if wanted.rank is not None:
-            conditions.append(line_owners.is_of_rank(self._owners, wanted.rank))
+    def _matching(self, wanted: LogFilter) -> Callable[[Sequence[_Piece]], list[pl.Series]]:
+        """A function that gives the keys of each piece's matches."""
+        in_range, by_text, (by_owner, could_be) = (
+            LINE_KEY.is_between(*_range(wanted)),
+            self._by_text(wanted),
+            self._by_owner(wanted),
+        )
+        unparsed = self._run.unparsed
+
+        def at_once(pieces: Sequence[_Piece]) -> list[pl.Series]:
+            # In a `select`, unlike in a `filter`, the parts that a condition repeats are worked out once.
+            keys = LINE_KEY.filter(pl.all_horizontal(*by_owner, *by_text))
+            return [found.to_series() for found in pl.collect_all(r.filter(in_range).select(keys) for _, r in pieces)]
+
+        def with_ranks_first(pieces: Sequence[_Piece]) -> list[pl.Series]:
+            """Only the lines that can match are parsed."""
+            may_match = ~pl.col("file").is_in(list(unparsed)) | could_be
+            lines = pl.concat(pl.collect_all(rows.filter(in_range, may_match).filter(*by_text) for _, rows in pieces))
+            keys = stored_lines.with_ranks(lines, unparsed).select(LINE_KEY.filter(*by_owner)).to_series()
+            return [keys.filter(keys.is_between(known.first_key, known.last_key)) for known, _ in pieces]
+
+        return with_ranks_first if by_owner and unparsed else at_once
+
+    def _by_owner(self, wanted: LogFilter) -> tuple[list[pl.Expr], pl.Expr]:
+        """The conditions on rank and host, and a looser one for lines that have no ranks yet."""
+        conditions, could_be, owners = [], pl.lit(True), self._index.owners
         if wanted.host:
             ranks = [location.rank for location in self._locations if location.host == wanted.host]
-            conditions.append(line_owners.is_of_host(self._owners, wanted.host, ranks))
+            conditions.append(line_owners.is_of_host(owners, wanted.host, ranks))
+            could_be = line_owners.could_be_of(owners, ranks, wanted.host, self._run.unparsed)
+        if wanted.rank is not None:
+            conditions.append(line_owners.is_of_rank(owners, wanted.rank))
+            could_be = line_owners.could_be_of(owners, [wanted.rank], None, self._run.unparsed)
+        return conditions, could_be
+
+    def _by_text(self, wanted: LogFilter) -> list[pl.Expr]:
+        conditions = [pl.col("line").is_not_null()]
         if wanted.severity != "info":
             conditions.append(self._severities.at_least(wanted.severity))
         if wanted.text:
             pattern = _checked(wanted.text) if wanted.is_regex else _any_case(wanted.text)
             conditions.append(_AS_SHOWN.str.contains(pattern))
-        return pl.all_horizontal(conditions)
+        return conditions
 
 
 def _at_once() -> int:

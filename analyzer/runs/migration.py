@@ -34,7 +34,7 @@ def up_to_date(run: Run) -> Iterator[Run]:
     options = ReadOptions(catalogue.patterns(run.rules.messages), ReadMode.ROWS, known_logs=logs)
     with RunWriter(None) as writer, threads() as workers:
         for tables in read_tables(sources, options, workers):
-            assert not isinstance(tables, Part)  # only a cluster's workers write parts
+            assert not isinstance(tables, Part)  # only a cluster's workers write parts of these tables
             writer.add({name: rows for name, rows in tables.items() if name in _FROM_LINES and name != "files"})
             if "files" in tables:
                 is_skipped = pl.col("file").is_in(list(pieces)) & ~tables["files"]["readable"]
@@ -43,7 +43,9 @@ def up_to_date(run: Run) -> Iterator[Run]:
         is_of_bytes = pl.col("lost") | pl.col("cut") | pl.col("line").is_null() | (pl.col("problem") == NOT_UTF8)
         writer.add({"problems": run.table("problems").filter(is_of_bytes)})
         writer.add({"calls": run.scan("calls").filter(pl.col("line").is_null()).collect()})
-        yield run.with_tables(writer.run, _FROM_LINES)
+        current = run.with_tables(writer.run, _FROM_LINES)
+        current.every_call = writer.run.every_call
+        yield current
 
 
 def _pieces_by_file(run: Run) -> dict[int, list[pl.LazyFrame]]:

@@ -9,13 +9,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import orjson
 import polars as pl
-from msgspec import Struct
+from msgspec import Struct, convert, to_builtins
 from msgspec.structs import asdict
 
 from stallscope.analyzer import catalogue
@@ -24,10 +24,14 @@ from stallscope.analyzer.runs.scratch import PREFIX, scratch_in
 from stallscope.parsers import schema, vocabulary
 from stallscope.parsers.errors import InputError, describe_error
 from stallscope.parsers.intake import permissions
+from stallscope.parsers.lines.style import Style
 from stallscope.parsers.reading.parts import Part, of_no_rows, write
 from stallscope.parsers.schema import SCHEMAS, Tables
 
-FORMAT_VERSION = 6
+if TYPE_CHECKING:
+    from stallscope.analyzer.runs.unparsed import Unparsed
+
+FORMAT_VERSION = 7
 _READER_VERSION = 10  # raise it when the parsers make other rows of the same lines
 _ADDED_IN_FORMAT_2 = ("calls", "dumps", "groups", "stacks")
 MANIFEST = "stallscope-run.json"
@@ -58,14 +62,16 @@ class Run:
         rules: SiteRules,
         read_with: str | None,
         origin: Origin,
+        unparsed: Mapping[int, Style],
     ) -> None:
         self._frames, self._parts, self.rules, self._read_with = frames, parts, rules, read_with
         self.origin = origin
+        self.unparsed = unparsed  # the large logs, whose stored lines have no ranks
         self.exit_code = exit_code  # the job's, if the user gave it
         self.other_jobs = 0  # in the input, which were left out
         self.may_be_several_jobs = False
-        # The `collectives` of a large log are only those that the prefilter let through, unless its lines were kept.
-        self.every_call: Callable[[], pl.LazyFrame] = lambda: self.scan("collectives")
+        # The stored `collectives` of a large log are only those that the prefilter let through.
+        self.every_call: Callable[[], pl.LazyFrame] = self._calls_in_lines
 
     @property
     def is_current(self) -> bool:
@@ -81,27 +87,46 @@ class Run:
         """With those tables taken from the other."""
         frames = {name: (other if name in names else self)._frames.get(name, ()) for name in SCHEMAS}
         parts = {name: (other if name in names else self)._parts.get(name, ()) for name in SCHEMAS}
-        return Run(frames, parts, self.exit_code, self.rules, other._read_with, self.origin)
+        return Run(frames, parts, self.exit_code, self.rules, other._read_with, self.origin, self.unparsed)
 
     def pieces(self, table: str) -> list[pl.LazyFrame]:
-        """The table's rows in order, in pieces that each fit into memory."""
+        """The stored rows in order, in pieces that each fit into memory."""
         on_disk = [_scan(table, [part]) for part in self._parts.get(table, ())]
         return on_disk + ([pl.concat(self._frames[table]).lazy()] if self._frames.get(table) else [])
 
     def scan(self, table: str) -> pl.LazyFrame:
-        """For tables that can be larger than memory."""
+        """The stored rows, of a table that can be larger than memory."""
         parts = self._parts.get(table)
         on_disk = _scan(table, parts) if parts else schema.empty(table).lazy()
         return pl.concat([on_disk, *(frame.lazy() for frame in self._frames.get(table, ()))])
 
+    def scan_in_full(self, table: str) -> pl.LazyFrame:
+        """With the ranks and the calls that are still to be read from the lines of large logs."""
+        if table == "collectives":
+            return self.every_call()
+        return self._on_demand.lines() if table == "lines" and self.unparsed else self.scan(table)
+
     def table(self, table: str) -> pl.DataFrame:
-        if self._parts.get(table):
-            return self.scan(table).collect()
+        """In full."""
+        if self._parts.get(table) or (self.unparsed and table in ("lines", "collectives")):
+            return self.scan_in_full(table).collect()
         frames = self._frames.get(table) or [schema.empty(table)]
         return frames[0] if len(frames) == 1 else pl.concat(frames)
 
     def has(self, table: str) -> bool:
         return bool(self._parts.get(table) or self._frames.get(table))
+
+    def _calls_in_lines(self) -> pl.LazyFrame:
+        stored = self.scan("collectives")
+        if not self.unparsed:
+            return stored
+        return pl.concat([stored.filter(~pl.col("file").is_in(list(self.unparsed))), self._on_demand.collectives()])
+
+    @cached_property
+    def _on_demand(self) -> "Unparsed":
+        from stallscope.analyzer.runs.unparsed import Unparsed  # a plain report is spared its start-up
+
+        return Unparsed(self.pieces("lines"), self.unparsed)
 
 
 @cache
@@ -128,6 +153,7 @@ class RunWriter:
         self._parts: dict[str, list[Path]] = defaultdict(list)
         self._buffered: dict[str, float] = defaultdict(float)
         self._rows: dict[str, int] = dict.fromkeys(SCHEMAS, 0)
+        self._unparsed: dict[int, Style] = {}
         self._created = datetime.now(UTC)
         self.sources: list[Path | None] = [extending / MANIFEST] if extending else []  # nobody else may read the run
         self.exit_code: int | None = None
@@ -138,7 +164,7 @@ class RunWriter:
             self._created, self._rows, self.exit_code = earlier.created, earlier.rows, earlier.exit_code
             self._parts.update(earlier.parts)
             self.rules, self.origin = earlier.rules, earlier.origin
-            self._read_with = earlier.read_with
+            self._read_with, self._unparsed = earlier.read_with, earlier.unparsed
         if store:
             self._working_folder()
 
@@ -168,6 +194,7 @@ class RunWriter:
         numbers = {file: number for number, file in enumerate(sorted(names))}
         self._folder, self._is_rewritten = own.with_name(f"{own.name}-again"), True
         self._frames, self._parts, self._rows = defaultdict(list), defaultdict(list), dict.fromkeys(SCHEMAS, 0)
+        self._unparsed = {numbers[file]: style for file, style in self._unparsed.items() if file in numbers}
         self._buffered.clear()
         with self._writing():
             self._folder.mkdir()
@@ -196,6 +223,7 @@ class RunWriter:
             self.rules,
             self._read_with,
             self.origin,
+            self._unparsed,
         )
 
     def keep(self) -> Path:
@@ -214,6 +242,7 @@ class RunWriter:
             "rules": self.rules.text,
             "read_with": self._read_with,
             "origin": asdict(self.origin),
+            "unparsed": to_builtins(self._unparsed, str_keys=True),
             "tables": {name: {"rows": self._rows[name], "parts": len(self._parts[name])} for name in SCHEMAS},
         }
         folder = self._working_folder()
@@ -255,7 +284,11 @@ class RunWriter:
         if self._frames.get(part.table):
             self._spill(part.table)
         with self._writing():
-            part.path.rename(self._new_part(part.table))
+            if isinstance(part.parquet, Path):
+                part.parquet.rename(self._new_part(part.table))
+            else:
+                self._new_part(part.table).write_bytes(part.parquet)
+        self._unparsed |= part.unparsed
         self._rows[part.table] += part.rows
 
     def _new_part(self, name: str) -> Path:
@@ -332,6 +365,7 @@ def open_run(folder: Path, is_checked: bool = True) -> Run:
         manifest.rules,
         manifest.read_with,
         manifest.origin,
+        manifest.unparsed,
     )
 
 
@@ -353,6 +387,7 @@ class _Manifest(Struct, frozen=True):
     rules: SiteRules
     read_with: str | None
     origin: Origin
+    unparsed: dict[int, Style]
     rows: dict[str, int]
     parts: dict[str, list[Path]]
 
@@ -370,6 +405,7 @@ def _read_manifest(folder: Path) -> _Manifest:
             SiteRules(manifest.get("rules", "")),
             manifest.get("read_with"),
             origin,
+            convert(manifest.get("unparsed", {}), dict[int, Style], str_keys=True),
             {name: entry["rows"] for name, entry in listed.items()},
             {name: [_part_path(folder, name, n) for n in range(entry["parts"])] for name, entry in listed.items()},
         )

@@ -42,7 +42,7 @@ def read(jobs: Sequence[Sequence[Location]], site: SiteRules, keep_raw: bool) ->
     frames: dict[str, list[pl.DataFrame]] = defaultdict(list)
     with threads(1) as workers:
         for tables in read_tables(sources(), options, workers):
-            assert not isinstance(tables, Part)  # only a cluster's workers write parts
+            assert not isinstance(tables, Part)  # small jobs have no large log
             for name, rows in tables.items():
                 frames[name] += [rows] * (not rows.is_empty())
     owners = pl.Series(job_of_file, dtype=pl.UInt32)

@@ -1,4 +1,4 @@
-"""Rows that were written where they were parsed, so that they need not cross the network."""
+"""Rows that were written where they were parsed, so that they need not cross the network or wait for one writer."""
 
 import secrets
 from functools import cache
@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 from msgspec import Struct
 
+from stallscope.parsers.lines.style import Style
 from stallscope.parsers.schema import Tables, empty
 
 _LARGE_TABLES = ("lines", "collectives", "timeline_events", "spans", "ticks", "cycles", "profile_spans")
@@ -15,19 +16,24 @@ _LARGE_TABLES = ("lines", "collectives", "timeline_events", "spans", "ticks", "c
 
 class Part(Struct, frozen=True):
     table: str
-    path: Path
+    parquet: Path | bytes
     rows: int
+    unparsed: dict[int, Style] = {}  # the files whose lines have no ranks yet
 
 
-def write(frame: pl.DataFrame, path: Path, is_compressed: bool = True) -> None:
-    frame.write_parquet(path, compression="lz4" if is_compressed else "uncompressed")
+def write(frame: pl.DataFrame, file: Path | BytesIO, is_compressed: bool = True) -> None:
+    frame.write_parquet(file, compression="snappy" if is_compressed else "uncompressed")
+
+
+def as_parquet(frame: pl.DataFrame) -> bytes:
+    write(frame, file := BytesIO())
+    return file.getvalue()
 
 
 @cache
 def of_no_rows(table: str) -> bytes:
     """Most tables of a small run are empty."""
-    empty(table).write_parquet(file := BytesIO())
-    return file.getvalue()
+    return as_parquet(empty(table))
 
 
 def set_aside(tables: Tables, folder: Path) -> list[Part]:
@@ -35,6 +41,6 @@ def set_aside(tables: Tables, folder: Path) -> list[Part]:
     parts = []
     for name in _LARGE_TABLES:
         if name in tables and not (frame := tables.pop(name)).is_empty():
-            parts.append(Part(name, folder / f"{secrets.token_hex(8)}.parquet", frame.height))
-            write(frame, parts[-1].path)
+            write(frame, path := folder / f"{secrets.token_hex(8)}.parquet")
+            parts.append(Part(name, path, frame.height))
     return parts

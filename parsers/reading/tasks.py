@@ -49,6 +49,12 @@ class Parser(Struct, frozen=True):
         tables, _ = log.parse(Excerpt.whole(in_memory(piece)), style, self.prefilter, self.of_every_line)
         return self._handed_over(Parsed(tables))
 
+    def unparsed_lines(self, lines: pl.DataFrame, styles: dict[int, Style]) -> Parsed:
+        """They are compressed here, side by side with other pieces."""
+        written = self._handed_over(Parsed({"lines": lines})).parts
+        part = written[0] if written else Part("lines", parts.as_parquet(lines), lines.height)
+        return Parsed(parts=[replace(part, unparsed=styles)])
+
     def task(self, parse: Callable[[], Tables]) -> Parsed:
         return self._handed_over(Parsed(parse()))
 

@@ -1,0 +1,76 @@
+"""The tables `lines` and `collectives` in full, for a run with large logs. Each piece is parsed on first use."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from stallscope.parsers.reading import parts, stored_lines
+from stallscope.parsers.reading.stored_lines import Styles
+from stallscope.parsers.reading.workers import threads
+from stallscope.parsers.schema import SCHEMAS
+
+_LINES_AT_ONCE, _LINES_IN_A_MARGIN = 25_000, 500  # records take ten times their bytes
+
+
+class Unparsed:
+    def __init__(self, pieces: Sequence[pl.LazyFrame], styles: Styles) -> None:
+        """`pieces` are those of the table `lines`."""
+        self._pieces, self._styles = pieces, styles
+        self._ranks, self._calls = cache(self._read_ranks), cache(self._read_calls)
+
+    def lines(self) -> pl.LazyFrame:
+        return self._lazily("lines", self._lines_in)
+
+    def collectives(self) -> pl.LazyFrame:
+        """Of the unparsed files only."""
+        return self._lazily("collectives", lambda piece, *_: pl.scan_parquet(self._calls(piece)))
+
+    def _lazily(self, table: str, rows_in: Callable[[int, Sequence[str], pl.Expr], pl.LazyFrame]) -> pl.LazyFrame:
+        """Nothing is parsed until a query runs, and then only what it needs."""
+
+        def batches(
+            columns: list[str] | None, condition: pl.Expr | None, most_rows: int | None, _: int | None
+        ) -> Iterator[pl.DataFrame]:
+            names = SCHEMAS[table].names() if columns is None else columns
+            is_wanted = pl.lit(True) if condition is None else condition
+
+            def batch(piece: int) -> pl.DataFrame:
+                return rows_in(piece, names, is_wanted).filter(is_wanted).select(names).collect()
+
+            with threads() as workers:
+                for rows in workers.in_order(partial(batch, piece) for piece in range(len(self._pieces))):
+                    yield rows if most_rows is None else rows.head(most_rows)
+                    if most_rows is not None and (most_rows := most_rows - rows.height) <= 0:
+                        return
+
+        return register_io_source(batches, schema=SCHEMAS[table])
+
+    def _lines_in(self, piece: int, columns: Sequence[str], is_wanted: pl.Expr) -> pl.LazyFrame:
+        rows = self._pieces[piece]
+        needs_ranks = "rank" in is_wanted.meta.root_names() or (
+            "rank" in columns and not rows.filter(is_wanted).select("line").collect().is_empty()
+        )
+        return rows.with_columns(self._ranks(piece)) if needs_ranks else rows
+
+    def _read_ranks(self, piece: int) -> pl.Series:
+        return pl.concat(
+            stored_lines.with_ranks(lines, self._styles)["rank"][own.start : own.stop]
+            for lines, own in self._with_margins(piece)
+        )
+
+    def _read_calls(self, piece: int) -> bytes:
+        """As Parquet, which takes a tenth of the memory."""
+        calls = (stored_lines.collectives(lines, self._styles, own) for lines, own in self._with_margins(piece))
+        return parts.as_parquet(pl.concat(calls))
+
+    def _with_margins(self, piece: int) -> Iterator[tuple[pl.DataFrame, range]]:
+        """The piece in slices, each with the lines around it, and with the positions of its own rows among those."""
+        before = [each.tail(_LINES_IN_A_MARGIN).collect() for each in self._pieces[max(0, piece - 1) : piece]]
+        after = [each.head(_LINES_IN_A_MARGIN).collect() for each in self._pieces[piece + 1 : piece + 2]]
+        lines = pl.concat([*before, self._pieces[piece].collect(), *after])
+        first, end = sum(map(len, before)), lines.height - sum(map(len, after))
+        for start in range(first, max(end, first + 1), _LINES_AT_ONCE):
+            lead, length = min(start, _LINES_IN_A_MARGIN), min(_LINES_AT_ONCE, end - start)
+            yield lines.slice(start - lead, lead + length + _LINES_IN_A_MARGIN), range(lead, lead + length)
