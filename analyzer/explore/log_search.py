@@ -169,9 +169,12 @@ class Logs:
         def with_ranks_first(pieces: Sequence[_Piece]) -> list[pl.Series]:
             """Only the lines that can match are parsed."""
             may_match = ~pl.col("file").is_in(list(unparsed)) | could_be
-            lines = pl.concat(pl.collect_all(rows.filter(in_range, may_match).filter(*by_text) for _, rows in pieces))
-            keys = stored_lines.with_ranks(lines, unparsed).select(LINE_KEY.filter(*by_owner)).to_series()
-            return [keys.filter(keys.is_between(known.first_key, known.last_key)) for known, _ in pieces]
+            queries = (rows.filter(in_range, may_match).filter(*by_text) for _, rows in pieces)
+            lines = pl.concat(pl.collect_all(rows.with_columns(piece=nth) for nth, rows in enumerate(queries)))
+            found = stored_lines.with_ranks(lines, unparsed).select(
+                pl.col("piece"), key=LINE_KEY, is_match=pl.all_horizontal(by_owner)
+            )
+            return [found.filter("is_match", piece=nth)["key"] for nth in range(len(pieces))]
 
         return with_ranks_first if by_owner and unparsed else at_once
 

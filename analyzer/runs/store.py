@@ -7,7 +7,7 @@ import tempfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from pathlib import Path
@@ -284,10 +284,9 @@ class RunWriter:
         if self._frames.get(part.table):
             self._spill(part.table)
         with self._writing():
-            if isinstance(part.parquet, Path):
-                part.parquet.rename(self._new_part(part.table))
-            else:
-                self._new_part(part.table).write_bytes(part.parquet)
+            part.move_to(path := self._new_part(part.table))
+            if self._store:
+                _begin_to_flush(path)
         self._unparsed |= part.unparsed
         self._rows[part.table] += part.rows
 
@@ -304,6 +303,13 @@ class RunWriter:
         except (OSError, pl.exceptions.ComputeError) as error:
             location = self._store or tempfile.gettempdir()
             raise InputError(f"{location}: cannot write there: {describe_error(error)}") from error
+
+
+def _begin_to_flush(path: Path) -> None:
+    """Linux then writes it to the disk while the rest is read, which leaves little for `fsync` to wait for."""
+    if hasattr(os, "posix_fadvise"):
+        with path.open("rb", 0) as file, suppress(OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _exchange(kept: Path, rewritten: Path) -> None:

@@ -11,7 +11,8 @@ from stallscope.parsers.reading.stored_lines import Styles
 from stallscope.parsers.reading.workers import threads
 from stallscope.parsers.schema import SCHEMAS
 
-_LINES_AT_ONCE, _LINES_IN_A_MARGIN = 25_000, 500  # records take ten times their bytes
+_LINES_IN_A_MARGIN = 500
+_LINES_AT_ONCE = stored_lines.MOST_LINES - 2 * _LINES_IN_A_MARGIN
 
 
 class Unparsed:

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import numpy as np
 import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stallscope.parsers import schema
 from stallscope.parsers.formats import nccl
 from stallscope.parsers.intake import pieces
 from stallscope.parsers.intake.pieces import OnDisk, Piece, Streamed
@@ -23,8 +21,6 @@ from stallscope.parsers.reading.tasks import Parsed, Parser
 _MOST_LINES_IN_A_BATCH, _MOST_BYTES_IN_A_BATCH = 40_000, 8 << 20
 _MOST_LINES_AT_ONCE = 60_000  # where the prefilter lets whole pieces through
 _BYTES_OF_EVERY_LINE = 4 << 20
-_CACHED_BYTES = 512 << 10
-_LF, _CR = b"\n\r"
 
 
 class _Batch(Struct):
@@ -65,7 +61,7 @@ class LargeLogs:
         for each in prefiltering.prefiltered(loads, self._search, window):
             on_reached(each.offset + len(each.piece.own))
             if self._keeps_lines:
-                yield partial(_unparsed, self._parser, self._by_path(each, read) or each.piece, style)
+                yield partial(self._parser.unparsed, self._by_path(each, read) or each.piece, style)
             elif self._parser.of_every_line and nccl.COLLECTIVE.encode() in each.piece.with_margins:
                 yield from (partial(self._parser.every_line, piece, style) for piece in self._to_send(each, read))
             batch.add(each)
@@ -86,29 +82,3 @@ class LargeLogs:
             return None
         extent = range(prefiltered.offset, prefiltered.offset + len(piece.own))
         return partial(pieces.load, read, extent, piece.file, piece.first_line, has_margins=True)
-
-
-def _unparsed(parser: Parser, piece: Piece | Callable[[], Piece], style: Style) -> Parsed:
-    """The piece as rows of `lines`, with no ranks."""
-    piece = pieces.in_memory(piece)
-    lines = _texts(piece).to_frame("text").with_row_index("line", piece.first_line)
-    return parser.unparsed_lines(schema.conform("lines", lines.with_columns(file=piece.file)), {piece.file: style})
-
-
-def _texts(piece: Piece) -> pl.Series:
-    """Its own lines. They point into its bytes: to copy them would take half as long as to compress them."""
-    import pyarrow as pa  # slow to import
-
-    data, own = piece.with_margins, piece.own
-    if not pieces.is_utf8(data):
-        data = piece.data.decode("utf-8", "replace").encode()
-        own = range(len(data))
-    view = np.frombuffer(data, np.uint8)
-    ends = (np.flatnonzero(view[at : min(at + _CACHED_BYTES, own.stop)] == _LF) + at for at in own[::_CACHED_BYTES])
-    stops = np.concatenate([*ends, np.array([] if view[own.stop - 1] == _LF else [own.stop], np.int64)])
-    starts = np.concatenate([[own.start], stops[:-1] + 1])
-    stops -= (stops > starts) & (view[stops - 1] == _CR)
-    # Every other string is a line break.
-    offsets = np.column_stack([starts, stops]).ravel()
-    texts = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
-    return pl.Series(texts).gather_every(2)

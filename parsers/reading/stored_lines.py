@@ -17,6 +17,7 @@ from stallscope.parsers.reading import rank_limit
 
 Styles = Mapping[int, Style]
 
+MOST_LINES = 30_000  # that are parsed at once, since records take ten times their bytes
 _LONGEST_TAGGED = 16_384  # characters of a line that are read for its rank
 _FILE, _TEXT = pl.col("file"), pl.col("text")
 
@@ -24,9 +25,10 @@ _FILE, _TEXT = pl.col("file"), pl.col("text")
 def with_ranks(lines: pl.DataFrame, styles: Styles) -> pl.DataFrame:
     """The same rows, with the `rank` of each line's first record."""
     ranks = lines["rank"].clone()
-    for found in _records(lines.with_columns(_TEXT.str.head(_LONGEST_TAGGED)), styles):
-        first = found.filter(pl.col("index").is_first_distinct())
-        ranks.scatter(first["index"], first["rank"])
+    for start in range(0, lines.height if styles else 0, MOST_LINES):
+        for found in _records(lines.slice(start, MOST_LINES).with_columns(_TEXT.str.head(_LONGEST_TAGGED)), styles):
+            first = found.filter(pl.col("index").is_first_distinct())
+            ranks.scatter(first["index"] + start, first["rank"])
     return rank_limit.applied({"lines": lines.with_columns(ranks)})["lines"]
 
 

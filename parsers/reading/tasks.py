@@ -10,7 +10,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stallscope.parsers import schema
-from stallscope.parsers.errors import InputError, describe_error
 from stallscope.parsers.formats import retelling
 from stallscope.parsers.formats.timeline import PairedPiece
 from stallscope.parsers.intake.pieces import Piece, in_memory
@@ -49,11 +48,13 @@ class Parser(Struct, frozen=True):
         tables, _ = log.parse(Excerpt.whole(in_memory(piece)), style, self.prefilter, self.of_every_line)
         return self._handed_over(Parsed(tables))
 
-    def unparsed_lines(self, lines: pl.DataFrame, styles: dict[int, Style]) -> Parsed:
-        """They are compressed here, side by side with other pieces."""
-        written = self._handed_over(Parsed({"lines": lines})).parts
-        part = written[0] if written else Part("lines", parts.as_parquet(lines), lines.height)
-        return Parsed(parts=[replace(part, unparsed=styles)])
+    def unparsed(self, piece: Piece | Callable[[], Piece], style: Style) -> Parsed:
+        """The piece's lines, with no ranks. They are compressed here, side by side with other pieces."""
+        from stallscope.parsers.reading import raw_lines  # it loads numpy and pyarrow
+
+        piece = in_memory(piece)
+        part = replace(raw_lines.as_part(piece), unparsed={piece.file: style})
+        return Parsed(parts=[parts.on_disk(part, self.shared_folder) if self.shared_folder else part])
 
     def task(self, parse: Callable[[], Tables]) -> Parsed:
         return self._handed_over(Parsed(parse()))
@@ -103,8 +104,5 @@ class Parser(Struct, frozen=True):
     def _handed_over(self, parsed: Parsed) -> Parsed:
         rank_limit.applied(parsed.tables)
         if self.shared_folder:
-            try:
-                parsed.parts = parts.set_aside(parsed.tables, self.shared_folder)
-            except OSError as error:
-                raise InputError(f"{self.shared_folder}: cannot write there: {describe_error(error)}") from error
+            parsed.parts = parts.set_aside(parsed.tables, self.shared_folder)
         return parsed
