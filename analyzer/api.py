@@ -142,9 +142,8 @@ class LoadedRun:
         runs = {}
         for folder in self._folders:
             with suppress(InputError):
-                runs[printable(folder.name)] = self._resources.enter_context(
-                    up_to_date(open_run(folder, is_checked=False))
-                )
+                run = self._resources.enter_context(up_to_date(open_run(folder, is_checked=False)))
+                runs[printable(folder.name)] = _with_cache(run, folder)
         return runs
 
     @cached_property
@@ -207,4 +206,15 @@ def load(
     )
     run = resources.enter_context(opened(several="join" if one_job else "last"))
     every_file = resources.enter_context(opened(several="join")) if run.other_jobs else None
-    return LoadedRun(run, resources, list(filter(None, [kept_run_among(typed)])), is_a_store, every_file)
+    if folder := kept_run_among(typed):
+        return LoadedRun(_with_cache(run, folder), resources, [folder], is_a_store)
+    return LoadedRun(run, resources, [], is_a_store, every_file)
+
+
+def _with_cache(run: Run, folder: Path) -> Run:
+    """What a query reads from the lines of a large log is saved in the store, for the next one."""
+    if run.unparsed:
+        from stallscope.analyzer.fleet import query_cache
+
+        run.saved = query_cache.of(folder.resolve())
+    return run

@@ -29,7 +29,7 @@ from stallscope.parsers.reading.parts import Part, of_no_rows, write
 from stallscope.parsers.schema import SCHEMAS, Tables
 
 if TYPE_CHECKING:
-    from stallscope.analyzer.runs.unparsed import Unparsed
+    from stallscope.analyzer.runs.unparsed import Saved, Unparsed
 
 FORMAT_VERSION = 7
 _READER_VERSION = 10  # raise it when the parsers make other rows of the same lines
@@ -72,6 +72,7 @@ class Run:
         self.may_be_several_jobs = False
         # The stored `collectives` of a large log are only those that the prefilter let through.
         self.every_call: Callable[[], pl.LazyFrame] = self._calls_in_lines
+        self.saved: Saved = lambda name, make: make()  # may keep what is read from those lines for the next process
 
     @property
     def is_current(self) -> bool:
@@ -126,7 +127,7 @@ class Run:
     def _on_demand(self) -> "Unparsed":
         from stallscope.analyzer.runs.unparsed import Unparsed  # a plain report is spared its start-up
 
-        return Unparsed(self.pieces("lines"), self.unparsed)
+        return Unparsed(self.pieces("lines"), self.unparsed, self.saved)
 
 
 @cache

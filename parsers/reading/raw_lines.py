@@ -11,22 +11,24 @@ from stallscope.parsers.lines.prefilter.parts import Parts
 from stallscope.parsers.reading.parts import Part
 
 _LF, _CR = b"\n\r"
+_MEMORY = pa.system_memory_pool()  # its default would be a third allocator that holds on to freed memory
 _PAGE_BYTES = 256 << 10  # so that a page stays in the cache until it is compressed
 
 
-def as_part(piece: Piece, parts: Parts | None = None) -> Part:
-    """`parts` are those of the piece with its margins, if they are known. pyarrow is quicker here than polars."""
-    lines = _texts(piece, parts or Parts.of(piece.with_margins)).to_frame("text")
+def as_part(piece: Piece) -> Part:
+    """pyarrow writes them more quickly than polars."""
+    lines = _texts(piece, Parts.of(piece.with_margins)).to_frame("text")
     lines = schema.conform("lines", lines.with_row_index("line", piece.first_line).with_columns(file=piece.file))
     pq.write_table(
         pa.table(lines),
-        file := pa.BufferOutputStream(),
+        file := pa.BufferOutputStream(_MEMORY),
         compression="snappy",
         use_dictionary=["file"],
         column_encoding={"line": "DELTA_BINARY_PACKED"},
         write_statistics=["file", "line"],
         data_page_size=_PAGE_BYTES,
         store_schema=False,
+        memory_pool=_MEMORY,
     )
     return Part("lines", file.getvalue().to_pybytes(), lines.height)
 
