@@ -20,7 +20,7 @@ def as_part(piece: Piece) -> Part:
     lines = _texts(piece, Parts.of(piece.with_margins)).to_frame("text")
     lines = schema.conform("lines", lines.with_row_index("line", piece.first_line).with_columns(file=piece.file))
     pq.write_table(
-        pa.table(lines),
+        pa.RecordBatchReader.from_stream(lines).read_all(),  # `pa.table` would import pandas
         file := pa.BufferOutputStream(_MEMORY),
         compression="snappy",
         use_dictionary=["file"],
