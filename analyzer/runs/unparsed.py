@@ -49,7 +49,8 @@ class Unparsed:
                 return rows_in(piece, names, is_wanted).filter(is_wanted).select(names).collect()
 
             with threads() as workers:
-                for rows in workers.in_order(partial(batch, piece) for piece in range(len(self._pieces))):
+                found: Iterator[pl.DataFrame] = workers.in_order(partial(batch, n) for n in range(len(self._pieces)))
+                for rows in found:
                     yield rows if most_rows is None else rows.head(most_rows)
                     if most_rows is not None and (most_rows := most_rows - rows.height) <= 0:
                         return

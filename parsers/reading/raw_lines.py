@@ -2,8 +2,8 @@
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow.parquet as pq  # type: ignore[import-untyped]
 
 from stallscope.parsers import schema
 from stallscope.parsers.intake.pieces import Piece, is_utf8
