@@ -5,6 +5,7 @@ from functools import partial
 
 import polars as pl
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stallscope.parsers.formats import nccl
 from stallscope.parsers.intake import pieces
@@ -41,7 +42,8 @@ class _Batch(Struct):
 
 class LargeLogs:
     def __init__(self, parser: Parser, piece_bytes: int) -> None:
-        self._parser, self._piece_bytes = parser, piece_bytes
+        self._keeps_lines, self._piece_bytes = Wanted.LINES in parser.of_every_line, piece_bytes
+        self._parser = replace(parser, of_every_line=Wanted(0)) if self._keeps_lines else parser
         self._search = prefiltering.search_for(parser.prefilter)
 
     def work(
@@ -58,7 +60,9 @@ class LargeLogs:
         loads = pieces.of(read, file, self._piece_bytes)
         for each in prefiltering.prefiltered(loads, self._search, window):
             on_reached(each.offset + len(each.piece.own))
-            if self._needs_every_line(each.piece):
+            if self._keeps_lines:
+                yield partial(self._parser.unparsed, self._by_path(each, read) or each.piece, style)
+            elif self._parser.of_every_line and nccl.COLLECTIVE.encode() in each.piece.with_margins:
                 yield from (partial(self._parser.every_line, piece, style) for piece in self._to_send(each, read))
             batch.add(each)
             if each.piece.ends_in_mid_line or batch.is_full:
@@ -66,14 +70,15 @@ class LargeLogs:
         if batch.excerpts:
             yield from finished()
 
-    def _needs_every_line(self, piece: Piece) -> bool:
-        wanted = self._parser.of_every_line
-        return Wanted.LINES in wanted or (bool(wanted) and nccl.COLLECTIVE.encode() in piece.with_margins)
-
     def _to_send(self, prefiltered: Prefiltered, read: OnDisk | Streamed) -> list[Piece | Callable[[], Piece]]:
-        """A cluster's workers read a plain file by themselves. Here, records take ten times their bytes."""
+        """In small parts if they are parsed here, since records take ten times their bytes."""
+        load = self._by_path(prefiltered, read)
+        return [load] if load else list(prefiltered.piece.in_parts(_BYTES_OF_EVERY_LINE))
+
+    def _by_path(self, prefiltered: Prefiltered, read: OnDisk | Streamed) -> Callable[[], Piece] | None:
+        """A cluster's workers read a plain file by themselves."""
         piece = prefiltered.piece
         if not (self._parser.shared_folder and isinstance(read, OnDisk)):
-            return list(piece.in_parts(_BYTES_OF_EVERY_LINE))
+            return None
         extent = range(prefiltered.offset, prefiltered.offset + len(piece.own))
-        return [partial(pieces.load, read, extent, piece.file, piece.first_line, has_margins=True)]
+        return partial(pieces.load, read, extent, piece.file, piece.first_line, has_margins=True)
