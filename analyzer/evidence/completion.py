@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from stallscope.analyzer.evidence.exits import is_outlived
 from stallscope.analyzer.evidence.model import Exit, Strength
 from stallscope.analyzer.identity.roster import Roster
 from stallscope.analyzer.records.events import Event
