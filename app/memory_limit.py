@@ -56,7 +56,7 @@ def refuse_if_the_reason(error: BaseException) -> None:
 def supervise() -> None:
     """Under a limit, return only in a child process that needs little. Call it before polars is imported."""
     if (limit := current()) is None:
-        _keep_freed_memory()
+        keep_freed_memory()
         return
     if limit.size < _LEAST_BYTES:
         limit.refuse()
@@ -82,7 +82,7 @@ def supervise() -> None:
     sys.exit(status if status >= 0 else 128 - status)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc would give each piece of a large log back to the system, and fault the next one in page by page."""
     with suppress(AttributeError):  # other C libraries lack the call
         mallopt = ctypes.CDLL(None).mallopt

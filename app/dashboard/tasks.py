@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from stallscope.app.dashboard.worker import Order
 from stallscope.parsers.errors import describe_error
 
 _AT_ONCE = 2
+_SLOW_UPLOAD_BYTES = 64 << 20
 
 
 @dataclass
@@ -51,6 +53,7 @@ class Tasks:
         self._asked_for: set[tuple[Path, int]] = set()
         self.ended_so_far = 0
         self._processes: set[subprocess.Popen[bytes]] = set()
+        self._ready: list[subprocess.Popen[bytes]] = []  # at most one, which waits for its order
         self._lock = threading.Lock()
         # A store full of runs to analyse must not hold up an upload.
         self._pool, self._background = ThreadPoolExecutor(_AT_ONCE), ThreadPoolExecutor(1)
@@ -62,6 +65,12 @@ class Tasks:
         folder = self._scratch / secrets.token_hex(8)
         folder.mkdir()
         return folder
+
+    def expect(self, size: int) -> None:
+        """Have a worker load its libraries while a large upload arrives."""
+        if size > _SLOW_UPLOAD_BYTES and not self._ready:
+            with suppress(OSError):  # the analysis will try again, and tell of it
+                self._ready.append(self._start_worker(subprocess.PIPE))
 
     def start(self, order: Order, folder: Path | None = None) -> Task:
         """`folder` holds the order's files, and is removed at the end."""
@@ -139,6 +148,8 @@ class Tasks:
             process.terminate()
         for pool in (self._pool, self._background):
             pool.shutdown()
+        for process in self._ready:
+            process.communicate()
 
     def _add(self, task: Task) -> Task:
         self._all[task.id] = task
@@ -169,13 +180,28 @@ class Tasks:
             task.run, task.error = outcome.get("run"), outcome.get("error") or outcome.get("died")
         self.ended_so_far += 1
 
-    def _follow(self, task: Task, order: Order, folder: Path) -> dict[str, str]:
+    def _start_worker(self, stdin: int | None, *order_file: Path) -> subprocess.Popen[bytes]:
         # -P: a `parsers.py` or `signal.py` in the user's current folder must not be imported.
-        command = [sys.executable, "-P", "-m", worker.__name__, str(self._store), str(folder / "order.json")]
-        stdin = None if "-" in order.paths else subprocess.DEVNULL
+        command = [sys.executable, "-P", "-m", worker.__name__, *map(str, (self._store, *order_file))]
+        process = subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE, start_new_session=True)
+        self._processes.add(process)
+        return process
+
+    def _worker_for(self, order: Order, order_file: Path) -> subprocess.Popen[bytes]:
+        with self._lock:
+            ready = self._ready.pop() if order.uploads and self._ready else None
+        if ready and ready.stdin:
+            with suppress(BrokenPipeError), ready.stdin:
+                ready.stdin.write(bytes(order_file))
+                ready.stdin.flush()
+                return ready
+            with ready:  # it has died
+                self._processes.discard(ready)
+        return self._start_worker(None if "-" in order.paths else subprocess.DEVNULL, order_file)
+
+    def _follow(self, task: Task, order: Order, folder: Path) -> dict[str, str]:
         outcome: dict[str, str] = {}
-        with subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE, start_new_session=True) as process:
-            self._processes.add(process)
+        with self._worker_for(order, folder / "order.json") as process:
             for news in map(orjson.loads, process.stdout or ()):
                 task.percent = news.pop("percent", task.percent)
                 task.notice = f"{task.notice} {news.pop('notice', '')}".strip()

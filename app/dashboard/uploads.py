@@ -69,6 +69,7 @@ class Uploads:
             Location(inert(label)[-_LONGEST_FILE_NAME:] or "unnamed", folder / str(number))
             for number, (label, _) in enumerate(files)
         )
+        self._tasks.expect(sum(sizes))
         upload_id = secrets.token_hex(8)
         self._open[upload_id] = _Upload(Order(inert(name).strip() or locations[0].name, run, locations), folder, sizes)
         return upload_id

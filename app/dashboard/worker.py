@@ -1,8 +1,11 @@
 """One analysis, in a process of its own, so that the server stays small and responsive.
 
-It reads an Order from the file that its argument names, and prints one line of JSON for each piece of news.
+It reads an Order from the file that its second argument names, or else its standard input. It prints one line of JSON
+for each piece of news.
 """
 
+import gc
+import os
 import shutil
 import signal
 import sys
@@ -14,7 +17,7 @@ from pathlib import Path
 import orjson
 from pydantic import TypeAdapter
 
-from stallscope.analyzer import InputError
+from stallscope.analyzer import InputError, catalogue
 from stallscope.analyzer.analysis import hosts_in
 from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.comparison.examination import Examination, examine
@@ -29,6 +32,7 @@ from stallscope.analyzer.runs.ingest import kept_run_among, origin_of, read_into
 from stallscope.analyzer.runs.migration import up_to_date
 from stallscope.analyzer.runs.store import MANIFEST, Origin, Run, RunWriter, is_run_folder, open_run
 from stallscope.analyzer.wording import counted, some_of
+from stallscope.app import memory_limit
 from stallscope.app.dashboard import sorting
 from stallscope.app.dashboard.library import name_of, set_name
 from stallscope.parsers.errors import describe_error, is_for_lack_of_memory
@@ -253,8 +257,12 @@ def _tell(**news: str | int) -> None:
 
 
 def main() -> None:
-    store, order_file = map(Path, sys.argv[1:])
+    store, *named = map(Path, sys.argv[1:])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    gc.set_threshold(500_000)  # as on the command line
+    if not memory_limit.current():
+        memory_limit.keep_freed_memory()
+    order_file = named[0] if named else _awaited_order()
     try:
         order = ORDER.validate_json(order_file.read_bytes())
         if run := _carry_out(order, store, order_file.parent):
@@ -267,6 +275,15 @@ def main() -> None:
         if not is_for_lack_of_memory(error):
             raise
         _tell(error="there is not enough memory to analyse it")
+    gc.freeze()  # spares a last collection at exit
+
+
+def _awaited_order() -> Path:
+    """Meanwhile it loads what a large log needs."""
+    from stallscope.parsers.reading import log, prefiltering, raw_lines  # noqa: F401
+
+    prefiltering.search_for(log.Prefilter.of(catalogue.patterns(SiteRules().messages), every_row=True))
+    return Path(os.fsdecode(sys.stdin.buffer.read() or sys.exit(1)))  # with no order, the server is gone
 
 
 if __name__ == "__main__":

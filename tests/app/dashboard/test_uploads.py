@@ -9,7 +9,7 @@ import simulate
 
 from stallscope.analyzer import diagnose
 from stallscope.analyzer.fleet import cache
-from stallscope.app.dashboard import state
+from stallscope.app.dashboard import state, tasks
 
 
 def begin(client, files):
@@ -39,12 +39,31 @@ def test_twenty_uploads_at_once_all_end_with_few_analyses_at_a_time(client, held
     paths = [f"/_api/uploads/{begin(client, [['job.log', len(log)]]).json['id']}" for log in logs]
     for path, log in zip(paths, logs, strict=True):
         client.put(f"{path}/0", data=log)
-    tasks = [held.tasks.get(client.post(path).json["task"]) for path in paths]
-    while not all(task.has_ended for task in tasks):
+    begun = [held.tasks.get(client.post(path).json["task"]) for path in paths]
+    while not all(task.has_ended for task in begun):
         time.sleep(0.1)
-    verdicts = [held.library.open(task.run).examination.diagnosis.verdict for task in tasks]
+    verdicts = [held.library.open(task.run).examination.diagnosis.verdict for task in begun]
     assert [verdict.culprit_ranks for verdict in verdicts] == [(rank,) for rank in range(20)]
     assert max(most) <= 2
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_a_worker_starts_while_a_large_upload_arrives(client, held, ended, monkeypatch, dies):
+    started, start, log = [], subprocess.Popen, b"[1,3]<stderr>:CUDA out of memory\n"
+    monkeypatch.setattr(tasks, "_SLOW_UPLOAD_BYTES", 10)
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *given, **more: started.append(start(*given, **more)) or started[-1]
+    )
+    path = f"/_api/uploads/{begin(client, [['job.log', len(log)]]).json['id']}"
+    (early,) = started
+    if dies:
+        early.kill()
+        early.wait()
+    client.put(f"{path}/0", data=log)
+    run = ended(client.post(path).json["task"]).run
+    assert held.library.open(run).examination.diagnosis.verdict.culprit_ranks == (3,)
+    assert len(started) == 1 + dies
+    begin(client, [["never sent", 99]])  # its worker must end with the server
 
 
 def test_added_files_are_diagnosed_with_the_earlier_ones(upload, held, report):
