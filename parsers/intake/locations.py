@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -38,17 +39,21 @@ class Location:
 
     @property
     def size(self) -> int:
-        return self.path.stat().st_size if self.path and self.path.is_file() else 0
+        """0 unless it is a regular file."""
+        with suppress(OSError):
+            if self.path and S_ISREG((status := self.path.stat()).st_mode):
+                return status.st_size
+        return 0
 
 
 def find_files(paths: Sequence[str], skip_folder: Callable[[Path], bool]) -> list[Location]:
     """Every file once, in a stable order."""
-    found: dict[str, Location] = {}
+    found: dict[tuple[str, str] | str, Location] = {}
     real_folder = cache(os.path.realpath)
 
-    def real(path: Path) -> str:
-        folder, name = os.path.split(path)
-        return os.path.realpath(path) if path.is_symlink() else os.path.join(real_folder(folder), name)  # noqa: PTH118
+    def real(path: str) -> tuple[str, str]:
+        folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)  # noqa: PTH114
+        return real_folder(folder), name
 
     for typed in paths:
         path = Path(typed)
@@ -62,7 +67,7 @@ def find_files(paths: Sequence[str], skip_folder: Callable[[Path], bool]) -> lis
             is_device = path.is_char_device() or path.is_block_device()
             locations = [Location(printable(typed), path, "a device, not a file" if is_device else None)]
         for location in locations:
-            key = real(location.path) if location.path and not location.error else location.name
+            key = real(str(location.path)) if location.path and not location.error else location.name
             found.setdefault(key, location)
     if not found:
         raise InputError(f"{', '.join(paths)}: the folder holds no files")
@@ -91,29 +96,32 @@ def printable(name: str) -> str:
 
 def _walk(folder: Path, shown_as: Path, root: Path, skip_folder: Callable[[Path], bool]) -> Iterator[Location]:
     try:
-        entries = sorted((entry for entry in folder.iterdir() if not is_clutter(entry.name)), key=str)
+        with os.scandir(folder) as listing:
+            entries = sorted((each.name, _is_regular(each)) for each in listing if not is_clutter(each.name))
     except OSError as error:
         yield Location(printable(shown_as.as_posix()), folder, describe_error(error))
         return
-    for entry in entries:
-        shown = shown_as / entry.name
-        if S_ISREG(_mode(entry)):
-            yield Location(printable(shown.as_posix()), entry)
+    above = (shown_as / "_").as_posix().removesuffix("_")
+    for name, is_regular in entries:
+        entry, shown = folder / name, printable(above + name)
+        if is_regular:
+            yield Location(shown, entry)
         elif reason := _why_not_followed(entry, root):
-            yield Location(printable(shown.as_posix()), entry, reason)
+            yield Location(shown, entry, reason)
         elif entry.is_file():
-            yield Location(printable(shown.as_posix()), entry)
-        elif len(shown.parts) > _DEEPEST_FOLDER:
-            yield Location(printable(shown.as_posix()), entry, f"folders are nested more than {_DEEPEST_FOLDER} deep")
+            yield Location(shown, entry)
+        elif len(shown_as.parts) >= _DEEPEST_FOLDER:
+            yield Location(shown, entry, f"folders are nested more than {_DEEPEST_FOLDER} deep")
         elif not skip_folder(entry):
-            yield from _walk(entry, shown, root, skip_folder)
+            yield from _walk(entry, shown_as / name, root, skip_folder)
 
 
-def _mode(path: Path) -> int:
+def _is_regular(entry: os.DirEntry[str]) -> bool:
+    """Most file systems tell it in the listing."""
     try:
-        return path.lstat().st_mode
+        return entry.is_file(follow_symlinks=False)
     except OSError:
-        return 0
+        return False
 
 
 def _why_not_followed(entry: Path, root: Path) -> str | None:

@@ -37,6 +37,7 @@ MOST_MEMBERS = 100_000
 FREE_EXPANSION_BYTES, MOST_EXPANSION = 256 << 20, 400
 WRITER_SECONDS = 3
 _LARGEST_ZIP_IN_MEMORY = 32 << 20
+_LARGEST_READ_AT_ONCE = 256 << 10
 _MAGIC_BYTES = 512
 _ZIP = cut_zip.SIGNATURE
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
@@ -71,6 +72,10 @@ def open_sources(location: Location, on_read: Callable[[int], None]) -> Iterator
         if location.path is None:
             yield from _Unpacker(sys.stdin.buffer, None, on_read).sources(location.name)
             return
+        if (data := _read_if_small(location)) and _is_plain(data):
+            on_read(len(data))
+            yield Source(location.name, io.BytesIO(data), location.damage)
+            return
         with opened(location.path) as stream:
             if stream.seekable() and _is_plain(stream.peek(_MAGIC_BYTES)):
                 content = replayed(b"", stream, on_read)
@@ -85,9 +90,24 @@ def is_plain_file(location: Location) -> bool:
     """Whether it is a regular file that is neither compressed nor an archive."""
     with suppress(OSError):
         if location.path and location.path.is_file():
-            with location.path.open("rb", 0) as file:
-                return _is_plain(file.read(_MAGIC_BYTES))
+            return _is_plain(_read_once(location.path, _MAGIC_BYTES))
     return False
+
+
+def _read_if_small(location: Location) -> bytes | None:
+    """All of a small regular file, in one call. Layers of streams take longer, and a job can leave thousands."""
+    with suppress(OSError):
+        if location.path and 0 < (size := location.size) <= _LARGEST_READ_AT_ONCE:
+            return data if len(data := _read_once(location.path, size + 1)) == size else None
+    return None
+
+
+def _read_once(path: Path, count: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, count)
+    finally:
+        os.close(descriptor)
 
 
 def opened(path: Path) -> io.BufferedReader:
