@@ -5,7 +5,7 @@ import polars as pl
 from stallscope.parsers.lines import patterns, wrappers
 
 _NUMERIC_TIME = (
-    rf"({patterns.DATE}|[0-9]{{2}}/[0-9]{{2}}/[0-9]{{4}})[ T_]([0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}})(?:[.,]( *[0-9]+))?"
+    rf"(?:{patterns.DATE}|[0-9]{{2}}/[0-9]{{2}}/[0-9]{{4}})[ T_][0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(?:[.,] *[0-9]+)?"
 )
 _ZONE = r"T[0-9:]{8}(?:[.,][0-9]+)?(Z|[+-][0-9]{2}:?[0-9]{2})"
 _WITHOUT_YEAR = r"^ ?\[?[IWEF]([0-9]{1,2})([0-9]{2}) ([0-9]{2}:[0-9]{2}:[0-9]{2})\."
@@ -28,15 +28,20 @@ def parse_ctime(text: pl.Expr) -> pl.Expr:
 
 def time_in(text: pl.Expr) -> pl.Expr:
     """The first date and time in the text, as printed: no zone is applied."""
-    parts = text.str.extract_groups(_NUMERIC_TIME).struct
+    found = pl.struct(text=text).struct.with_fields(time=pl.field("text").str.extract(_NUMERIC_TIME, 0))
+    found = found.struct.with_fields(time=_parse_numeric(pl.field("time")))
+    unread = pl.when(pl.field("time").is_null()).then(pl.field("text"))
+    time = pl.coalesce(pl.field("time"), parse_ctime(unread.str.extract(patterns.CTIME, 0)))
+    return found.struct.with_fields(time=time).struct["time"]
+
+
+def _parse_numeric(stamp: pl.Expr) -> pl.Expr:
+    """By position, since a regular expression with groups takes several times as long."""
+    date = stamp.str.head(10).str.replace("^(../..)/(....)$", "${2}/${1}")  # Hugging Face's scripts put the year last
+    second = pl.concat_str(date.str.replace_all("/", "-", literal=True), stamp.str.slice(11, 8), separator=" ")
     # Horovod pads microseconds with spaces on the left; other fractions are cut or filled on the right.
-    fraction = parts[2].fill_null("0").str.replace_all(" ", "0").str.pad_end(6, "0").str.head(6)
-    date = parts[0].str.replace("^(../..)/(....)$", "${2}/${1}")  # Hugging Face's scripts put the year last
-    numeric = pl.concat_str(date.str.replace_all("/", "-"), pl.lit(" "), parts[1], pl.lit("."), fraction)
-    return pl.coalesce(
-        numeric.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False, time_unit="us"),
-        parse_ctime(text.str.extract(patterns.CTIME, 0)),
-    )
+    fraction = stamp.str.slice(20, 6).str.replace_all(" ", "0", literal=True).str.pad_end(6, "0").cast(pl.Int64)
+    return second.str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False, time_unit="us") + fraction.cast(pl.Duration("us"))
 
 
 def with_year(records: pl.DataFrame) -> pl.DataFrame:
@@ -51,7 +56,7 @@ def with_year(records: pl.DataFrame) -> pl.DataFrame:
 
 def _without_year() -> pl.Expr:
     """PyTorch's `[E1225 05:17:30.648`, in the year that is nearest. Its fraction is not of that second."""
-    parts, known = pl.col("text").str.extract_groups(_WITHOUT_YEAR).struct, pl.col("month")
+    parts, known = pl.col("yearless").struct, pl.col("month")
     months_later = parts[0].cast(pl.Int32) - known.str.tail(2).cast(pl.Int32)
     year = known.str.head(4).cast(pl.Int32) - (months_later + 6) // 12
     stamp = pl.concat_str(year, parts[0].str.zfill(2), parts[1], parts[2], separator=" ")
@@ -63,23 +68,28 @@ def with_time(records: pl.DataFrame) -> pl.DataFrame:
 
     A record's own stamp wins over its wrapper's, which tells when it was collected.
     """
-    # A date further into the text is data, not the time of printing, except in Slurm's notice.
-    # A wrapper's is better than that, since the other lines are on its clock.
-    notice = pl.when(~pl.col("prefix").str.contains(_NUMERIC_TIME)).then(
-        pl.col("text").str.extract("CANCELLED AT ([^ ]+)")
-    )
-    own = pl.coalesce(notice, pl.col("text").str.head(_STAMP_REACH).str.replace("CANCELLED AT .*", ""))
-    stamp = pl.when(own.str.contains(f"{_NUMERIC_TIME}|{patterns.CTIME}")).then(own).otherwise("prefix")
-    records = records.with_columns(stamp=stamp).with_columns(zone=pl.col("stamp").str.extract(_ZONE))
-    zone = pl.col("zone").str.replace(":", "").replace("Z", "+0000")
-    minutes = zone.str.slice(1, 2).cast(pl.Int32) * 60 + zone.str.slice(3).cast(pl.Int32)
-    offset = pl.duration(minutes=pl.when(zone.str.starts_with("-")).then(-minutes).otherwise(minutes).fill_null(0))
-    time = pl.coalesce(time_in(pl.col("stamp")) - offset, _without_year())
-    return (
-        records.with_columns(time=time)
-        .with_columns(if_possible(pl.col("time")))
-        .with_columns(utc=pl.when(pl.col("time").is_not_null()).then(pl.col("zone").is_not_null()))
-        .drop("stamp", "zone", "month")
+    text, stamp, time = pl.col("text"), pl.col("stamp"), pl.col("time")
+    own = text.str.head(_STAMP_REACH)
+    if records["text"].str.contains("CANCELLED AT ", literal=True).any():
+        # A date further into the text is data, not the time of printing, except in Slurm's notice.
+        # A wrapper's is better than that, since the other lines are on its clock.
+        notice = pl.when(~pl.col("prefix").str.contains(_NUMERIC_TIME)).then(text.str.extract("CANCELLED AT ([^ ]+)"))
+        own = pl.coalesce(notice, own.str.replace("CANCELLED AT .*", ""))
+    rows = records.select("text", "prefix", "month", stamp=own)
+    rows = rows.with_columns(
+        stamp=pl.when(stamp.str.contains(f"{_NUMERIC_TIME}|{patterns.CTIME}")).then(stamp).otherwise("prefix")
+    ).with_columns(time=time_in(stamp), zone=stamp.str.extract(_ZONE))
+    if rows["zone"].count():
+        zone = pl.col("zone").str.replace(":", "").replace("Z", "+0000")
+        minutes = zone.str.slice(1, 2).cast(pl.Int32) * 60 + zone.str.slice(3).cast(pl.Int32)
+        offset = pl.when(zone.str.starts_with("-")).then(-minutes).otherwise(minutes).fill_null(0)
+        rows = rows.with_columns(time - pl.duration(minutes=offset))
+    if rows["month"].count():
+        rows = rows.with_columns(yearless=pl.when(time.is_null()).then(text).str.extract_groups(_WITHOUT_YEAR))
+        rows = rows.with_columns(pl.coalesce(time, _without_year()))
+    rows = rows.with_columns(if_possible(time))
+    return records.drop("month").with_columns(
+        rows.select(time, utc=pl.when(time.is_not_null()).then(pl.col("zone").is_not_null()))
     )
 
 
