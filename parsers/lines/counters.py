@@ -3,7 +3,7 @@
 import polars as pl
 
 from stallscope.parsers.lines import patterns
-from stallscope.parsers.lines.repeats import once_each, templates
+from stallscope.parsers.lines.repeats import once_each
 from stallscope.parsers.lines.signs import in_ascii
 
 _TEXT = pl.col("text")
@@ -50,15 +50,19 @@ _WORD_BEFORE = rf"(?i)([a-z]+)?[^a-z]*(?:epoch|{patterns.STEP_NAME}|[0-9]%\||[0-
 COLUMNS = ("unit", "step", "total", "epoch", "epochs", "loss", "elapsed", "left")
 
 
-def with_series(records: pl.DataFrame) -> pl.DataFrame:
+def with_series(records: pl.DataFrame, templates: pl.Series) -> pl.DataFrame:
     """The records that may count training, with their `series` and what their words say of it as `label`.
 
     A `label` is `metric` with a loss or a learning rate, `bar` for a progress bar with no name, and else `counter`.
     """
-    rows = records.filter(_TEXT.str.contains(patterns.PROGRESS))
-    if rows["text"].str.contains(_AFTER_A_BAR).any():
-        rows = rows.with_columns(_TEXT.str.replace(f"^.*{_AFTER_A_BAR}", "${1}"))
-    rows = rows.hstack(once_each(templates(rows["text"].str.head(_REACH)), _of_templates)).drop_nulls("label")
+    counts = templates.str.contains(patterns.PROGRESS)
+    rows, counting = records.filter(counts[records["template"]]), templates.filter(counts).to_frame("text")
+    if counting["text"].str.contains(_AFTER_A_BAR).any():
+        rows, counting = (
+            each.with_columns(_TEXT.str.replace(f"^.*{_AFTER_A_BAR}", "${1}")) for each in (rows, counting)
+        )
+    found = _of_templates(counting.select(_TEXT.str.head(_REACH)))
+    rows = rows.hstack(found[counts.cum_sum()[rows["template"]] - 1]).drop_nulls("label")
     # An evaluation's bar differs from the training's in nothing else.
     total = pl.when("is_bar").then(_TEXT).str.extract(r"/[0-9]+ ?\[", 0)
     return rows.with_columns(series=pl.struct("series", total).hash()).drop("is_bar")

@@ -6,6 +6,7 @@ import polars as pl
 
 from stallscope.parsers import schema
 from stallscope.parsers.intake.pieces import LONGEST_LINE_BYTES, Piece, is_utf8
+from stallscope.parsers.lines.repeats import TO_TEMPLATE
 
 _CUT = "the last line stops short of others like it, so the file may be cut off here"
 NOT_UTF8 = "bytes that are not UTF-8 were replaced"
@@ -46,7 +47,9 @@ def unfinished(file: int, first_line: int, end: bytes) -> list[dict[str, object]
     """`end` is the last part of a file, from the start of `first_line`. Any paste lacks its last newline."""
     if end.endswith((b"\n", b"\r")):
         return []
-    *earlier, last = re.sub(rb"[0-9]+", b"0", end[-_LOOK_BACK_BYTES:]).splitlines() or [b""]
+    # Most lines of a log differ only in digits, and one of each template is enough.
+    *lines, last = end[-_LOOK_BACK_BYTES:].translate(TO_TEMPLATE).splitlines() or [b""]
+    *earlier, last = (re.sub(rb"00+", b"0", line) for line in [*set(lines), last])
     if last in earlier or not any(line.startswith(last) for line in earlier):
         return []
     return [{"file": file, "line": first_line + end.count(b"\n"), "problem": _CUT, "lost": False, "cut": True}]

@@ -8,7 +8,7 @@ import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stallscope.parsers.intake.pieces import Piece, is_utf8
+from stallscope.parsers.intake.pieces import Piece
 from stallscope.parsers.lines import patterns
 
 AFTER_A_GAP = (pl.col("line") > pl.col("last_line").cum_max().shift(1) + 1).fill_null(False)  # that the prefilter left
@@ -34,6 +34,8 @@ class Excerpt(Struct, frozen=True):
     def joined(cls, parts: Sequence["Excerpt"]) -> "Excerpt":
         """They follow each other in one file, and share no line of their own."""
         first, last = parts[0], parts[-1]
+        if first is last:
+            return first
         cuts = [[bisect_left(part.lines["line"], end) for end in (part.own.start, part.own.stop)] for part in parts]
         cuts[0][0], cuts[-1][1] = 0, last.lines.height
         lines = [part.lines.slice(start, stop - start) for part, (start, stop) in zip(parts, cuts, strict=True)]
@@ -62,9 +64,13 @@ class Excerpt(Struct, frozen=True):
 
 
 def decoded_lines(data: bytes) -> pl.Series:
-    # The leading newline keeps polars from taking text that starts like zlib (`x^`) for compressed data.
-    text = b"\n" + (data if is_utf8(data) else data.decode("utf-8", "replace").encode())
-    return pl.read_lines(text, name="text").to_series().slice(1)
+    try:
+        text = pl.Series([data]).cast(pl.String)
+    except pl.exceptions.ComputeError:
+        text = pl.Series([data.decode("utf-8", "replace")])
+    lines: pl.Series = text.str.split("\n")[0].rename("text")
+    lines = lines.head(-1) if data[-1:] in (b"", b"\n") else lines
+    return lines.str.strip_suffix("\r") if b"\r" in data else lines
 
 
 def plain(text: pl.Expr) -> pl.Expr:

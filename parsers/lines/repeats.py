@@ -17,17 +17,31 @@ def templates(texts: pl.Series, without_digits: bool = False) -> pl.Series:
         return pl.concat(templates(texts.slice(at, _ROWS_IN_THE_CACHE), without_digits) for at in starts)
     if texts.is_empty():
         return texts
-    joined = texts.fill_null("").str.replace_all("\n", " ", literal=True).str.join("\n").cast(pl.Binary).item()
+    joined = texts.fill_null("").str.join("\n").cast(pl.Binary).item()
     changed = joined.translate(None, b"0123456789") if without_digits else joined.translate(TO_TEMPLATE)
     parts: pl.Series = pl.Series([changed]).cast(pl.String).str.split("\n")[0]
+    if len(parts) > len(texts):
+        return templates(texts.str.replace_all("\n", " ", literal=True), without_digits)
     return parts.rename(texts.name)
 
 
+def with_templates(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """The records with the number of their `template`, and the distinct templates in that order."""
+    distinct, rows = _numbered(templates(records["text"]))
+    return records.with_columns(template=rows), distinct
+
+
 def once_each(texts: pl.Series, compute: Compute) -> pl.DataFrame:
+    distinct, rows = _numbered(texts)
+    return compute(distinct.to_frame("text"))[rows]
+
+
+def _numbered(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The distinct texts, and which of them each text is."""
     keys = texts.hash()
     firsts = keys.is_first_distinct().arg_true()
-    rows = keys.replace_strict(keys.gather(firsts), pl.int_range(len(firsts), dtype=pl.UInt32, eager=True))
-    return compute(texts.gather(firsts).to_frame("text"))[rows]
+    numbers = pl.int_range(len(firsts), dtype=pl.UInt32, eager=True)
+    return texts.gather(firsts), numbers if len(firsts) == len(keys) else keys.replace_strict(keys[firsts], numbers)
 
 
 def detached(frame: pl.DataFrame) -> pl.DataFrame:

@@ -62,10 +62,12 @@ def with_rank(records: pl.DataFrame, style: Style) -> pl.DataFrame:
 
 
 def with_logged_rank(records: pl.DataFrame) -> pl.DataFrame:
-    if not records["rank"].has_nulls():
+    unknown = records["rank"].is_null().arg_true()
+    rows = records.select("text")[unknown].with_columns(row=unknown).filter(has_logged_rank())
+    if rows.is_empty():
         return records
-    logged = pl.col("text").str.extract(patterns.LOGGED_RANK).cast(pl.Int32)
-    return records.with_columns(rank=pl.coalesce("rank", pl.when(has_logged_rank()).then(logged)))
+    logged = rows["text"].str.extract(patterns.LOGGED_RANK).cast(pl.Int32)
+    return records.with_columns(records["rank"].clone().scatter(rows["row"], logged))
 
 
 def has_logged_rank() -> pl.Expr:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from enum import Flag, auto
+from functools import lru_cache
 
 import polars as pl
 from msgspec import Struct
@@ -26,7 +27,7 @@ from stallscope.parsers.lines import (
     wraps,
 )
 from stallscope.parsers.lines.excerpts import Excerpt
-from stallscope.parsers.lines.repeats import detached
+from stallscope.parsers.lines.repeats import TO_TEMPLATE, detached, with_templates
 from stallscope.parsers.lines.style import Style
 from stallscope.parsers.reading import repeat_suppression
 from stallscope.parsers.schema import Tables
@@ -97,6 +98,7 @@ def parse(
     written = batches.with_file(written, excerpt)
     written = tracebacks.with_raised_at(written) if Wanted.FINDINGS in wanted else written
     own = written.filter(excerpt.is_own)
+    own, templates = with_templates(own) if Wanted.FINDINGS in wanted else (own, None)
     collectives, rest = nccl.split_collectives(own)
     tables = {"collectives": collectives} if Wanted.COLLECTIVES in wanted else {}
     if Wanted.LINES in wanted:
@@ -104,19 +106,17 @@ def parse(
         kept = _with_ranks(excerpt.lines, printers).filter(excerpt.is_own)
         tables["lines"] = schema.conform("lines", batches.with_file(kept, excerpt))
     tables = {name: batches.numbered_by_file(rows, excerpt) for name, rows in tables.items()}
-    if Wanted.FINDINGS not in wanted:
+    if templates is None:
         return tables, None
-    found = _notable(rest, lines, prefilter, excerpt.repeats), _marks(own, rest, lines)
+    found = _notable(rest, templates, lines, prefilter, excerpt.repeats), _marks(own, rest, templates, lines)
     return tables, PrefilteredPiece(*(batches.numbered_by_file(detached(rows), excerpt) for rows in found))
 
 
 def _notable(
-    own: pl.DataFrame, lines: pl.DataFrame, prefilter: Prefilter, repeats: pl.DataFrame | None
+    own: pl.DataFrame, templates: pl.Series, lines: pl.DataFrame, prefilter: Prefilter, repeats: pl.DataFrame | None
 ) -> pl.DataFrame:
-    text = pl.col("text")
-    notable = own.filter(
-        text.str.contains_any(list(prefilter.literals)) | text.str.contains(SHAPES) | tracebacks.IS_KEPT
-    )
+    has_literal = _have_any(own, templates, prefilter.literals)
+    notable = own.filter(pl.col("text").str.contains(SHAPES) | tracebacks.IS_KEPT | has_literal)
     left_out = pl.lit(0, pl.UInt32)
     if repeats is not None:
         counts = repeats.group_by("line").sum()
@@ -128,16 +128,35 @@ def _notable(
     return quotes.with_quotes(without_needless_rows(notable, prefilter), lines).select(*_NOTABLE)
 
 
-def _marks(own: pl.DataFrame, without_calls: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
+def _have_any(records: pl.DataFrame, templates: pl.Series, literals: tuple[str, ...]) -> pl.Series:
+    """Whether each record holds one of the literals. Its template tells, unless the literal has a digit."""
+    plain, with_digits, their_templates = _by_digits(literals)
+    found = templates.str.contains_any(plain)[records["template"]]
+    if len(unsure := (templates.str.contains_any(their_templates)[records["template"]] & ~found).arg_true()):
+        found.scatter(unsure, records["text"][unsure].str.contains_any(with_digits))
+    return found
+
+
+@lru_cache(maxsize=1)
+def _by_digits(literals: tuple[str, ...]) -> tuple[list[str], list[str], list[str]]:
+    """Those without a digit, the others, and the templates of the others."""
+    with_digits = set(filter(re.compile("[0-9]").search, literals))
+    templates = [literal.encode().translate(TO_TEMPLATE).decode() for literal in with_digits]
+    return list(set(literals) - with_digits), list(with_digits), templates
+
+
+def _marks(own: pl.DataFrame, without_calls: pl.DataFrame, templates: pl.Series, lines: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
-    marks = activity.marks(counters.with_series(without_calls), activity.with_kind(own.filter(text != "")))
+    spoken = activity.with_kind(own.filter(text != ""), templates)
+    marks = activity.marks(counters.with_series(without_calls, templates), spoken)
     if lines.height and lines["line"][-1] - lines["line"][0] >= lines.height:
         marks = activity.spread(marks, activity.LONGEST_SAMPLE)
     marks = marks.with_columns(text.str.head(_LONGEST_MARK), quote=text.str.head(_LONGEST_MARK))
     is_cited = ~marks["mark"].is_in(["series", "start-up"])  # a long series is spared the search for its quotes
-    rows = marks.with_row_index("order")
-    rows = pl.concat([quotes.with_quotes(rows.filter(is_cited), lines), rows.filter(~is_cited)])
-    return rows.sort("order").select(*_MARK)
+    rows, cited = is_cited.arg_true(), quotes.with_quotes(marks.filter(is_cited), lines)
+    return marks.select(*_MARK).with_columns(
+        marks[name].clone().scatter(rows, cited[name]) for name in ("line", "quote")
+    )
 
 
 def _with_ranks(lines: pl.DataFrame, printers: pl.DataFrame) -> pl.DataFrame:

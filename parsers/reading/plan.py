@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from stallscope.parsers.reading.large_logs import LargeLogs
 
 _Work = Callable[[], Parsed] | Parsed
-_BYTES_IN_A_BATCH = 4 << 20  # of small logs, whose records take ten times as much
+_BYTES_IN_A_BATCH = 8 << 20  # of small logs, whose records take several times as much
+_LARGEST_FOR_EVERY_LINE = 4 << 20  # in a batch
 _PREFILTERED_IN_A_BATCH = 4  # times as many bytes
 
 
@@ -178,7 +179,7 @@ class Plan:
             whole = min(options.whole_bytes, self._size)
             return _Limits(options.window_bytes, whole, whole)
         window = options.narrow_window_bytes
-        batched = min(self._size, _BYTES_IN_A_BATCH) if self._parser.of_every_line else self._size
+        batched = min(self._size, _LARGEST_FOR_EVERY_LINE) if self._parser.of_every_line else self._size
         return _Limits(window, min(4 * window, batched), batched)
 
     def _of_large_log(

@@ -12,7 +12,7 @@ from stallscope.parsers.intake.pieces import Piece
 from stallscope.parsers.lines.excerpts import Excerpt, decoded_lines, has_escapes
 from stallscope.parsers.lines.prefilter import surroundings, writers
 from stallscope.parsers.lines.prefilter.parts import Chosen, Parts
-from stallscope.parsers.lines.prefilter.search import Numbers, Search
+from stallscope.parsers.lines.prefilter.search import Numbers, Search, Sign
 from stallscope.parsers.lines.prefilter.surroundings import Surroundings
 from stallscope.parsers.lines.prefilter.writers import Keys
 
@@ -32,6 +32,7 @@ class Scan(Struct, frozen=True):
     writers: Keys
     lines_by_writer: tuple[Keys, Numbers]
     found: Surroundings
+    has_blocks: bool  # some line opens one
     samples: list[int]  # offsets of progress lines
     series: dict[bytes, list[int]]  # those of them that follow the same letters
     stretch: int  # bytes from one sample to the next
@@ -58,14 +59,15 @@ def scan(piece: Piece, parts: Parts, search: Search, nth: int) -> Scan:
     for at in samples:
         lead = data[max(at - 80, 0) : at].rpartition(b"\n")[2].rpartition(b"\r")[2]
         series[lead.translate(None, _NO_LETTERS)[-_LETTERS_OF_A_SERIES:]].append(at)
-    found = surroundings.of(search.hits(data), parts, keys, own)
+    hits = search.hits(data)
     return Scan(
         piece,
         parts,
         own,
         keys,
         counted,
-        found,
+        surroundings.of(hits, parts, keys, own),
+        Sign.BLOCK in hits.signs,
         samples,
         {letters: own for letters, own in series.items() if len(own) > 2},
         starts.step,

@@ -20,6 +20,7 @@ _TROUBLE = (
     *("timed out", "died", "killed"),
 )
 _FRAME = "  File "
+_NEAR_BYTES = 4096
 
 
 class Sign(IntEnum):
@@ -68,7 +69,9 @@ class Search:
             return True
 
         with self._progress_in_use, suppress(hyperscan.ScanTerminated):
-            self._progress.scan(memoryview(data)[within.start : within.stop], stop)  # type: ignore[type-var]
+            # A scan that stops early still costs by its length.
+            for part in (within[:_NEAR_BYTES], within):
+                self._progress.scan(memoryview(data)[part.start : part.stop], stop)  # type: ignore[type-var]
         return found[0] if found else None
 
 
