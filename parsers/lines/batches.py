@@ -1,6 +1,6 @@
 """Small logs of one style are parsed as one piece. Each query has a fixed cost, and jobs leave thousands of files."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import polars as pl
@@ -8,22 +8,35 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stallscope.parsers.intake.decoding import HEAD_BYTES
-from stallscope.parsers.intake.pieces import Piece, is_utf8
+from stallscope.parsers.intake.pieces import OnDisk, Piece, is_utf8
 from stallscope.parsers.lines.excerpts import Excerpt
 from stallscope.parsers.lines.style import Style, detect_styles
+
+_BYTES_AT_ONCE, _BYTES_OF_A_ROW = 12 << 20, 64
 
 
 class SmallLog(Struct, frozen=True):
     file: int
     name: str
-    data: bytes
+    content: bytes | OnDisk  # which a worker reads when the log's turn comes
     window: int = HEAD_BYTES  # the bytes that the prefilter reads at each end
     is_prefiltered: bool = False
 
     @property
+    def data(self) -> bytes:
+        return self._start(self.size)
+
+    @property
+    def size(self) -> int:
+        return self.content.size if isinstance(self.content, OnDisk) else len(self.content)
+
+    def _start(self, count: int) -> bytes:
+        return self.content(0, count) if isinstance(self.content, OnDisk) else self.content[:count]
+
+    @property
     def head(self) -> bytes:
         """It tells the style. With a narrow window it is shorter too, since there are very many such logs."""
-        return self.data[: min(max(self.window, len(self.data) // 16), HEAD_BYTES)]
+        return self._start(min(max(self.window, self.size // 16), HEAD_BYTES))
 
 
 def pieces(logs: Sequence[SmallLog]) -> Iterator[tuple[Piece, Style]]:
@@ -38,11 +51,14 @@ def pieces(logs: Sequence[SmallLog]) -> Iterator[tuple[Piece, Style]]:
 
 
 def excerpts(of_files: Sequence[Excerpt], styles: Sequence[Style]) -> Iterator[tuple[Excerpt, Style]]:
-    """One for each style. A gap stands after each file, and no line is joined across a gap."""
-    alike: dict[Style, list[tuple[Excerpt, int | None]]] = defaultdict(list)
-    for excerpt, style in zip(of_files, styles, strict=True):
-        alike[replace(style, rank=None)].append((excerpt, style.rank))
-    for style, members in alike.items():
+    """Those of one style together. A gap stands after each file, and no line is joined across a gap."""
+    alike: dict[tuple[Style, int], list[tuple[Excerpt, int | None]]] = defaultdict(list)
+    sizes: Counter[Style] = Counter()
+    for excerpt, own_style in zip(of_files, styles, strict=True):
+        style = replace(own_style, rank=None)
+        alike[style, sizes[style] // _BYTES_AT_ONCE].append((excerpt, own_style.rank))
+        sizes[style] += int(excerpt.lines.estimated_size()) + _BYTES_OF_A_ROW * excerpt.lines.height
+    for (style, _), members in alike.items():
         files = _files([(excerpt.file, len(excerpt.own), rank) for excerpt, rank in members])
         placed = [(excerpt, before) for (excerpt, _), before in zip(members, files["before"], strict=True)]
         lines = pl.concat((_moved(excerpt.lines, before) for excerpt, before in placed), rechunk=True)

@@ -8,11 +8,12 @@ import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stallscope.parsers.intake.pieces import Piece
+from stallscope.parsers.intake.pieces import Piece, is_utf8
 from stallscope.parsers.lines import patterns
 
 AFTER_A_GAP = (pl.col("line") > pl.col("last_line").cum_max().shift(1) + 1).fill_null(False)  # that the prefilter left
 _LINES_IN_A_MARGIN = 1000
+_SPLIT_IN_PYTHON_BYTES = 256 << 10  # in less time than polars takes to start a query
 
 
 class Excerpt(Struct, frozen=True):
@@ -64,13 +65,12 @@ class Excerpt(Struct, frozen=True):
 
 
 def decoded_lines(data: bytes) -> pl.Series:
-    try:
-        text = pl.Series([data]).cast(pl.String)
-    except pl.exceptions.ComputeError:
-        text = pl.Series([data.decode("utf-8", "replace")])
-    lines: pl.Series = text.str.split("\n")[0].rename("text")
-    lines = lines.head(-1) if data[-1:] in (b"", b"\n") else lines
-    return lines.str.strip_suffix("\r") if b"\r" in data else lines
+    if len(data) <= _SPLIT_IN_PYTHON_BYTES:
+        lines = data.decode("utf-8", "replace").removesuffix("\n").split("\n") if data else []
+        return pl.Series("text", [line.removesuffix("\r") for line in lines] if b"\r" in data else lines, pl.String)
+    # The leading newline keeps polars from taking text that starts like zlib (`x^`) for compressed data.
+    text = b"\n" + (data if is_utf8(data) else data.decode("utf-8", "replace").encode())
+    return pl.read_lines(text, name="text").to_series().slice(1)
 
 
 def plain(text: pl.Expr) -> pl.Expr:

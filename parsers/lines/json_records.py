@@ -28,7 +28,7 @@ def are_usual(head: bytes) -> bool:
     sample = head[:_SAMPLE_BYTES]
     if _EXPORT.match(sample):
         return 50 * len(re.findall(f"(?m)^{COLUMNS}".encode(), sample)) > sample.count(b"\n")
-    return b'{"' in sample and 5 * len(_RECORD.findall(sample)) > sample.count(b"\n")
+    return b"{" in sample and 5 * len(_RECORD.findall(sample)) > sample.count(b"\n")
 
 
 def unwrapped(lines: pl.DataFrame) -> pl.DataFrame:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _Work = Callable[[], Parsed] | Parsed
 _BYTES_IN_A_BATCH = 8 << 20  # of small logs, whose records take several times as much
 _LARGEST_FOR_EVERY_LINE = 4 << 20  # in a batch
-_PREFILTERED_IN_A_BATCH = 4  # times as many bytes
+_PREFILTERED_IN_A_BATCH, _ON_DISK_IN_A_BATCH = 2, 8  # times as many bytes
 
 
 class ReadMode(IntEnum):
@@ -94,8 +94,7 @@ class Plan:
                     batch, size = [], 0
                 if isinstance(each, SmallLog):
                     batch.append(each)
-                    is_mostly_skipped = each.is_prefiltered and not self._parser.of_every_line
-                    size += len(each.data) // (_PREFILTERED_IN_A_BATCH if is_mostly_skipped else 1)
+                    size += self._bytes_in_a_batch(each)
                 else:
                     yield each
         # Someone who gives only a page of notes means the log that is pasted into it.
@@ -105,6 +104,11 @@ class Plan:
             self._problems = [problem for problem in self._problems if problem[0] != batch[0].file or problem[2]]
         if batch:
             yield partial(self._parser.small_logs, batch)
+
+    def _bytes_in_a_batch(self, small: SmallLog) -> int:
+        if not small.is_prefiltered or self._parser.of_every_line:
+            return small.size
+        return small.size // (_PREFILTERED_IN_A_BATCH if isinstance(small.content, bytes) else _ON_DISK_IN_A_BATCH)
 
     def _of_file(self, file: int, source: Source) -> Iterator[_Work | SmallLog]:
         self.names[file] = source.name
@@ -165,11 +169,13 @@ class Plan:
         elif read(limits.batched, 1):
             yield from self._of_large_log(file, source.name, text.head, limits, read, on_reached)
         else:
-            on_reached(len(data := read(0, limits.batched)))
-            self._bytes_read_whole += len(data)
-            if is_prefiltered := len(data) > limits.read_whole:
+            is_read_once = not self._parser.of_every_line
+            content = read if is_read_once and isinstance(read, pieces.OnDisk) else read(0, limits.batched)
+            on_reached(size := len(content) if isinstance(content, bytes) else content.size)
+            self._bytes_read_whole += size
+            if is_prefiltered := size > limits.read_whole:
                 self._options.on_prefiltered()
-            yield SmallLog(file, source.name, data, window=limits.window, is_prefiltered=is_prefiltered)
+            yield SmallLog(file, source.name, content, window=limits.window, is_prefiltered=is_prefiltered)
         return True
 
     def _limits(self) -> _Limits:

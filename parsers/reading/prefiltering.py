@@ -38,7 +38,8 @@ def search_for(prefilter: log.Prefilter) -> Search:
 
 def of_small_log(prefilter: log.Prefilter, small: SmallLog, style: Style) -> tuple[Excerpt, list[pl.DataFrame]]:
     """With the problems."""
-    scans = _scans(Piece(small.file, 0, small.data, range(len(small.data))), search_for(prefilter))
+    data = small.data or b"\n"  # it was emptied since it was opened
+    scans = _scans(Piece(small.file, 0, data, range(len(data))), search_for(prefilter))
     has_blocks = any(scan.has_blocks for scan, _ in scans)
     found = list(_in_turn(scans, log.window_for(small.head, style, small.window) if has_blocks else small.window))
     return Excerpt.joined([each.excerpt for each in found]), [rows for each in found for rows in each.problems]

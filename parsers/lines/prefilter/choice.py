@@ -123,13 +123,18 @@ def _of_parts(this: Scan, chosen: Chosen) -> Excerpt:
     piece, parts = this.piece, this.parts
     data, lines = parts.joined(chosen)
     first = piece.first_line - int(parts.lines[this.own.start])
-    if (repeats := this.found.repeats(chosen)) is not None:
-        numbers = pl.Series(parts.lines[repeats["part"].to_numpy()] + first, dtype=pl.UInt32)
-        repeats = repeats.select("repeats", line=numbers)
+    repeats = None
+    if counted := this.found.repeats(chosen):
+        lasts, counts = counted
+        repeats = pl.DataFrame([_as_column("repeats", counts), _as_column("line", parts.lines[lasts] + first)])
     return Excerpt(
         piece.file,
-        pl.DataFrame([pl.Series("line", lines + first, pl.UInt32), decoded_lines(data)]),
+        pl.DataFrame([_as_column("line", lines + first), decoded_lines(data)]),
         range(piece.first_line, first + int(parts.lines[this.own.stop - 1]) + 1),
         has_escapes(data),
         repeats,
     )
+
+
+def _as_column(name: str, numbers: Numbers) -> pl.Series:
+    return pl.Series(name, numbers.astype(np.uint32))

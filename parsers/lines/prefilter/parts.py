@@ -47,8 +47,8 @@ class Parts(Struct, frozen=True):
         return np.searchsorted(self.bounds, offsets, side="right") - 1
 
     def covering(self, start: int, stop: int) -> slice:
-        first = np.searchsorted(self.bounds, max(start, 0), side="right") - 1
-        return slice(int(first), int(np.searchsorted(self.bounds[:-1], stop)))
+        first = self.bounds.searchsorted(max(start, 0), side="right")
+        return slice(int(first) - 1, int(self.bounds[:-1].searchsorted(stop)))
 
     def texts(self, parts: Numbers) -> pl.Series:
         starts, stops = self.bounds[parts], self.bounds[parts + 1]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stallscope.parsers.lines.prefilter.parts import Parts
 from stallscope.parsers.lines.prefilter.search import Numbers
+from stallscope.parsers.lines.repeats import TO_TEMPLATE
 
 Keys = NDArray[np.uint64]
 
@@ -65,12 +66,13 @@ def _words_at(data: bytes, offsets: Numbers) -> Keys:
 
 
 def _forms(parts: Parts) -> set[_Form]:
+    starts = parts.bounds[: -1 : (len(parts) // _SAMPLED_LINES) | 1].tolist()
+    sample = b"\n".join([parts.data[start : start + _TAG_REACH].partition(b"\n")[0] for start in starts])
     seen: Counter[tuple[int, int | None, int]] = Counter()
-    for start in parts.bounds[: -1 : (len(parts) // _SAMPLED_LINES) | 1].tolist():
-        line = parts.data[start : start + _TAG_REACH].partition(b"\n")[0]
+    for line, count in Counter(sample.translate(TO_TEMPLATE).split(b"\n")).items():
         if label := _LABEL.match(line):
-            seen[0, line[0] if line.startswith(b"[") else None, line[label.end()]] += 1
+            seen[0, line[0] if line.startswith(b"[") else None, line[label.end()]] += count
         for tag in _TAG.finditer(line):
             first, stop = tag.span(tag.lastindex or 0)
-            seen[first - 1, line[first - 1], line[stop]] += 1
+            seen[first - 1, line[first - 1], line[stop]] += count
     return {_OF_PYTORCH, *(_Form(*form) for form, _ in seen.most_common(_MOST_FORMS))}
