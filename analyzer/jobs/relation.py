@@ -75,8 +75,9 @@ def _by_names(one: File, other: File) -> str | None:
         return None
 
     def is_of_a_part(own: str, its: str) -> bool:
-        is_a_host = one.signs.has_host(own.partition(".")[0]) and other.signs.has_host(its.partition(".")[0])
-        return bool(_NAMES_A_PART.search(own) and _NAMES_A_PART.search(its)) or is_a_host
+        if _NAMES_A_PART.search(own) and _NAMES_A_PART.search(its):
+            return True
+        return one.signs.has_host(own.partition(".")[0]) and other.signs.has_host(its.partition(".")[0])
 
     def is_numbered(own: str, its: str) -> bool:
         has_a_date = re.search("[0-9]{4}|[0-9]{2}-[0-9]{2}-", own)

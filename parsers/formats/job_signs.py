@@ -68,7 +68,8 @@ class JobSigns:
         if self._reading not in (table.InPieces.LOG, table.NEWEST_FIRST):
             return []
         text = b"\n".join([self._head, self._tail]).replace(b"\0", b"").decode("utf-8", "replace")
-        return [line[:_LONGEST_LINE] for line in re.sub(patterns.ESCAPES, "", text).splitlines() if line]
+        text = re.sub(patterns.ESCAPES, "", text) if "\x1b" in text or "\ufeff" in text else text
+        return [line[:_LONGEST_LINE] for line in text.splitlines() if line]
 
     @cached_property
     def _text(self) -> str:
@@ -91,9 +92,17 @@ class JobSigns:
         return bool(re.search(rf"(?i:pid|process)\W{{0,3}}{number}\b|\w:{number}[:\]]", self._text))
 
     def has_host(self, name: str) -> bool:
-        return bool(
-            re.search(rf"(?<![\w/.-]){re.escape(name)}:[0-9]|(?i:host(?:name)?\W+|on ){re.escape(name)}\b", self._text)
-        )
+        if name not in self._text:
+            return False
+        host = re.escape(name)
+        if re.search(rf"{host}(?<![\w/.-]{host}):[0-9]", self._text):  # a search is quick if it begins with a literal
+            return True
+        is_there = re.compile(rf"{host}\b").match
+        return any(is_there(self._text, at) for at in self._where_hosts_are_named)
+
+    @cached_property
+    def _where_hosts_are_named(self) -> list[int]:
+        return [found.end() for found in re.finditer(r"(?i)host(?:name)?\W+|on ", self._text)]
 
     @cached_property
     def job_ids(self) -> frozenset[str]:
