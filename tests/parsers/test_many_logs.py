@@ -1,5 +1,6 @@
 """A job with a log for each rank: once the first have been read, the others are prefiltered, many at a time."""
 
+import gzip
 import tarfile
 
 import polars as pl
@@ -9,7 +10,12 @@ from simulate import nccl, nccl_init, tagged
 
 from stallscope.analyzer import diagnose
 from stallscope.analyzer.analysis import analyse
-from stallscope.parsers.reading import notable
+from stallscope.parsers.intake.decoding import HEAD_BYTES
+from stallscope.parsers.intake.pieces import OnDisk
+from stallscope.parsers.lines import batches
+from stallscope.parsers.lines.style import Style
+from stallscope.parsers.reading import notable, prefiltering
+from stallscope.parsers.reading.log import Prefilter
 from stallscope.parsers.schema import SCHEMAS
 
 CALL = "NCCL INFO AllReduce: opCount {:x} sendbuff 0x1 recvbuff 0x1 count 8 datatype 7 op 0 root 0 comm 0x2 [nranks=6]"
@@ -51,6 +57,29 @@ def test_logs_prefiltered_together_give_the_tables_of_logs_prefiltered_one_by_on
     assert together.table("problems").height == 2
     verdict = analyse(together).verdict
     assert (verdict.cause, verdict.culprit_ranks) == ("gpu-oom", (3,))
+
+
+def test_logs_that_are_read_when_their_turn_comes_give_the_tables_of_those_in_an_archive(read, monkeypatch):
+    monkeypatch.setattr(batches, "_BYTES_AT_ONCE", 30_000)
+    logs = {f"{rank}.log": tagged(rank, training(rank, range(3000)) + "step 3000 lo") for rank in range(5)}
+    assert min(map(len, logs.values())) > HEAD_BYTES
+    packed = {name: gzip.compress(text.encode()) for name, text in logs.items()}
+    on_disk = read(logs, **CROWDED)
+    assert_same(on_disk, read(packed, **CROWDED), SCHEMAS)
+    assert on_disk.table("activity").filter(mark="last")["rank"].to_list() == [0, 1, 2, 3, 4]
+
+
+def test_a_log_that_is_emptied_before_its_turn_has_no_lines(tmp_path):
+    (path := tmp_path / "job.log").touch()
+    small = batches.SmallLog(0, "job.log", OnDisk(path, 1 << 20), is_prefiltered=True)
+    excerpt, problems = prefiltering.of_small_log(Prefilter.of([]), small, Style())
+    assert ("".join(excerpt.lines["text"]), problems) == ("", [])
+
+
+def test_steps_are_not_kept_a_second_time_as_start_up_lines(read):
+    run = "reading the settings\nbuilding the model\n" + "".join(f"step {n} loss 0.5\n" for n in range(50))
+    start_up = read(run + run).table("activity").filter(mark="start-up")
+    assert start_up["line"].to_list() == [1, 2, 53, 54]
 
 
 def test_keeping_their_lines_loses_none_and_changes_no_finding(read):
