@@ -56,11 +56,10 @@ def _keys_between(data: bytes, bounds: Numbers, forms: set[_Form]) -> Keys:
 
 
 def _words_at(data: bytes, offsets: Numbers) -> Keys:
-    """Each is put together from two aligned words, since numpy takes thirty times as long to fetch an unaligned one."""
-    whole = np.frombuffer(data, "<u8", len(data) // _WORD)
-    first, bits = offsets >> 3, (offsets.view(np.uint64) & 7) << 3
-    words: Keys = whole.take(first, mode="clip") >> bits | whole.take(first + 1, mode="clip") << 64 - bits
-    for row in range(np.searchsorted(first, len(whole) - 1), len(offsets)):
+    """They are fetched as raw bytes, since numpy takes many times as long to fetch an unaligned number."""
+    last = len(data) - _WORD
+    words: Keys = np.ndarray(last + 1, f"V{_WORD}", data, strides=1)[np.minimum(offsets, last)].view("<u8")
+    for row in range(offsets.searchsorted(last + 1), len(offsets)):
         words[row] = int.from_bytes(data[offsets[row] : offsets[row] + _WORD], "little")
     return words
 
