@@ -13,6 +13,7 @@ from stallscope.parsers.lines import patterns
 
 AFTER_A_GAP = (pl.col("line") > pl.col("last_line").cum_max().shift(1) + 1).fill_null(False)  # that the prefilter left
 _LINES_IN_A_MARGIN = 1000
+_SPLIT_IN_PYTHON_BYTES = 256 << 10  # in less time than polars takes to start a query
 
 
 class Excerpt(Struct, frozen=True):
@@ -34,6 +35,8 @@ class Excerpt(Struct, frozen=True):
     def joined(cls, parts: Sequence["Excerpt"]) -> "Excerpt":
         """They follow each other in one file, and share no line of their own."""
         first, last = parts[0], parts[-1]
+        if first is last:
+            return first
         cuts = [[bisect_left(part.lines["line"], end) for end in (part.own.start, part.own.stop)] for part in parts]
         cuts[0][0], cuts[-1][1] = 0, last.lines.height
         lines = [part.lines.slice(start, stop - start) for part, (start, stop) in zip(parts, cuts, strict=True)]
@@ -62,6 +65,9 @@ class Excerpt(Struct, frozen=True):
 
 
 def decoded_lines(data: bytes) -> pl.Series:
+    if len(data) <= _SPLIT_IN_PYTHON_BYTES:
+        lines = data.decode("utf-8", "replace").removesuffix("\n").split("\n") if data else []
+        return pl.Series("text", [line.removesuffix("\r") for line in lines] if b"\r" in data else lines, pl.String)
     # The leading newline keeps polars from taking text that starts like zlib (`x^`) for compressed data.
     text = b"\n" + (data if is_utf8(data) else data.decode("utf-8", "replace").encode())
     return pl.read_lines(text, name="text").to_series().slice(1)

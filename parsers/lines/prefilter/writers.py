@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stallscope.parsers.lines.prefilter.parts import Parts
 from stallscope.parsers.lines.prefilter.search import Numbers
+from stallscope.parsers.lines.repeats import TO_TEMPLATE
 
 Keys = NDArray[np.uint64]
 
@@ -55,22 +56,22 @@ def _keys_between(data: bytes, bounds: Numbers, forms: set[_Form]) -> Keys:
 
 
 def _words_at(data: bytes, offsets: Numbers) -> Keys:
-    """Each is put together from two aligned words, since numpy takes thirty times as long to fetch an unaligned one."""
-    whole = np.frombuffer(data, "<u8", len(data) // _WORD)
-    first, bits = offsets >> 3, (offsets.view(np.uint64) & 7) << 3
-    words: Keys = whole.take(first, mode="clip") >> bits | whole.take(first + 1, mode="clip") << 64 - bits
-    for row in range(np.searchsorted(first, len(whole) - 1), len(offsets)):
+    """They are fetched as raw bytes, since numpy takes many times as long to fetch an unaligned number."""
+    last = len(data) - _WORD
+    words: Keys = np.ndarray(last + 1, f"V{_WORD}", data, strides=1)[np.minimum(offsets, last)].view("<u8")
+    for row in range(offsets.searchsorted(last + 1), len(offsets)):
         words[row] = int.from_bytes(data[offsets[row] : offsets[row] + _WORD], "little")
     return words
 
 
 def _forms(parts: Parts) -> set[_Form]:
+    starts = parts.bounds[: -1 : (len(parts) // _SAMPLED_LINES) | 1].tolist()
+    sample = b"\n".join([parts.data[start : start + _TAG_REACH].partition(b"\n")[0] for start in starts])
     seen: Counter[tuple[int, int | None, int]] = Counter()
-    for start in parts.bounds[: -1 : (len(parts) // _SAMPLED_LINES) | 1].tolist():
-        line = parts.data[start : start + _TAG_REACH].partition(b"\n")[0]
+    for line, count in Counter(sample.translate(TO_TEMPLATE).split(b"\n")).items():
         if label := _LABEL.match(line):
-            seen[0, line[0] if line.startswith(b"[") else None, line[label.end()]] += 1
+            seen[0, line[0] if line.startswith(b"[") else None, line[label.end()]] += count
         for tag in _TAG.finditer(line):
             first, stop = tag.span(tag.lastindex or 0)
-            seen[first - 1, line[first - 1], line[stop]] += 1
+            seen[first - 1, line[first - 1], line[stop]] += count
     return {_OF_PYTORCH, *(_Form(*form) for form, _ in seen.most_common(_MOST_FORMS))}
