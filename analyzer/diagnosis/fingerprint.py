@@ -75,7 +75,7 @@ def _where_they_waited(hang: Hang, stacks: Sequence[CallStack], words: Callable[
     """All that is known of a hang whose reason is not: the user's functions, or the calls, or what the ranks said."""
     peer_errors = hang.waiting.peer_errors
     stood = [*stacks] or [each.stack for each in peer_errors if each.stack]
-    if locations := {_code(stack) for stack in stood if stack.is_users}:
+    if locations := set(map(_code, {stack.where: stack for stack in stood if stack.is_users}.values())):
         return f"in {', '.join(sorted(locations)[:_MOST_LOCATIONS])}"
     if len(calls := {words(wait.call.op).lower() for wait in hang.waiting.waits if wait.call.op}) == 1:
         return f"waited in {min(calls)}"

@@ -36,6 +36,8 @@ _READER_VERSION = 10  # raise it when the parsers make other rows of the same li
 _ADDED_IN_FORMAT_2 = ("calls", "dumps", "groups", "stacks")
 MANIFEST = "stallscope-run.json"
 _SPILL_BYTES = 24 << 20
+# A diagnosis loads these whole, and in memory they share their text.
+_READ_WHOLE = ("activity", "events", "stacks", "communicators", "interfaces")
 _READ_OFTEN = ("spans", "ticks")  # and small even when not compressed
 
 
@@ -186,7 +188,7 @@ class RunWriter:
             self._rows[name] += frame.height
             # A string takes a 16-byte view besides its text.
             self._buffered[name] += frame.estimated_size() + 16 * frame.height * frame.dtypes.count(pl.String())
-            if self._buffered[name] > _SPILL_BYTES:
+            if self._buffered[name] > _SPILL_BYTES and name not in _READ_WHOLE:
                 self._spill(name)
 
     def keep_only(self, names: Mapping[int, str]) -> None:

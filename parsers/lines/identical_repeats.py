@@ -28,12 +28,12 @@ def without_middles(records: pl.DataFrame, keys: pl.Series) -> pl.DataFrame:
     if not keys.count():
         return records
     key, nth, repeats = pl.col("key"), pl.col("nth"), pl.col("repeats")
-    records = records.with_columns(key=keys).with_columns(
-        nth=pl.int_range(1, pl.len() + 1).over(key), out=key.is_not_null() & is_in_the_middle(key, KEPT_AT_EACH_END)
-    )
+    rows = records.select("repeats", key=keys).with_row_index().drop_nulls("key")
+    rows = rows.with_columns(nth=pl.int_range(1, pl.len() + 1).over(key), out=is_in_the_middle(key, KEPT_AT_EACH_END))
     left_out = ((repeats + 1) * pl.col("out")).sum().over(key)
-    counted = records.with_columns((repeats + left_out * (nth == KEPT_AT_EACH_END)).cast(pl.UInt32))
-    return counted.filter(~pl.col("out")).drop("key", "nth", "out")
+    counts = rows.select((repeats + left_out * (nth == KEPT_AT_EACH_END)).cast(pl.UInt32)).to_series()
+    is_kept = pl.repeat(True, records.height, eager=True).scatter(rows["index"].filter(rows["out"]), False)
+    return records.with_columns(records["repeats"].clone().scatter(rows["index"], counts)).filter(is_kept)
 
 
 def is_in_the_middle(key: pl.Expr, kept_at_each_end: int) -> pl.Expr:

@@ -22,15 +22,18 @@ def thinned(records: pl.DataFrame) -> pl.DataFrame:
         return records
     if (are_rows := records["text"].str.contains(_OF_A_LOOP)).sum() <= LAST_SNAPSHOTS:
         return records
-    rows = records.select("file", "rank", "prefix", "text").with_row_index()
-    rows = rows.with_columns(writer=_writers(rows)).filter(are_rows)
-    rows = rows.with_columns(
+    every_row = records.select("file", "rank", "prefix", "text").with_row_index()
+    rows = every_row.filter(are_rows).with_columns(
         is_header=_TEXT.str.contains(f"^(?:{column_shapes.HEADER})"),
         is_date=_TEXT.str.contains(f"^{table.DATE}"),
         is_banner=_TEXT.str.contains(f"^(?:{_BANNER})"),
         in_a_table=_TEXT.str.contains(f"^(?:{_OF_A_TABLE})"),
     )
     is_reading = ~pl.col("in_a_table") & ~pl.col("is_header") & ~pl.col("is_date")
+    has_headings = pl.any_horizontal("is_header", "is_date", "is_banner").any()
+    if not rows.select(has_headings | (is_reading.sum() > LAST_SNAPSHOTS * _MOST_GPUS)).item():
+        return records  # torchrun's reports have lines that look like a table's
+    rows = rows.with_columns(writer=_writers(every_row).filter(are_rows))
     dates_a_table = pl.col("is_date") & pl.col("is_banner").shift(-1, fill_value=False).over("writer")
     left_out = [
         _of_old_tables(rows.filter(pl.col("in_a_table") | dates_a_table)),
