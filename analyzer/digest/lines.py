@@ -35,7 +35,7 @@ class Lines:
         self.total = int(kept.group_by("file").agg(pl.col("line").max())["line"].sum())
         if run.has("lines") and self.total <= _MOST_WHOLE_LINES:
             reordered = run.table("activity").filter(mark="moved")["file"].implode()
-            whole = run.scan("lines").filter(~pl.col("file").is_in(reordered)).select(_COLUMNS).collect()
+            whole = run.scan_in_full("lines").filter(~pl.col("file").is_in(reordered)).select(_COLUMNS).collect()
             whole = self._files.joined(whole).filter(pl.col("file").is_in(kept["file"].implode()))
             kept = pl.concat([whole, kept])
         last_drawn = _TEXT.str.replace_all(patterns.ESCAPES, "").str.strip_chars_end().str.split("\r").list.last()

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from stallscope.analyzer.runs.unparsed import Saved, Unparsed
 
 FORMAT_VERSION = 7
-_READER_VERSION = 10  # raise it when the parsers make other rows of the same lines
+_READER_VERSION = 11  # raise it when the parsers make other rows of the same lines
 _ADDED_IN_FORMAT_2 = ("calls", "dumps", "groups", "stacks")
 MANIFEST = "stallscope-run.json"
 _SPILL_BYTES = 24 << 20

@@ -61,7 +61,8 @@ class LargeLogs:
         for each in prefiltering.prefiltered(loads, self._search, window):
             on_reached(each.offset + len(each.piece.own))
             if self._keeps_lines:
-                yield partial(self._parser.unparsed, self._by_path(each, read) or each.piece, style)
+                load = self._by_path(each, read)
+                yield partial(self._parser.unparsed, load or each.piece, style, None if load else each.parts)
             elif self._parser.of_every_line and nccl.COLLECTIVE.encode() in each.piece.with_margins:
                 yield from (partial(self._parser.every_line, piece, style) for piece in self._to_send(each, read))
             batch.add(each)

@@ -26,6 +26,7 @@ _Scanned = tuple[choice.Scan, list[pl.DataFrame]]  # with the problems
 
 class Prefiltered(Struct, frozen=True):
     piece: Piece
+    parts: Parts
     offset: int
     excerpt: Excerpt
     problems: list[pl.DataFrame]
@@ -60,7 +61,7 @@ def _in_turn(scans: Iterable[_Scanned], window: int) -> Iterator[Prefiltered]:
         assert this is not None
         scan, problems = this[0].from_line(line), [rows.with_columns(pl.col("line") + line) for rows in this[1]]
         excerpt = choice.excerpt(scan, following and following[0], offset, series, window)
-        yield Prefiltered(scan.piece, offset, excerpt, problems)
+        yield Prefiltered(scan.piece, scan.parts, offset, excerpt, problems)
         offset, line, series = offset + len(scan.piece.own), line + scan.line_breaks, scan.series
 
 

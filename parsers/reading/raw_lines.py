@@ -15,9 +15,9 @@ _MEMORY = pa.system_memory_pool()  # its default would be a third allocator that
 _PAGE_BYTES = 256 << 10  # so that a page stays in the cache until it is compressed
 
 
-def as_part(piece: Piece) -> Part:
-    """pyarrow writes them more quickly than polars."""
-    lines = _texts(piece, Parts.of(piece.with_margins)).to_frame("text")
+def as_part(piece: Piece, parts: Parts | None = None) -> Part:
+    """`parts` are the prefilter's, if they are at hand. pyarrow writes more quickly than polars."""
+    lines = _texts(piece, parts or Parts.of(piece.with_margins)).to_frame("text")
     lines = schema.conform("lines", lines.with_row_index("line", piece.first_line).with_columns(file=piece.file))
     pq.write_table(
         pa.RecordBatchReader.from_stream(lines).read_all(),  # `pa.table` would import pandas

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 from msgspec import Struct
@@ -21,6 +22,9 @@ from stallscope.parsers.reading import log, parts, rank_limit
 from stallscope.parsers.reading.log import PrefilteredPiece, Wanted
 from stallscope.parsers.reading.parts import Part
 from stallscope.parsers.schema import Tables
+
+if TYPE_CHECKING:
+    from stallscope.parsers.lines.prefilter.parts import Parts
 
 
 class Parsed(Struct):
@@ -48,12 +52,12 @@ class Parser(Struct, frozen=True):
         tables, _ = log.parse(Excerpt.whole(in_memory(piece)), style, self.prefilter, self.of_every_line)
         return self._handed_over(Parsed(tables))
 
-    def unparsed(self, piece: Piece | Callable[[], Piece], style: Style) -> Parsed:
+    def unparsed(self, piece: Piece | Callable[[], Piece], style: Style, found: "Parts | None") -> Parsed:
         """The piece's lines, with no ranks. They are compressed here, side by side with other pieces."""
         from stallscope.parsers.reading import raw_lines  # it loads numpy and pyarrow
 
         piece = in_memory(piece)
-        part = replace(raw_lines.as_part(piece), unparsed={piece.file: style})
+        part = replace(raw_lines.as_part(piece, found), unparsed={piece.file: style})
         return Parsed(parts=[parts.on_disk(part, self.shared_folder) if self.shared_folder else part])
 
     def task(self, parse: Callable[[], Tables]) -> Parsed:
