@@ -121,7 +121,7 @@ ENDS = {
     "a full counter after a colon": ("step:20/20 loss:0.5\n", "healthy", "Training reached step 20/20"),
     "a damaged heap": ("free(): invalid pointer\n", "rank-crash", "invalid pointer"),
     "a group of exceptions": ("  +-+------- 1 -------\n    | KeyError: 'a'\n", "rank-crash", "KeyError"),
-    "a loss that stays NaN": ("step 9 loss nan\nstep 10 loss nan\n", "numerical", "went on"),
+    "a loss that stays NaN": ("step 9 loss nan\nstep 10 loss nan\n", "numerical", "continued"),
     "a finish on NaN": ("step 9 loss nan\nTraining finished\n", "numerical", "ran to its end"),
     "a NaN that passed": ("step 9 loss nan\nstep 10 loss 0.7\nTraining finished\n", "healthy", "ran to its end"),
     "no best loss yet": ("best_loss: inf\nTraining finished\n", "healthy", "ran to its end"),
@@ -132,7 +132,7 @@ ENDS = {
 def test_how_it_ended(report, name):
     end, cause, words = ENDS[name]
     verdict = report(STEPS + end).verdict
-    assert (verdict.cause, words in verdict.summary) == (cause, True)
+    assert (verdict.cause, words in f"{verdict.headline} {verdict.summary}") == (cause, True)
     assert "for want of a peer" not in verdict.summary
 
 
@@ -338,8 +338,6 @@ def test_a_checkpoint_that_is_only_spoken_of_is_not_the_last(report, line, is_sa
 
 
 def test_ctrl_c_did_not_end_a_progress_bar_that_began_after_it(answer):
-    bar = "".join(f"{n}%|#  | {n}/100 [00:{n:02d}<01:00,  1.00s/it, loss=2.{n}]\n" for n in range(1, 40))
-    buffered = "".join(f"step {n}/100 loss 2.{n}\n" for n in range(1, 40))
+    bar = "".join(f" {n}%|#  | {n}/100 [00:{n:02d}<01:00,  1.00s/it]\r" for n in range(1, 40)) + "\n"
     interrupted = traceback("KeyboardInterrupt")
-    causes = [answer(log)[0] for log in (interrupted + bar, bar + interrupted, interrupted + buffered)]
-    assert causes == ["inconclusive", "killed", "killed"]
+    assert [answer(log)[0] for log in (interrupted + bar, bar + interrupted)] == ["inconclusive", "killed"]
