@@ -17,6 +17,11 @@ class Links(Protocol):
         """This page, with other parameters."""
 
 
+def flags(ranks: tuple[int, ...], chosen: int | None, culprits: tuple[int, ...]) -> str:
+    """Marks of the chosen rank and of a culprit that do not depend on colour."""
+    return ("▶ " if chosen in ranks else "") + ("" if set(ranks).isdisjoint(culprits) else "⚠ ")
+
+
 @dataclass(frozen=True)
 class Scene:
     diagnosis: Diagnosis
@@ -29,5 +34,8 @@ class Scene:
         return frozenset(self.diagnosis.verdict.culprit_ranks)
 
     def flags(self, ranks: tuple[int, ...]) -> str:
-        """Marks that do not depend on colour."""
-        return "▶ " * (self.rank in ranks) + "⚠ " * (not self.culprits.isdisjoint(ranks))
+        return flags(ranks, self.rank, self.diagnosis.verdict.culprit_ranks)
+
+    def row_look(self, ranks: tuple[int, ...]) -> str:
+        """The classes of a table's row about these ranks."""
+        return ("" if self.culprits.isdisjoint(ranks) else ".culprit") + (".chosen" if self.rank in ranks else "")

@@ -32,7 +32,9 @@ def of_transports(good: Profile, new: Profile) -> Iterator[Change]:
 
 def of_messages(good: Messages | None, new: Messages | None) -> Iterator[Change]:
     if new and good is not None and (added := [evidence for words, evidence in new.items() if words not in good]):
-        summary = f"Errors or warnings that the baseline lacks: {wording.counted(len(added), 'kind')} of line."
+        summary = (
+            f"The new run prints {wording.counted(len(added), 'kind')} of error or warning that the baseline does not."
+        )
         yield Change(f"{REGRESSION}new-messages", summary, tuple(added[:_MOST_EVIDENCE]))
 
 

@@ -18,9 +18,11 @@ _BUSY_PERCENT = 50  # an idle GPU lowers its clocks
 
 @dataclass(frozen=True)
 class Speed:
-    pace: Pace
+    pace: Pace  # its ranks' means are of the same steps as `mean_ms`
     mean_ms: float  # with the few longest and shortest steps clipped: a median would hide a pause on every third
     error_ms: float  # its standard error
+    steps: tuple[int, ...]  # for the chart
+    step_ms: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -63,28 +65,38 @@ def of(job: Judged, diagnosis: Diagnosis) -> Profile:
 
 
 def _speed(times: StepTimes, paced: Paced, timing: Timing | None) -> Speed:
+    """The few longest and shortest steps are replaced by the nearest one, for the phases as for the whole step."""
+    ordered = times.by_step.sort("step_ms", "step")
+    count = ordered.height
+    trimmed = max(1, int(_TRIMMED_SHARE * count)) if count >= _FEWEST_TO_TRIM else 0
+    clipped = ordered.select(pl.col("step", "step_ms").gather(pl.int_range(count).clip(trimmed, count - trimmed - 1)))
+    rows = clipped.select("step").join(times.rows, on="step", maintain_order="left_right")
     pace = (paced if times is paced.times else Paced([times])).reported
+    pace = replace(pace, ranks=Paced([StepTimes(times.source, rows)]).reported.ranks)
     if times.source == "timeline" and timing:
         pace = _with_horovods_figures(pace, timing)
-    ordered = times.by_step["step_ms"].sort()
-    count = len(ordered)
-    trimmed = max(1, int(_TRIMMED_SHARE * count)) if count >= _FEWEST_TO_TRIM else 0
-    kept = ordered[trimmed : count - trimmed]
-    clipped = ordered.clip(kept[0], kept[-1]).to_frame()
-    mean = clipped.mean().item()
+    lengths, points = clipped["step_ms"], times.slowest_steps()
+    mean = lengths.to_frame().mean().item()
     if count < _FEWEST_TO_TRIM:
-        return Speed(pace, mean, max(_UNMEASURED_NOISE * mean, (ordered[-1] - ordered[0]) / 2))
-    return Speed(pace, mean, clipped.std().item() * count**0.5 / len(kept))
+        error = max(_UNMEASURED_NOISE * mean, (lengths[-1] - lengths[0]) / 2)
+    else:
+        error = lengths.to_frame().std().item() * count**0.5 / (count - 2 * trimmed)
+    return Speed(pace, mean, error, tuple(points["step"]), tuple(points["step_ms"].round(2)))
 
 
 def _with_horovods_figures(pace: Pace, timing: Timing) -> Pace:
-    """A timeline splits the job's step, not a rank's, and its late ranks come from the ticks."""
-    split = timing.split
-    parts = {"waiting": split.waiting_ms, "transfer": split.transfer_ms + split.copying_ms + split.queueing_ms}
-    whole = RankPace(None, pace.step_ms, None, parts | {"other": split.other_ms})
+    """A timeline shows the transfer, which is the same for all ranks. Its late ranks come from the ticks."""
+    transfer = timing.split.transfer_ms + timing.split.copying_ms + timing.split.queueing_ms
+
+    def with_the_transfer(rank: RankPace) -> RankPace:
+        own = rank.phases_ms["other"]
+        return replace(
+            rank, phases_ms=rank.phases_ms | {"transfer": min(own, transfer), "other": max(0, own - transfer)}
+        )
+
     late = (
         SlowRank(r.rank, r.pattern, r.period_steps, 0, r.late_steps, r.cost_ms, "other", r.share_of_run)
         for r in timing.ranks
         if r.rank in timing.late_ranks
     )
-    return replace(pace, steps=timing.steps, ranks=(whole,), slow_ranks=tuple(late))
+    return replace(pace, steps=timing.steps, ranks=tuple(map(with_the_transfer, pace.ranks)), slow_ranks=tuple(late))

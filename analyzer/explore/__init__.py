@@ -1,7 +1,18 @@
 """The figures behind the charts, aggregated so that they are small at any job size."""
 
 from stallscope.analyzer.diagnosis.judgement import Judged
-from stallscope.analyzer.explore import hardware, history, latencies, log_index, metrics, standings, steps, waiting
+from stallscope.analyzer.explore import (
+    dumps,
+    hardware,
+    history,
+    latencies,
+    log_index,
+    metrics,
+    rank_states,
+    standings,
+    steps,
+    waiting,
+)
 from stallscope.analyzer.explore.model import Details
 from stallscope.analyzer.frameworks import pytorch
 from stallscope.analyzer.result import Diagnosis
@@ -11,15 +22,17 @@ _MOST_RINGS = 4
 
 def gather(attempts: list[Judged], diagnosis: Diagnosis) -> Details:
     job = attempts[diagnosis.verdict.attempt]
-    waits, rings = waiting.all_waits(job), hardware.rings(job, diagnosis)
+    ranks, rings = rank_states.read(job, diagnosis.verdict), hardware.rings(job, diagnosis)
+    tags = job.case.facts.known_problems.context()
     return Details(
-        rank_count=len(job.roster.ranks),
-        is_pytorch=pytorch.is_used(job.output),
+        rank_count=max(ranks.ranks, default=-1) + 1,
+        is_pytorch=pytorch.is_used(job.output) or ("pytorch" in tags and "horovod" not in tags),
         outputs=_outputs(attempts),
-        standings=standings.of_ranks(job, waits),
+        standings=standings.of_ranks(job, ranks, diagnosis.verdict),
         log_index=log_index.of_lines(attempts),
-        history=history.of_ranks(job, waits),
-        waiting=waiting.who_waits(job, waits),
+        history=history.of_ranks(job, ranks),
+        waiting=waiting.who_waits(job, ranks, diagnosis.verdict),
+        recorder=dumps.of_job(job, diagnosis),
         timelines=latencies.of_timelines(job, diagnosis),
         steps=steps.of_job(job),
         metrics=metrics.of_job(job),

@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+import polars as pl
+
 from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.explore.model import GpuUser, Machine, RingPath, Slot
 from stallscope.analyzer.identity import host_map
 from stallscope.analyzer.records.snapshots import Device
 from stallscope.analyzer.result import Diagnosis, Gpu, GpuId, Host, RankPlace, Verdict
 
-_UNKNOWN_HOST = "a host that the input does not name"
+_UNKNOWN_HOST = "host not known"
+_RANKS_IN_A_CUT_LINE = 20
 
 
 def machines(job: Judged, diagnosis: Diagnosis) -> tuple[Machine, ...]:
@@ -89,19 +92,28 @@ def _named_in_the_log(job: Judged, at: RankPlace, verdict: Verdict) -> Slot:
 def rings(job: Judged, diagnosis: Diagnosis) -> tuple[RingPath, ...]:
     """Channels that take the same path are given once."""
     transports: dict[int, dict[tuple[int, int], str]] = defaultdict(dict)
-    hops = job.output.tables["links"].select("channel", "source", "target", host_map.TRANSPORT_KIND).drop_nulls()
+    # Only the sender's own lines are sure to be in the order in which it connected.
+    links = job.output.tables["links"].sort(pl.col("comm_rank").ne_missing(pl.col("source")), maintain_order=True)
+    hops = links.select("channel", "source", "target", host_map.TRANSPORT_KIND).drop_nulls()
     for channel, source, target, transport in hops.unique(maintain_order=True).iter_rows():
         transports[channel].setdefault((source, target), transport)
-    orders = {ring.channel: ring.ranks for ring in diagnosis.topology.rings} or dict(_followed(transports))
+    followed = dict(_followed(transports))
+    sizes = {*job.output.tables["communicators"]["size"], job.roster.world_size}
     paths: dict[object, RingPath] = {}
-    for channel, order in orders.items():
+    for channel, listed in ({ring.channel: ring.ranks for ring in diagnosis.topology.rings} or followed).items():
+        # NCCL cuts the line that lists a ring, in most versions after 20 ranks.
+        whole = followed.get(channel, ())
+        order = whole if whole[: len(listed)] == listed else listed
         used = tuple(transports[channel].get(hop) for hop in zip(order, order[1:] + order[:1], strict=True))
-        paths.setdefault((order, used), RingPath(channel, order, used))
+        may_be_cut = len(order) >= _RANKS_IN_A_CUT_LINE and len(order) not in sizes
+        is_whole = order == whole or not may_be_cut
+        used = used if is_whole else used[:-1]
+        paths.setdefault((order, used), RingPath(channel, order, used, is_whole))
     return tuple(paths.values())
 
 
 def _followed(transports: dict[int, dict[tuple[int, int], str]]) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """Without rank 0's line that lists a ring: a rank connects its ring before its tree, so follow the first hops."""
+    """The rings that the lines of the hops show whole. A rank connects its ring before its tree, so take its first."""
     for channel, hops in sorted(transports.items()):
         successors = dict(reversed(hops))
         order = [min(successors)]

@@ -4,21 +4,37 @@ import polars as pl
 
 from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.explore.model import MetricLine, MetricSeries
+from stallscope.analyzer.identity.attempts import attempts_of
 from stallscope.analyzer.records.metric_fields import FIGURES
-from stallscope.analyzer.records.metrics import series_of
+from stallscope.analyzer.records.metrics import Metrics, series_of
+from stallscope.analyzer.result import Verdict
+from stallscope.analyzer.runs.store import Run
 
 _MOST_POINTS = 500
 _MOST_LINES = 4
 
 
 def of_job(job: Judged) -> tuple[MetricSeries, ...]:
-    """A figure with a single value has no chart."""
-    rows, charts = job.case.facts.metrics.of_a_few(job.claim.ranks), []
+    return _charts(job.case.facts.metrics, sorted(job.claim.ranks))
+
+
+def with_rank(run: Run, verdict: Verdict, rank: int) -> tuple[MetricSeries, ...]:
+    """Reads the run again, since only a few ranks' series are kept."""
+    output, _ = list(attempts_of(run))[verdict.attempt]
+    return _charts(Metrics(output), [rank, *verdict.culprit_ranks])
+
+
+def _charts(metrics: Metrics, first: list[int]) -> tuple[MetricSeries, ...]:
+    """Those ranks come first. A figure with a single value has no chart."""
+    places = {rank: place for place, rank in enumerate(list(dict.fromkeys(first))[:_MOST_LINES])}
+    rows, charts = metrics.of_a_few(places), []
     is_only_the_hosts = rows["memory_mib"].equals(rows["host_memory_mib"])
     for figure in FIGURES:
         series = [own for own in series_of(rows, figure) if own["position"].n_unique() > 1]
         if series and not (figure == "memory_mib" and is_only_the_hosts):
-            series.sort(key=lambda own: (own["rank"][0] not in job.claim.ranks, own["rank"][0] is None, own["rank"][0]))
+            series.sort(
+                key=lambda own: (places.get(own["rank"][0], _MOST_LINES), own["rank"][0] is None, own["rank"][0])
+            )
             alike = [own for own in series if own["axis"][0] == series[0]["axis"][0]]
             lines = tuple(_line(own, figure) for own in alike[:_MOST_LINES])
             charts.append(MetricSeries(figure, alike[0]["axis"][0], lines, len(alike) > _MOST_LINES))

@@ -1,12 +1,14 @@
 """What the charts show beyond the Diagnosis. It is small whatever the input, and no part of the public API."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from stallscope.analyzer.result import Evidence, Gpu, Host
 
-State = Literal["running", "waiting", "late", "elsewhere", "missing"]
-MarkKind = Literal["oom", "error", "exit", "stop", "complaint"]
+# `diverged` made another call than most ranks, and `skipped` never made the call that the culprit made.
+RankState = Literal["failed", "killed", "left", "missing", "diverged", "skipped", "waiting", "disconnected"]
+State = Literal["running", "late", "waiting", "diverged", "skipped", "missing"]  # of a stretch of time
+MarkKind = Literal["oom", "error", "exit", "stop", "peer-error"]
 Axis = Literal["clock", "timeline", "lines"]
 
 
@@ -44,7 +46,8 @@ class History:
 
 @dataclass(frozen=True)
 class Group:
-    ranks: tuple[int, ...]
+    ranks: tuple[int, ...]  # none for processes whose ranks are unknown
+    state: RankState | None
     waits_in: tuple[str, ...]
     process_groups: tuple[str, ...]
 
@@ -59,7 +62,7 @@ class WaitsOn:
 @dataclass(frozen=True)
 class StalledTensor:
     name: str
-    ready: str
+    ready: str  # empty where the ranks are unknown
     missing: str
     evidence: Evidence
 
@@ -86,16 +89,17 @@ class Ending:
 
 @dataclass(frozen=True)
 class Standing:
-    """Ranks in one state, with one wait and one stack."""
+    """Ranks in one state, with one wait, one stack and one error."""
 
     ranks: tuple[int, ...]  # none for processes whose ranks are unknown
-    count: int
-    state: str | None  # as in the verdict's chain
+    count: int  # 0 if that is unknown too
+    state: RankState | None
     waits_in: tuple[str, ...]
     wait: Evidence | None
     where: str | None
     activity: str | None
     stack: Evidence | None
+    error: Evidence | None  # of their own, and not about a peer
     endings: tuple[Ending, ...]
 
 
@@ -113,6 +117,8 @@ class TimelineDetails:
     begin: float  # some count their seconds from the host's boot
     seconds: float
     latencies: tuple[LatencyBin, ...]
+    step_ends: tuple[float, ...]  # step 0 ends at the first
+    of_process_sets: tuple[int, ...]  # the tensors whose ticks number the ranks within a set
 
 
 @dataclass(frozen=True)
@@ -145,6 +151,7 @@ class RingPath:
     channel: int
     ranks: tuple[int, ...]
     transports: tuple[str | None, ...]  # from each rank to the next
+    is_whole: bool  # otherwise the log has only its beginning, and the last rank has no hop
 
 
 @dataclass(frozen=True)
@@ -181,9 +188,21 @@ class LogIndex:
 class StepDetails:
     steps: tuple[int, ...]
     step_ms: tuple[float, ...]
+    is_thinned: bool
     ranks: tuple[int | None, ...]
+    usual_rows: tuple[int, ...]  # positions in `ranks`: the culprits, and others from all over the job
     columns: tuple[int, ...]  # the steps that have cells
     cells: dict[str, tuple[tuple[float | None, ...], ...]]  # milliseconds by figure, rank and column
+
+    def drawn_with(self, rank: int | None) -> "StepDetails":
+        """With the usual rows only, and that rank's."""
+        rows = sorted(
+            {*self.usual_rows, *([self.ranks.index(rank)] if rank is not None and rank in self.ranks else [])}
+        )
+        cells = {figure: tuple(own[row] for row in rows) for figure, own in self.cells.items()}
+        return replace(
+            self, ranks=tuple(self.ranks[row] for row in rows), usual_rows=tuple(range(len(rows))), cells=cells
+        )
 
 
 @dataclass(frozen=True)
@@ -203,6 +222,46 @@ class MetricSeries:
 
 
 @dataclass(frozen=True)
+class RecordedCall:
+    """An entry of a Flight Recorder dump."""
+
+    group: str
+    sequence: int
+    op: str
+    sizes: str
+    state: str  # `pending`, `completed` or `retired`
+    frame: str | None
+    time: float | None  # seconds since 1970
+
+
+@dataclass(frozen=True)
+class LastCall:
+    ranks: tuple[int, ...]
+    file: str  # of the first of them
+    call: RecordedCall
+
+
+@dataclass(frozen=True)
+class DumpPart:
+    file: str
+    rank: int
+    count: int  # of all its calls
+    focus: int
+    calls: tuple[tuple[int, RecordedCall], ...]  # numbered from 1
+
+
+@dataclass(frozen=True)
+class Recorder:
+    files: dict[str, int]  # each dump's number in the store
+    by_rank: dict[int, str]
+    ranks_without: tuple[int, ...]
+    group_names: dict[str, str]
+    last_calls: tuple[LastCall, ...]
+    last_calls_left_out: int
+    cited: tuple[DumpPart, ...]  # by the verdict and the findings
+
+
+@dataclass(frozen=True)
 class Details:
     rank_count: int = 0  # a lower bound, where the world size is unknown
     is_pytorch: bool = False
@@ -211,6 +270,7 @@ class Details:
     standings: tuple[Standing, ...] = ()
     history: History = History("lines", None, (), ())
     waiting: Waiting | None = None
+    recorder: Recorder | None = None
     timelines: tuple[TimelineDetails, ...] = ()
     machines: tuple[Machine, ...] = ()
     rings: tuple[RingPath, ...] = ()

@@ -39,6 +39,7 @@ class Measured(Struct, frozen=True):
     hidden: HiddenWaits | None
     costs: pl.DataFrame  # `rank`, `cost` and `end` of each rank's worst wait in each step
     times: StepTimes
+    steps: Steps
 
 
 def measure(run: Run, file: int, size: int | None) -> Measured | None:
@@ -90,7 +91,7 @@ def measure(run: Run, file: int, size: int | None) -> Measured | None:
     )
     # Where the cache hides the ticks, the ranks cannot be told apart.
     times = of_timeline.with_every_rank(each_step, costs, ranks if late or not hidden else [])
-    return Measured(timing, late, hidden, costs, times)
+    return Measured(timing, late, hidden, costs, times, steps)
 
 
 def _each_step(negotiations: pl.DataFrame, steps: Steps) -> pl.DataFrame:

@@ -21,6 +21,7 @@ OWN_PHASES = {
     "other": "in the rest of the step",
 }
 PHASES = {**OWN_PHASES, "waiting": "waiting in collectives"}
+SOURCES = {"profile": "profiler traces", "timeline": "the Horovod timeline", "log": "the log"}
 FIGURES = ("step_ms", "own_ms", *(f"{phase}_ms" for phase in PHASES), "gpu_idle_ms")
 _COLUMNS = pl.Schema(
     {
@@ -62,6 +63,11 @@ class StepTimes(Struct, frozen=True, dict=True):
     def by_step(self) -> pl.DataFrame:
         """The job's steps: each figure at the median of the ranks."""
         return self.rows.group_by("step").agg(pl.col(FIGURES).median()).sort("step")
+
+    def slowest_steps(self, most: int = 1500) -> pl.DataFrame:
+        """The slowest of each stretch of the job's steps. Taking every nth could skip all of a periodic pause."""
+        steps = self.by_step.with_columns(stretch=pl.int_range(pl.len()) * most // pl.len())
+        return steps.sort("step_ms", "step").unique("stretch", keep="last").sort("step")
 
     def in_steps(self, rows: int | None = None, worker: int | None = None) -> int:
         """How many of the job's steps it has, or that many of a worker's rows stand for."""

@@ -38,7 +38,7 @@ def fleet(scene: Scene, machines: Sequence[Machine]) -> go.Figure:
         yaxis=style.HIDDEN_AXIS | {"range": [height, -1]},
     )
     looks = {
-        "no reading": ("square", style.tinted(style.GREY, 0.45), size),
+        "no nvidia-smi data": ("square", style.tinted(style.GREY, 0.45), size),
         "busy": ("square", style.BLUE, size),
         "idle": ("circle-open", style.AMBER, size),
         "chosen": ("triangle-right", style.PURPLE, size + 6),
@@ -62,7 +62,7 @@ def fleet(scene: Scene, machines: Sequence[Machine]) -> go.Figure:
 def _look(scene: Scene, slot: Slot) -> str:
     if slot.is_culprit or scene.rank in slot.gpu.ranks:
         return "culprit" if slot.is_culprit else "chosen"
-    return "no reading" if slot.gpu.utilization is None else "busy" if slot.gpu.utilization else "idle"
+    return "no nvidia-smi data" if slot.gpu.utilization is None else "busy" if slot.gpu.utilization else "idle"
 
 
 def _named(machine: Machine, slot: Slot) -> str:
@@ -124,7 +124,8 @@ def rings(scene: Scene) -> go.Figure:
 def _stretch(scene: Scene, path: RingPath) -> list[int]:
     size = len(path.ranks)
     if size <= MOST_HOPS:
-        return [*range(size), 0]
+        return [*range(size), 0] if path.is_whole else list(range(size))
     focus = next((rank for rank in (scene.rank, *sorted(scene.culprits)) if rank in path.ranks), None)
     first = 0 if focus is None else path.ranks.index(focus) - MOST_HOPS // 2
+    first = first if path.is_whole else max(0, min(first, size - 1 - MOST_HOPS))
     return [(first + step) % size for step in range(MOST_HOPS + 1)]

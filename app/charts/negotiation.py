@@ -14,6 +14,8 @@ from stallscope.app.scene import Scene
 
 _FEWEST_RANKS, _MOST_RANKS = 4, 12
 LONGEST_LABEL = 64
+_STEP_LINE = {"yref": "paper", "y0": 0, "y1": 1, "line": {"color": style.GREY, "width": 1, "dash": "dot"}}
+_STEP_LABEL = {"yref": "paper", "y": 1, "xanchor": "left", "yanchor": "bottom", "showarrow": False, "font_size": 10}
 _PHASE_NAMES = {"waiting": "negotiation", "open": "never ended"}
 
 
@@ -63,7 +65,7 @@ def latency_distribution(bins: tuple[LatencyBin, ...]) -> go.Figure:
 
 
 def time_lost(scene: Scene, timing: Timing) -> go.Figure:
-    """The costliest ranks, and the chosen one."""
+    """The ranks that the others waited for longest, and the chosen one."""
     ordered = sorted(timing.ranks, key=lambda rank: -rank.lost_seconds)
     count = min(_MOST_RANKS, max(_FEWEST_RANKS, sum(rank.lost_seconds > 0 for rank in ordered)))
     shown = [rank for place, rank in enumerate(ordered) if place < count or rank.rank == scene.rank]
@@ -116,11 +118,17 @@ def step_split(timing: Timing) -> go.Figure:
 
 def spans(window: SpanWindow, rank: int | None) -> go.Figure:
     figure = style.new_figure(
-        90 + len(window.tensors) * (30 if len(window.tensors) < 12 else 16),
+        110 + len(window.tensors) * (30 if len(window.tensors) < 12 else 16),
         hoverdistance=60,
         showlegend=True,
         xaxis={"title_text": "seconds into the timeline", "range": [window.begin, window.end]},
         yaxis=style.rows(_told_apart(window.tensors)) | {"tickfont_size": 11},
+    )
+    figure.update_layout(
+        margin_t=24,
+        legend={"yref": "container", "y": 1, "yanchor": "top"},
+        shapes=[{"type": "line", "x0": at, "x1": at, **_STEP_LINE} for _, at in window.steps if at > window.begin],
+        annotations=[{"x": at, "text": f"step {number:,}", **_STEP_LABEL} for number, at in _with_room(window)],
     )
     if window.shares:
         step = (window.end - window.begin) / len(window.shares[0])
@@ -148,6 +156,14 @@ def spans(window: SpanWindow, rank: int | None) -> go.Figure:
             hoverinfo="name+x",
         )
     return figure
+
+
+def _with_room(window: SpanWindow) -> list[tuple[int, float]]:
+    """The steps whose labels do not run into the next one, or off the chart."""
+    ends = [*(at for _, at in window.steps[1:]), window.end]
+    return [
+        (n, at) for (n, at), end in zip(window.steps, ends, strict=False) if end - at > (window.end - window.begin) / 25
+    ]
 
 
 def _told_apart(names: tuple[str, ...]) -> list[str]:
@@ -178,6 +194,10 @@ def _add_spans(figure: go.Figure, phase: str, own: list[Span]) -> None:
         showlegend=False,
         x=[round((span.begin + span.end) / 2, 6) for span in own],
         y=[span.row for span in own],
-        hovertext=[f"{literal(span.name, 50)}, {(span.end - span.begin) * 1000:,.3f} ms" for span in own],
+        hovertext=[
+            f"{literal(span.name, 50)}, {(span.end - span.begin) * 1000:,.3f} ms"
+            + ("" if span.step is None else f", step {span.step:,}")
+            for span in own
+        ],
         hoverinfo="text",
     )

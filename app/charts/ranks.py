@@ -1,39 +1,55 @@
-"""Who is missing when, and who waits on whom."""
+"""The ranks over time, and who waits for whom."""
 
 import math
 from datetime import datetime, timedelta
 
 import plotly.graph_objects as go
 
-from stallscope.analyzer.explore.model import Group, History, MarkKind, Period, State, Waiting
+from stallscope.analyzer.explore.model import Group, History, MarkKind, Period, RankState, State, Waiting
 from stallscope.analyzer.wording import counted, duration, name_ranks, name_tensors, some_of
 from stallscope.app.charts import style
 from stallscope.app.charts.style import literal
 from stallscope.app.scene import Scene
 
-_STATES: dict[State, tuple[str, str, str]] = {
-    "running": ("making progress", style.tinted(style.GREEN, 0.55), ""),
-    "waiting": ("waiting", style.AMBER, "/"),
-    "late": ("late", style.ORANGE, ""),
-    "elsewhere": ("waiting in something else", style.PURPLE, "\\"),
-    "missing": ("missing", style.RED, "x"),
+UNKNOWN_RANK = "rank not known"
+STATE_NAMES: dict[RankState | State, str] = {
+    "running": "training",
+    "late": "late",
+    "waiting": "waiting",
+    "disconnected": "lost its connection",
+    "missing": "missing",
+    "diverged": "in a different collective",
+    "skipped": "never called it",
+    "failed": "failed",
+    "killed": "killed",
+    "left": "exited early",
+}
+_BARS: dict[State, tuple[str, str]] = {
+    "running": (style.tinted(style.GREEN, 0.55), ""),
+    "waiting": (style.AMBER, "/"),
+    "late": (style.ORANGE, ""),
+    "diverged": (style.PURPLE, "\\"),
+    "skipped": (style.GREY, "."),
+    "missing": (style.RED, "x"),
 }
 MARKS: dict[MarkKind, tuple[str, str, str]] = {
     "oom": ("out of memory", style.RED, "diamond"),
     "error": ("error", style.RED, "x"),
-    "complaint": ("complains of a peer", style.AMBER, "triangle-up"),
+    "peer-error": ("timeout or lost connection", style.AMBER, "triangle-up"),
     "exit": ("exit", style.GREY, "square"),
-    "stop": ("ended from outside", style.BLUE, "hexagram"),
+    "stop": ("stopped from outside", style.BLUE, "hexagram"),
 }
 
 
-def label_of(scene: Scene, ranks: tuple[int, ...]) -> str:
+def name_briefly(ranks: tuple[int, ...]) -> str:
     if not ranks:
-        return "no rank named"
+        return UNKNOWN_RANK
     named = name_ranks(ranks)
-    return scene.flags(ranks) + (
-        named if len(named) <= 26 else f"{counted(len(ranks), 'rank')}: {ranks[0]}, {ranks[1]}, …"
-    )
+    return named if len(named) <= 26 else f"{counted(len(ranks), 'rank')}: {ranks[0]}, {ranks[1]}, …"
+
+
+def label_of(scene: Scene, ranks: tuple[int, ...]) -> str:
+    return scene.flags(ranks) + name_briefly(ranks)
 
 
 def absences(scene: Scene) -> go.Figure | None:
@@ -52,7 +68,8 @@ def absences(scene: Scene) -> go.Figure | None:
     ends = [end for row in history.rows for period in row.periods for end in (period.begin, period.end)]
     ends += [mark.at for row in history.rows for mark in row.marks if mark.at is not None]
     margin = (max(ends) - min(ends)) * 0.03 or 1
-    for state, (name, colour, hatching) in _STATES.items():
+    for state, (colour, hatching) in _BARS.items():
+        name = STATE_NAMES[state]
         own = [(n, p) for n, row in enumerate(history.rows) for p in row.periods if p.state == state]
         lengths = [_length(history, period) for _, period in own]
         if own:
@@ -115,8 +132,10 @@ def _position(history: History, at: float) -> datetime | float:
 def _axis_title(scene: Scene) -> str:
     history = scene.details.history
     if history.axis == "clock":
-        return "UTC" if scene.diagnosis.story.clock == "utc" else "the log's local time"
-    return "seconds into the timeline" if history.axis == "timeline" else f"line of {literal(history.file or '')}"
+        return "UTC" if scene.diagnosis.story.clock == "utc" else "time in the log"
+    return (
+        "seconds into the timeline" if history.axis == "timeline" else f"line number in {literal(history.file or '')}"
+    )
 
 
 def waits_on(scene: Scene, waiting: Waiting) -> go.Figure:
@@ -153,11 +172,14 @@ def waits_on(scene: Scene, waiting: Waiting) -> go.Figure:
             "size": [26 if len(group.ranks) == 1 else 36 for group in groups],
             "opacity": 1,
             "symbol": ["circle" if group.waits_in else "diamond" for group in groups],
-            "color": [style.AMBER if g.waits_in and scene.culprits.isdisjoint(g.ranks) else style.RED for g in groups],
+            "color": [_colour(scene, group) for group in groups],
         },
-        text=[f"<b>{label_of(scene, group.ranks)}</b><br>{_state(group)}" for group in groups],
+        text=[f"<b>{label_of(scene, group.ranks)}</b><br>{_state(group, waiting.has_cleared)}" for group in groups],
         textposition=["middle right" if is_chain else "top center" if y > 0.1 else "bottom center" for _, y in spots],
-        hovertext=["<br>".join([name_ranks(group.ranks), *map(literal, group.waits_in)]) for group in groups],
+        hovertext=[
+            "<br>".join([name_ranks(group.ranks) if group.ranks else UNKNOWN_RANK, *map(literal, group.waits_in)])
+            for group in groups
+        ],
         hoverinfo="text",
         customdata=[_choosing(scene, group.ranks) for group in groups],
         cliponaxis=False,
@@ -165,10 +187,16 @@ def waits_on(scene: Scene, waiting: Waiting) -> go.Figure:
     return figure
 
 
-def _state(group: Group) -> str:
+def _colour(scene: Scene, group: Group) -> str:
+    if not scene.culprits.isdisjoint(group.ranks) or group.state == "missing":
+        return style.RED
+    return style.AMBER if group.waits_in else style.GREY
+
+
+def _state(group: Group, has_cleared: bool) -> str:
     """The table beside the chart has the whole names."""
     if not group.waits_in:
-        return "waits on no one"
+        return "late" if has_cleared else STATE_NAMES[group.state] if group.state else "state not known"
     calls = f"in {literal(name_tensors([name.partition(' (')[0] for name in group.waits_in]), 48)}"
     calls = calls.replace(" and others", "<br>and others") if len(calls) > 30 else calls
     return calls + (f"<br>{literal(some_of(group.process_groups, 1), 44)}" if group.process_groups else "")

@@ -4,28 +4,31 @@ from collections.abc import Mapping, Sequence
 
 import plotly.graph_objects as go
 
+from stallscope.analyzer.comparison.profile import Speed
 from stallscope.analyzer.explore.model import StepDetails
-from stallscope.app.charts import style
+from stallscope.app.charts import ranks, style
+from stallscope.app.comparison_phrases import PHASE_NAMES
 from stallscope.app.scene import Scene
 
-# Name, colour and hatching.
+# Colour and hatching.
 PHASES = {
-    "data": ("data loading", style.ORANGE, ""),
-    "forward": ("forward", style.BLUE, ""),
-    "backward": ("backward", style.PURPLE, "."),
-    "optimizer": ("optimizer", style.GREEN, "-"),
-    "regions": ("named regions", "#3fb0c4", "\\"),
-    "operators": ("other operators", "#c46fa8", "+"),
-    "gaps": ("outside operators", style.GREY, "x"),
-    "other": ("the rest", style.GREY, "|"),
-    "waiting": ("waiting", style.AMBER, "/"),
+    "data": (style.ORANGE, ""),
+    "forward": (style.BLUE, ""),
+    "backward": (style.PURPLE, "."),
+    "optimizer": (style.GREEN, "-"),
+    "regions": ("#3fb0c4", "\\"),
+    "operators": ("#c46fa8", "+"),
+    "gaps": (style.GREY, "x"),
+    "other": (style.GREY, "|"),
+    "transfer": (style.BLUE, ""),
+    "waiting": (style.AMBER, "/"),
 }
 _MOST_MARKERS = 80
 _MOST_LABELS = 16
 
 
 def label_of(scene: Scene, rank: int | None) -> str:
-    return "rank unknown" if rank is None else f"{scene.flags((rank,))}rank {rank}"
+    return ranks.label_of(scene, () if rank is None else (rank,))
 
 
 def _over_steps() -> go.Figure:
@@ -34,7 +37,7 @@ def _over_steps() -> go.Figure:
     )
 
 
-def _add_line(figure: go.Figure, steps: StepDetails, name: str, **look: object) -> None:
+def _add_line(figure: go.Figure, steps: StepDetails | Speed, name: str, **look: object) -> None:
     mode = "lines+markers" if len(steps.steps) <= _MOST_MARKERS else "lines"
     hover = "step %{x:,}: %{y:,.1f} ms<extra></extra>"
     figure.add_scatter(x=steps.steps, y=steps.step_ms, name=name, mode=mode, hovertemplate=hover, **look)
@@ -50,7 +53,7 @@ def over_the_run(scene: Scene, steps: StepDetails) -> go.Figure:
     return figure
 
 
-def two_runs(good: StepDetails, new: StepDetails) -> go.Figure:
+def two_runs(good: Speed, new: Speed) -> go.Figure:
     """Runs that cover other steps are laid over each other from their first."""
     are_apart = good.steps[-1] < new.steps[0] or new.steps[-1] < good.steps[0]
     figure = _over_steps().update_layout(showlegend=True)
@@ -96,8 +99,8 @@ def by_phase(labels: list[str], rows: Sequence[Mapping[str, float | None]]) -> g
         xaxis={"title_text": "ms"},
     )
     longest = max(sum(filter(None, row.values())) for row in rows)
-    for phase, (name, colour, hatching) in PHASES.items():
-        lengths = [row.get(phase) or 0 for row in rows]
+    for phase, (colour, hatching) in PHASES.items():
+        name, lengths = PHASE_NAMES[phase], [row.get(phase) or 0 for row in rows]
         if max(lengths) > 0:
             figure.add_bar(
                 name=name,

@@ -12,6 +12,7 @@ from stallscope.app import phrases
 PAGES = {
     "verdict": "Verdict",
     "ranks": "Ranks",
+    "flight-recorder": "Flight Recorder",
     "steps": "Steps",
     "negotiation": "Negotiation",
     "gpus": "GPUs",
@@ -27,6 +28,7 @@ class Address:
     subject: str = ""  # the id of a run or a task
     parameters: Mapping[str, str] = field(default_factory=dict)
     traces: frozenset[str] = frozenset()  # the files whose evidence is on the Steps page
+    dumps: frozenset[str] = frozenset()  # and on the Flight Recorder page
 
     @classmethod
     def parse(cls, url: str) -> "Address":
@@ -67,6 +69,7 @@ class Address:
     def to_evidence(self, evidence: Evidence) -> str:
         if evidence.line:
             return self.to("logs", source=evidence.file, line=evidence.line)
-        if phrases.is_in_a_dump(evidence):
+        if evidence.file not in self.dumps and phrases.is_in_a_dump(evidence):
             return self.to("steps" if evidence.file in self.traces else "ranks")
-        return self.to("negotiation", file=evidence.file, at=f"{evidence.time:.6f}" if evidence.time else None)
+        page = "flight-recorder" if evidence.file in self.dumps else "negotiation"
+        return self.to(page, file=evidence.file, at=f"{evidence.time:.6f}" if evidence.time else None)

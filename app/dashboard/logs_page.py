@@ -77,7 +77,7 @@ def _in_context(run: OpenRun, address: Address) -> Content:
         "Apply the filters from here": address.here(source=None, line=None, after=_cursor(focus), before=None),
         "Back to the list": address.here(source=None, line=None),
     }
-    said = el("span.dim", f"Line {focus[1]:,} in its context, unfiltered")
+    said = el("span.dim", f"Line {focus[1]:,} and the lines around it, without filters")
     return [_pager(said, moves), _listing(run, address, lines, focus), _pager(el("span"), moves)]
 
 
@@ -112,7 +112,7 @@ def _filtered(run: OpenRun, address: Address) -> Content:
     }
     said = region(_position_among_all(run, wanted, matches[0] if matches else None, len(matches)))
     onward = "Earlier" if backwards else "Later"
-    paused = el("p.note", f"The search paused, to answer quickly; “{onward}” goes on with it.")
+    paused = el("p.note", f"The search is not finished. Click “{onward}” to continue it.")
     return [
         el("div", _pager(said, moves), data_chosen="1"),  # after the pager below, the next lines are read from the top
         paused if found.is_paused else None,

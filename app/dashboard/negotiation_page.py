@@ -17,13 +17,17 @@ _STEPS_AROUND_EVIDENCE = 2
 def page(run: OpenRun, scene: Scene, address: Address) -> Content:
     timelines = scene.details.timelines
     if not timelines:
-        return negotiation.without_timeline(scene.details.is_pytorch)
+        return negotiation.without_timeline(scene)
     number = _chosen(run, address)
     names = {each.name: each.name for each in timelines}
     figures = negotiation.figures(scene, number)
     spans = el(
         "div",
-        card("Spans", region(span_view(run, address)), note="Drag across the chart to zoom in; double-click for all."),
+        card(
+            "Spans",
+            region(span_view(run, address)),
+            note="Drag across the chart to zoom in. Double-click to see everything.",
+        ),
         data_asked="1" if address.text("at") or address.text("tensor") else None,
         data_chosen="1" if address.rank is not None else None,
     )
@@ -53,7 +57,16 @@ def span_view(run: OpenRun, address: Address) -> Content:
         el("a.button", text, href=address.here(**{"from": f"{a:.6f}", "to": f"{b:.6f}", "at": None}), data_region="1")
         for text, (a, b) in moves.items()
     )
-    window = span_window(run.tables, timeline.file, begin, end, address.text("tensor"), address.rank)
+    window = span_window(
+        run.tables,
+        timeline.file,
+        begin,
+        end,
+        address.text("tensor"),
+        address.rank,
+        step_ends=timeline.step_ends,
+        of_process_sets=timeline.of_process_sets,
+    )
     return [
         form(text_box("Tensor", "tensor", address.text("tensor"), "part of a name", ".wide"), el(".actions", buttons)),
         negotiation.spans(window, address.rank),

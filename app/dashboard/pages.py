@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from stallscope.analyzer import InputError
 from stallscope.analyzer.result import SecondOpinion
-from stallscope.app.dashboard import home_page, logs_page, negotiation_page, steps_page
+from stallscope.app.dashboard import flight_recorder_page, home_page, logs_page, negotiation_page, steps_page
 from stallscope.app.dashboard.address import PAGES, Address
 from stallscope.app.dashboard.controls import ask_again, button, form, region
 from stallscope.app.dashboard.library import OpenRun, name_of
@@ -14,7 +14,7 @@ from stallscope.app.dashboard.tasks import Task
 from stallscope.app.dashboard.worker import MANY
 from stallscope.app.inert import inert_lines
 from stallscope.app.scene import Scene
-from stallscope.app.views import gpus, ranks, verdict
+from stallscope.app.views import gpus, ranks, sources, verdict
 from stallscope.app.views.elements import Content, Element, card, el, link
 from stallscope.app.views.fields import text_box
 
@@ -28,7 +28,9 @@ def whole_page(state: State, address: Address) -> Content:
         name, run = name_of(state.library.folder(address.subject)), state.library.open(address.subject)
         if run is None:
             return _framed(name, region(page_region(state, address)))
-        address = replace(address, traces=frozenset(each.file for each in run.examination.diagnosis.profiles))
+        recorder, traces = run.examination.details.recorder, run.examination.diagnosis.profiles
+        dumps = frozenset(recorder.files if recorder else ())
+        address = replace(address, traces=frozenset(each.file for each in traces), dumps=dumps)
         shown = (
             state.library.with_history(address.subject, run.examination)
             if address.page == "verdict"
@@ -67,6 +69,8 @@ def _content(state: State, run: OpenRun, scene: Scene, address: Address) -> Cont
     match address.page:
         case "ranks":
             return ranks.page(scene)
+        case "flight-recorder":
+            return flight_recorder_page.page(run, scene, address)
         case "steps":
             return steps_page.page(state, run, scene, address)
         case "negotiation":
@@ -128,25 +132,29 @@ def _run_bar(name: str, address: Address, digest: str) -> Content:
 
 
 def _tabs(scene: Scene, address: Address) -> Element:
+    """A page that is for one framework's files has a tab only where it can apply."""
+    applies = {"flight-recorder": bool(address.dumps), "negotiation": sources.is_horovod(scene.diagnosis.inputs)}
     tabs = (
         el("a", title, href=address.to(page), aria_current="page" if page == address.page else None)
         for page, title in PAGES.items()
+        if page == address.page or applies.get(page, True)
     )
     count = scene.details.rank_count
     chooser = text_box("Rank", "rank", address.text("rank"), f"0-{count - 1}" if count > 1 else "all", ".inline")
-    return el(".bar", el("nav.grow", tabs), form(chooser, resets="line source after before first"))
+    of_a_dump = " file at call" if address.page == "flight-recorder" else ""
+    return el(".bar", el("nav.grow", tabs), form(chooser, resets=f"line source after before first{of_a_dump}"))
 
 
 def _chosen_rank(scene: Scene, address: Address) -> Element | None:
     if (rank := address.rank) is None:
         typed = address.text("rank")
-        return el("p.notice.bad", f"“{typed}” is not a rank's number.", role="alert") if typed else None
+        return el("p.notice.bad", f"“{typed}” is not a rank number.", role="alert") if typed else None
     facts = []
     if place := next((place for place in scene.diagnosis.topology.ranks if place.rank == rank), None):
         gpu = None if place.gpu_index is None else f"GPU {place.gpu_index}"
         facts += [place.host, place.pid and f"pid {place.pid}", gpu, place.bus_id]
-    facts += ["named as the culprit"] * (rank in scene.culprits)
-    facts += ["listed as missing"] * (rank in scene.diagnosis.stalls.missing_ranks)
+    facts += ["the culprit"] * (rank in scene.culprits)
+    facts += ["listed as missing in a stall warning"] * (rank in scene.diagnosis.stalls.missing_ranks)
     facts += ["not seen in the input"] * (rank >= scene.details.rank_count)
     return el(
         "p.notice.chosen-rank",

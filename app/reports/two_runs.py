@@ -55,7 +55,7 @@ def _text(comparison: Comparison, for_stdout: bool) -> str:
         table = Table(*columns, box=None, header_style="dim", padding=(0, 0, 0, 2))
         for row in rows:
             table.add_row(*map(plain, row))
-        parts += [plain("What grew", "cyan"), table]
+        parts += [plain(phrases.PHASES_TITLE, "cyan"), table]
     parts.append(plain("What else changed", "cyan") if comparison.changes else plain(phrases.NO_CHANGES, "dim"))
     for change in comparison.changes:
         parts.append(hanging([(plain(" "), plain(change.summary))]))
@@ -70,7 +70,7 @@ def _markdown(comparison: Comparison) -> Iterator[str]:
     yield from (MARKER, f"## {phrases.title(comparison)}", f"> {markdown.text(comparison.summary)}")
     yield "\n".join(f"- **{name}:** {markdown.text(value)}" for name, value in phrases.facts(comparison))
     if rows := phrases.phase_rows(comparison):
-        yield "### What grew"
+        yield f"### {phrases.PHASES_TITLE}"
         yield "\n".join(f"| {' | '.join(cells)} |" for cells in (_HEADINGS, ("---",) * len(_HEADINGS), *rows))
     yield "### What else changed" if comparison.changes else phrases.NO_CHANGES
     for change in comparison.changes:

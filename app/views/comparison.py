@@ -2,15 +2,17 @@
 
 from stallscope.analyzer.comparison.difference import Comparison
 from stallscope.analyzer.comparison.examination import Examination
+from stallscope.analyzer.comparison.step_time import StepChange
 from stallscope.app import comparison_phrases as phrases
 from stallscope.app.charts import steps as charts
+from stallscope.app.charts.ranks import name_briefly
 from stallscope.app.phrases import where
+from stallscope.app.scene import flags
 from stallscope.app.views.elements import Chart, Content, Element, card, el, table, with_commands
 
-_MOST_RANKS = 8
 
-
-def page(comparison: Comparison, good: Examination, new: Examination) -> Content:
+def page(comparison: Comparison, good: Examination, new: Examination, rank: int | None = None) -> Content:
+    """The charts draw on the same figures as the headline and the table. `rank` is the one that the reader chose."""
     tone = ".warn" if comparison.reason else ".bad" if comparison.is_slower_by_more_than(0) else ".good"
     headline = el(
         f"section.card.headline{tone}",
@@ -18,32 +20,25 @@ def page(comparison: Comparison, good: Examination, new: Examination) -> Content
         el("p.summary", comparison.summary),
         el("dl.facts", (el("div", el("dt", name), el("dd", value)) for name, value in phrases.facts(comparison))),
     )
-    before, now, rows = good.details.steps, new.details.steps, phrases.phase_rows(comparison)
+    step, rows = StepChange.between(good.profile, new.profile), phrases.phase_rows(comparison)
     advice = el("ol.steps", (el("li", with_commands(step)) for step in comparison.next_steps))
     return [
         headline,
         card("Next steps", advice) if comparison.next_steps else None,
-        card("Step time of both runs", Chart("two-runs", charts.two_runs(before, now))) if before and now else None,
-        el(".halves", card("What grew", table(phrases.PHASE_HEADINGS, rows)), _ranks(comparison, good, new))
-        if rows
+        card("Step time of both runs", Chart("two-runs", charts.two_runs(step.good, step.new))) if step else None,
+        el(".halves", card(phrases.PHASES_TITLE, table(phrases.PHASE_HEADINGS, rows)), _ranks(step, rank))
+        if step and rows
         else None,
         _changes(comparison),
     ]
 
 
-def _ranks(comparison: Comparison, good: Examination, new: Examination) -> Element | None:
-    before, now = (
-        {each.rank: each.phases_ms for each in pace.ranks} if (pace := run.diagnosis.pace) else {}
-        for run in (good, new)
-    )
-    both = sorted(before.keys() & now.keys(), key=lambda rank: (rank not in comparison.culprit_ranks, rank or 0))
-    if not both:
-        return None
-    names = {rank: f"{'⚠ ' * (rank in comparison.culprit_ranks)}rank {rank}, " * (rank is not None) for rank in both}
-    labels = [f"{names[rank]}{run}" for rank in both[:_MOST_RANKS] for run in ("baseline", "new")]
-    figure = charts.by_phase(labels, [run[rank] for rank in both[:_MOST_RANKS] for run in (before, now)])
-    note = f"the mean step, for {_MOST_RANKS} of {len(both):,} ranks" if both[_MOST_RANKS:] else "the mean step"
-    return card("Each rank, before and after", Chart("two-runs-by-phase", figure), note=note)
+def _ranks(step: StepChange, chosen: int | None) -> Element:
+    groups = step.by_rank(chosen)
+    names = [flags(each.ranks, chosen, step.culprits) + name_briefly(each.ranks) for each in groups]
+    labels = [f"{name}, {run}" for name in names for run in ("baseline", "new")]
+    figure = charts.by_phase(labels, [phases for each in groups for phases in (each.good, each.new)])
+    return card("The mean step, before and after", Chart("two-runs-by-phase", figure))
 
 
 def _changes(comparison: Comparison) -> Element:

@@ -40,13 +40,13 @@ def page(scene: Scene, host: str | None = None, first: int = 0, count: int = _MO
         _pager(scene, first, count, len(ordered)),
         _rings(scene),
         _matrices(ordered),
-        None if scene.diagnosis.gpus else sources.nothing_to_show("Readings", why, sources.GPUS),
+        None if scene.diagnosis.gpus else sources.nothing_to_show("GPU memory and load", why, sources.GPUS),
     ]
 
 
 def _fleet(scene: Scene) -> Element:
     machines = scene.details.machines
-    note = f"{counted(len(machines), 'host')}, one in each column, and {sum(len(m.slots) for m in machines):,} GPUs"
+    note = f"{sum(len(m.slots) for m in machines):,} GPUs on {counted(len(machines), 'host')}. Each column is one host."
     return card("All GPUs", wide(Chart("fleet", charts.fleet(scene, machines)), 1100), note=note)
 
 
@@ -57,7 +57,7 @@ def _pager(scene: Scene, first: int, count: int, total: int) -> Element | None:
     after = scene.links.here(first=first + count) if first + count < total else None
     return el(
         ".pager",
-        el("span.dim", f"Hosts {first + 1} to {min(total, first + count)} of {total:,}, any culprit first"),
+        el("span.dim", f"Hosts {first + 1} to {min(total, first + count)} of {total:,}"),
         (link(href, text, look=".button") for href, text in ((before, "Previous"), (after, "Next")) if href),
     )
 
@@ -70,7 +70,7 @@ def _machine(scene: Scene, machine: Machine, asked: str | None) -> Element:
         *(f"{name} {value}" for name, value in versions if value),
         *(some_of(names, 4) for names in (host.transports, host.adapters, host.interfaces)),
     ]
-    headings = ["GPU", "Model", "Bus id", "Ranks", "Memory", "Utilisation", "Processes"]
+    headings = ["GPU", "Model", "Bus ID", "Ranks", "Memory", "Utilisation", "Processes"]
     slots = sorted(machine.slots, key=lambda slot: bool(machine.slots[_MOST_GPUS:]) and not slot.is_culprit)
     has_readings = any(slot.gpu.name or slot.gpu.memory_total_mib for slot in slots)
     rows = [_slot(scene, slot) for slot in slots[:_MOST_GPUS]]
@@ -91,7 +91,7 @@ def _machine(scene: Scene, machine: Machine, asked: str | None) -> Element:
 def _slot(scene: Scene, slot: Slot) -> Element:
     gpu = slot.gpu
     name = "⚠ " * slot.is_culprit + (
-        "GPU" if gpu.index is None and gpu.bus_id else "not named" if gpu.index is None else f"GPU {gpu.index}"
+        "GPU" if gpu.index is None and gpu.bus_id else "GPU not known" if gpu.index is None else f"GPU {gpu.index}"
     )
     memory = None
     if gpu.memory_total_mib and gpu.memory_used_mib is not None:
@@ -135,18 +135,20 @@ def _user(user: GpuUser) -> Element:
 def _rings(scene: Scene) -> Element:
     rings = scene.details.rings
     if not rings:
-        return sources.nothing_to_show("NCCL's rings", "The input does not list a whole ring.", sources.NCCL)
-    hops = Counter(transport or "not logged" for transport in rings[0].transports)
-    note = f"Channel {rings[0].channel}: " + ", ".join(f"{count:,} hops {name}" for name, count in hops.most_common())
-    if len(rings[0].ranks) > charts.MOST_HOPS:
-        note += f". {charts.MOST_HOPS} are drawn, around the chosen rank or the culprit"
-    left_out = scene.details.rings_left_out
-    more = f" Not drawn: {counted(left_out, 'more ring')}." * bool(left_out)
-    return card(
-        "NCCL's rings",
-        wide(Chart("rings", charts.rings(scene)), 1100 if len(rings[0].ranks) > 12 else 640),
-        note=f"{note}. Equal channels are drawn once.{more}",
-    )
+        ways = [] if sources.NCCL.among(scene.diagnosis.inputs) else [sources.NCCL]
+        return sources.nothing_to_show("NCCL rings", "The input does not show an NCCL ring.", *ways)
+    first, left_out = rings[0], scene.details.rings_left_out
+    hops = Counter(transport or "not logged" for transport in first.transports)
+    kinds = ", ".join(f"{count:,} {name}" for name, count in hops.most_common())
+    notes = [f"Each rank sends to the next. Channel {first.channel} has {counted(hops.total(), 'link')}: {kinds}."]
+    if cut := next((ring for ring in rings if not ring.is_whole), None):
+        notes.append(f"NCCL printed only the first {len(cut.ranks)} ranks of channel {cut.channel}.")
+    if len(first.ranks) > charts.MOST_HOPS:
+        notes.append(f"Only {charts.MOST_HOPS} links are drawn, around the chosen rank, the culprit or rank 0.")
+    if left_out:
+        notes.append(f"Not drawn: {counted(left_out, 'more ring')}.")
+    chart = wide(Chart("rings", charts.rings(scene)), 1100 if len(first.ranks) > 12 else 640)
+    return card("NCCL rings", chart, note=" ".join(notes))
 
 
 def _matrices(machines: Sequence[Machine]) -> Element | None:
@@ -157,12 +159,16 @@ def _matrices(machines: Sequence[Machine]) -> Element | None:
             alike.setdefault(machine.host.links, []).append(machine)
     if not alike:
         why = "The input has no output of nvidia-smi topo -m."
-        return sources.nothing_to_show("Links", why, sources.GPUS) if any(m.host.driver for m in machines) else None
+        return (
+            sources.nothing_to_show("Links between GPUs", why, sources.GPUS)
+            if any(m.host.driver for m in machines)
+            else None
+        )
     used = {_kind(link.path) for links in alike for link in links}
     key = "; ".join(f"{path}: {meaning}" for path, meaning in _PATHS.items() if path in used)
     matrices = [_matrix(links, group) for links, group in list(alike.items())[:_MOST_MATRICES]]
     more = el("p.note", f"and {len(alike) - _MOST_MATRICES} more layouts") if len(alike) > _MOST_MATRICES else None
-    return card("Links", el(".wrap", matrices), more, note=key)
+    return card("Links between GPUs", el(".wrap", matrices), more, note=key)
 
 
 def _kind(path: str) -> str:

@@ -1,104 +1,159 @@
-"""Who is missing when, who waits on whom, and in which tensors."""
+"""Each rank's state, the user's code that it stopped in, who waits for whom, and in which collectives."""
+
+from itertools import groupby
 
 from stallscope.analyzer.explore.model import Ending, Standing, Waiting
+from stallscope.analyzer.result import CodeLine
 from stallscope.analyzer.wording import counted, name_ranks, shortened
+from stallscope.app import phrases
 from stallscope.app.charts import ranks as charts
 from stallscope.app.scene import Scene
 from stallscope.app.views import sources
 from stallscope.app.views.elements import Chart, Content, Element, card, el, link, table, wide
-from stallscope.app.views.verdict import cited
 
 _MOST_MARKS = 24
 _MOST_ROWS = 16
-_STATES = {"waited": "waiting", "absent": "missing"}  # as in the chart
+_SIGNALS = {2: "SIGINT", 6: "SIGABRT", 7: "SIGBUS", 9: "SIGKILL", 11: "SIGSEGV", 15: "SIGTERM"}  # on Linux
+_GRAPH = "Who waits for whom"
 
 
 def page(scene: Scene) -> Content:
-    if waiting := scene.details.waiting:
-        graph = el(".halves", _waits_on(scene, waiting), _tensors(scene, waiting))
-        return [_history(scene), _standings(scene), graph, _marks(scene)]
-    telling = (sources.OUTPUT, sources.trace(scene.details.is_pytorch))
-    lacking = [source for source in telling if not source.among(sources.inputs_of(scene))]
-    why = (
-        "No line or trace lists the ranks in a collective."
-        + " If the job did hang, this can show who was waited for:" * bool(lacking)
-    )
-    return [
-        _history(scene),
-        _standings(scene),
-        _marks(scene),
-        sources.nothing_to_show("Who waits on whom", why, *lacking),
-    ]
+    waiting = scene.details.waiting
+    graph = el(".halves", _waits_on(scene, waiting), _tensors(scene, waiting)) if waiting else None
+    return [_standings(scene), _code(scene), _history(scene), graph, _marks(scene), None if graph else _no_graph(scene)]
+
+
+def _no_graph(scene: Scene) -> Element:
+    inputs, why = sources.inputs_of(scene), "The input does not show any rank waiting for another."
+    telling = (sources.OUTPUT, *sources.traces(inputs, scene.details.is_pytorch)[:1])
+    lacking = [source for source in telling if not source.among(inputs)]
+    if not lacking or scene.diagnosis.job.outcome in ("completed", "failed"):
+        return sources.nothing_to_show(_GRAPH, why)
+    return sources.nothing_to_show(_GRAPH, f"{why} If the job hung, collect this next time:", *lacking)
 
 
 def _history(scene: Scene) -> Element | None:
     figure, left_out = charts.absences(scene), scene.details.history.ranks_left_out
     if figure is None:
         return None
-    note = "Ranks with the same history share a row." + " ⚠ marks the culprit." * bool(scene.culprits)
     more = el("p.note", f"Not shown: {name_ranks(left_out)}.") if left_out else None
-    return card("Who is missing when", wide(Chart("absences", figure)), more, note=note)
+    return card("Ranks over time", wide(Chart("absences", figure)), more)
 
 
 def _waits_on(scene: Scene, waiting: Waiting) -> Element:
-    notes = [
-        "A cycle: these ranks wait on each other." * any(edge.is_in_cycle for edge in waiting.edges),
-        "At the last stall warning, which cleared." * waiting.has_cleared,
-        f"{counted(waiting.ranks_left_out, 'more rank')} in other states." * bool(waiting.ranks_left_out),
-    ]
-    note = " ".join(filter(None, notes)) or "An arrow points at the ranks that are waited for."
-    return card("Who waits on whom", Chart("waits-on", charts.waits_on(scene, waiting)), note=note)
+    notes = ["Each arrow points from waiting ranks to the ranks that they wait for."] if waiting.edges else []
+    if any(edge.is_in_cycle for edge in waiting.edges):
+        notes = ["A deadlock: these ranks wait for each other."]
+    if waiting.has_cleared:
+        notes.append("This was at the last stall warning. The job continued after it.")
+    if waiting.ranks_left_out:
+        notes.append(f"Not shown: {counted(waiting.ranks_left_out, 'more rank')}.")
+    note = " ".join(notes) or "The input does not show which ranks they waited for."
+    return card(_GRAPH, Chart("waits-on", charts.waits_on(scene, waiting)), note=note)
 
 
 def _tensors(scene: Scene, waiting: Waiting) -> Element:
     rows = (
-        (link(scene.links.to_evidence(t.evidence), t.name, look=".mono"), t.ready, el("b", t.missing or "unknown"))
-        for t in waiting.tensors
+        (
+            link(scene.links.to_evidence(each.evidence), each.name, look=".mono"),
+            each.ready or el("span.dim", "not known"),
+            el("b", each.missing) if each.missing else el("span.dim", "not known"),
+        )
+        for each in waiting.tensors
     )
-    notes = [f"And {waiting.tensors_left_out:,} more."] * bool(waiting.tensors_left_out)
-    notes += ["Horovod cut its list with “...”, so more tensors are stalled than it names."] * waiting.list_is_cut
-    what = "Collective" if scene.details.is_pytorch else "Tensor"
-    listed = table([what, "Ready ranks", "Missing ranks"], rows, ".tensors")
-    return card(f"Stalled {what.lower()}s", listed, note=" ".join(notes))
+    notes = [f"{waiting.tensors_left_out:,} more are not shown."] if waiting.tensors_left_out else []
+    if waiting.list_is_cut:
+        notes.append("Horovod cut its list with “...”, so more tensors are stalled than it names.")
+    what = "Tensor" if sources.is_horovod(scene.diagnosis.inputs) else "Collective"
+    listed = table([what, "Ranks in it", "Missing ranks"], rows, ".tensors")
+    return card(f"{what}s that {'stalled' if waiting.has_cleared else 'did not finish'}", listed, note=" ".join(notes))
 
 
 def _standings(scene: Scene) -> Element | None:
-    found = scene.details.standings
-    shown = [each for number, each in enumerate(found) if number < _MOST_ROWS or scene.rank in each.ranks]
-    if len(shown) < len(found) and (largest := max(found, key=lambda each: each.count)) not in shown:
-        shown.append(largest)
-    more = sum(each.count for each in found) - sum(each.count for each in shown)
-    note = "Ranks with one state, wait and stack share a row; the odd ones come first."
-    rows = table(
-        ["Who", "State", "Waits in", "Stack", "Exit"], (_standing(scene, each) for each in shown), ".standings"
+    """Only the columns that have something to show."""
+    if not (found := scene.details.standings):
+        return None
+    largest = max(found, key=lambda each: each.count)
+    shown = [each for n, each in enumerate(found) if n < _MOST_ROWS or scene.rank in each.ranks or each is largest]
+    cells = [_cells(scene, each) for each in shown]
+    headings = [heading for heading in cells[0] if any(row[heading] for row in cells)]
+    rows = (
+        el(
+            "tr" + scene.row_look(each.ranks),
+            (el("td", row[heading]) for heading in headings),
+            data_chosen="1" if scene.rank in each.ranks else None,
+        )
+        for each, row in zip(shown, cells, strict=True)
     )
-    rest = el("p.note", f"and {counted(more, 'more rank')}; choose one to see it") if more else None
-    return card("Where each rank stood", rows, rest, note=note) if found else None
+    more = sum(len(each.ranks) for each in found) - sum(len(each.ranks) for each in shown)
+    rest = f"Not shown: {counted(more, 'more rank')}. Type a rank in the box at the top to see it." if more else None
+    note = "⚠ marks the culprit." if scene.culprits else None
+    return card("How each rank ended", table(headings, rows, ".standings"), rest and el("p.note", rest), note=note)
 
 
-def _standing(scene: Scene, standing: Standing) -> Element:
+def _cells(scene: Scene, standing: Standing) -> dict[str, Content]:
     ranks, to = standing.ranks, scene.links.to_evidence
-    who = scene.flags(ranks) + name_ranks(ranks) if ranks else f"{counted(standing.count, 'process')}, rank unknown"
-    calls = standing.waits_in[0] + " and others" * bool(standing.waits_in[1:]) if standing.waits_in else None
-    stack = link(to(standing.stack), standing.where, look=".mono") if standing.stack else None
-    cells: list[Content] = [
-        link(scene.links.here(rank=ranks[0]) if len(ranks) == 1 else None, who),
-        _STATES.get(standing.state, standing.state) if standing.state else el("span.dim", "not shown"),
-        link(to(standing.wait) if standing.wait else None, calls, look=".mono"),
-        [stack, el(".dim", standing.activity) if standing.activity else None],
-        [
-            el("div", f"{name_ranks(each.ranks)}: " * (each.ranks != ranks), link(to(each.evidence), _ending(each)))
+    who = scene.flags(ranks) + name_ranks(ranks) if ranks else charts.UNKNOWN_RANK
+    if not ranks and standing.count > 1:
+        who += f" ({counted(standing.count, 'process')})"
+    calls = ", ".join(standing.waits_in[:1]) + (" and others" if standing.waits_in[1:] else "")
+    return {
+        "Ranks": link(scene.links.here(rank=ranks[0]) if len(ranks) == 1 else None, who),
+        "State": _state(scene, standing),
+        "Collective": link(standing.wait and to(standing.wait), calls, look=".mono") if calls else None,
+        "Line of code": standing.stack
+        and [link(to(standing.stack), standing.where, look=".mono"), el(".dim", standing.activity)],
+        "Error": standing.error and link(to(standing.error), shortened(standing.error.text, 120), look=".mono"),
+        "Exit": [
+            el(
+                ".nowrap",
+                "" if each.ranks == ranks else f"{name_ranks(each.ranks)}: ",
+                link(to(each.evidence), _ending(each)),
+            )
             for each in standing.endings
         ],
-    ]
-    is_chosen = scene.rank in ranks
-    look = "tr" + ".culprit" * (not scene.culprits.isdisjoint(ranks)) + ".chosen" * is_chosen
-    return el(look, (el("td", cell) for cell in cells), data_chosen="1" if is_chosen else None)
+    }
+
+
+def _state(scene: Scene, standing: Standing) -> Content:
+    suspects = (each for each in scene.diagnosis.verdict.suspects if set(each.ranks).intersection(standing.ranks))
+    lead = next((el("div", el("b", "suspect"), f": {each.reason}") for each in suspects), None)
+    return [charts.STATE_NAMES[standing.state], lead] if standing.state else lead or el("span.dim", "not known")
 
 
 def _ending(ending: Ending) -> str:
-    how = "failed" if ending.status is None else f"status {ending.status}"
-    return (f"signal {ending.signal}" if ending.signal else how) + ", by the launcher" * ending.is_cleanup
+    how = "failed" if ending.status is None else f"exit code {ending.status}"
+    if ending.signal:
+        how = f"signal {ending.signal}" + (f" ({_SIGNALS[ending.signal]})" if ending.signal in _SIGNALS else "")
+    return f"{how}, stopped by the launcher" if ending.is_cleanup else how
+
+
+def _code(scene: Scene) -> Content:
+    """A report has it just above, in its verdict."""
+    code = scene.diagnosis.verdict.code
+    if code is None or scene.links.here() is None:
+        return None
+    files = groupby(code.lines, lambda line: line.file)
+    return [
+        card("Your code", table(["", "", ""], _code_rows(scene, list(own)), ".code"), note=file) for file, own in files
+    ]
+
+
+def _code_rows(scene: Scene, lines: list[CodeLine]) -> list[Element]:
+    texts = [line.text.expandtabs(4) for line in lines]
+    indent = min((len(text) - len(text.lstrip()) for text in texts if text.strip()), default=0)
+    return [
+        el(
+            "tr"
+            + scene.row_look(line.ranks)
+            + (".cause" if line.is_cause else "")
+            + (".gap" if line.line > above + 1 else ""),
+            el("td.number.dim", str(line.line)),
+            el("td", el("pre", text[indent:])),
+            el("td", scene.flags(line.ranks), line.note),
+        )
+        for line, text, above in zip(lines, texts, [lines[0].line, *(line.line for line in lines)], strict=False)
+    ]
 
 
 def _marks(scene: Scene) -> Element | None:
@@ -107,9 +162,8 @@ def _marks(scene: Scene) -> Element | None:
             el("span.nowrap", charts.label_of(scene, row.ranks)),
             el("span.nowrap", charts.MARKS[mark.kind][0]),
             [
-                cited(scene, mark.evidence),
-                el("span.dim", f"of rank {row.ranks[0]} ") if row.ranks[1:] else None,
-                el("span.dim", "(not on the chart: its time is unknown)") if mark.at is None else None,
+                link(scene.links.to_evidence(mark.evidence), phrases.where(mark.evidence), look=".where"),
+                el("span.dim", f"from rank {row.ranks[0]} ") if row.ranks[1:] else None,
                 el("div.mono", shortened(mark.evidence.text, 300)),
             ],
         )
@@ -118,5 +172,5 @@ def _marks(scene: Scene) -> Element | None:
     ]
     if not rows:
         return None
-    more = f"the first {_MOST_MARKS} of {len(rows)}" if rows[_MOST_MARKS:] else None
-    return card("Errors and exits", table(["Who", "What", "First such line"], rows[:_MOST_MARKS], ".marks"), note=more)
+    more = f"The first {_MOST_MARKS} of {len(rows)}." if rows[_MOST_MARKS:] else None
+    return card("Errors and exits", table(["Ranks", "Event", "Log line"], rows[:_MOST_MARKS], ".marks"), note=more)

@@ -24,8 +24,8 @@ class Source:
 OUTPUT = Source(
     "Job output",
     frozenset({"horovod", "launcher", "python", "pytorch", "text"}),
-    "Save the job's stderr with a rank tag on each line: horovodrun adds them, and so do `mpirun --tag-output` and "
-    "`srun --label`.",
+    "Save the stdout and stderr of every rank, with the rank on each line. `srun --label` and `mpirun --tag-output` "
+    "add it.",
 )
 TIMELINE = Source(
     "Horovod timeline",
@@ -40,8 +40,8 @@ FLIGHT_RECORDER = Source(
 PROFILE = Source(
     "Profiler traces",
     frozenset({"profile"}),
-    "Run about ten steps under `torch.profiler.profile` on every rank, call its `step()` after each, and add the files "
-    "that `tensorboard_trace_handler` writes.",
+    "Run about ten steps under `torch.profiler.profile` on every rank, and call its `step()` after each. Then add the "
+    "files that `tensorboard_trace_handler` writes.",
 )
 NCCL = Source("NCCL log", frozenset({"nccl"}), "Rerun with `NCCL_DEBUG=INFO`.")
 GPUS = Source(
@@ -53,7 +53,7 @@ KERNEL = Source("Kernel log", frozenset({"kernel"}), "On each host: `dmesg -T > 
 PROCESSES = Source(
     "Processes and stacks",
     frozenset({"collect", "stacks"}),
-    "On each host, while the job hangs: `stallscope collect`. It also saves nvidia-smi and the kernel's lines.",
+    "On each host, while the job hangs: `stallscope collect`. It also saves nvidia-smi and the kernel log.",
 )
 
 
@@ -68,18 +68,23 @@ def nothing_to_show(title: str, why: str, *sources: Source) -> Element:
     return card(title, el(".empty", el("p", why), ways))
 
 
-def trace(is_pytorch: bool) -> Source:
-    return FLIGHT_RECORDER if is_pytorch else TIMELINE
+def is_horovod(inputs: tuple[Input, ...]) -> bool:
+    return any(kind in ("horovod", "timeline") for each in inputs for kind in each.kinds)
+
+
+def traces(inputs: tuple[Input, ...], is_pytorch: bool) -> list[Source]:
+    """Those that this job's framework can write. The first shows who waits for whom."""
+    return ([TIMELINE] if is_horovod(inputs) else []) + ([FLIGHT_RECORDER, PROFILE] if is_pytorch else [])
 
 
 def inventory(inputs: tuple[Input, ...], is_pytorch: bool) -> Element:
     problems = [(each.file, problem) for each in inputs if not each.skipped for problem in each.problems]
-    traced = [PROFILE] * is_pytorch
+    wanted = (OUTPUT, NCCL, *traces(inputs, is_pytorch), GPUS, KERNEL, PROCESSES)
     return card(
         "Sources",
         el(
             "ul.sources",
-            (_status(source, inputs) for source in (OUTPUT, NCCL, trace(is_pytorch), *traced, GPUS, KERNEL, PROCESSES)),
+            (_status(source, inputs) for source in wanted),
         ),
         el(
             "ul.problems",

@@ -2,15 +2,16 @@
 
 from stallscope.analyzer.explore.model import StepDetails
 from stallscope.analyzer.result import Pace
+from stallscope.analyzer.timing.model import SOURCES
 from stallscope.analyzer.wording import counted, milliseconds
 from stallscope.app.charts import metrics
 from stallscope.app.charts import steps as charts
+from stallscope.app.comparison_phrases import PHASE_NAMES
 from stallscope.app.scene import Scene
 from stallscope.app.views import sources
 from stallscope.app.views.elements import Chart, Content, Element, card, el, link
 
-SOURCES = {"profile": "profiler traces", "timeline": "the timeline", "log": "the log"}
-_HEAT = {"own": "Own time, without waiting", "data": "Data loading", "step": "Step time"}
+_HEAT = {"own": "Time without waiting", "data": "Data loading", "step": "Step time"}
 _METRICS = {
     "loss": "Loss",
     "grad_norm": "Gradient norm",
@@ -20,7 +21,9 @@ _METRICS = {
     "host_memory_mib": "Host memory, MiB",
 }
 _TIMED_LINES = sources.Source(
-    "Progress lines", frozenset(), "Print the step's number with a time stamp, and `data_time` on every rank."
+    "Progress lines",
+    frozenset(),
+    "Print the step number with a time stamp. To find a slow data loader, also print `data_time` on every rank.",
 )
 
 
@@ -35,7 +38,7 @@ def _metrics(scene: Scene) -> Content:
         card(
             _METRICS[each.figure],
             Chart(each.figure.replace("_", "-"), metrics.over_the_run(scene, each)),
-            note=f"{len(each.lines)} of the processes" if each.has_more_lines else None,
+            note=f"Only {len(each.lines)} ranks are drawn." if each.has_more_lines else None,
         )
         for each in scene.details.metrics
     ]
@@ -43,45 +46,58 @@ def _metrics(scene: Scene) -> Content:
 
 
 def _step_times(scene: Scene, step: int | None) -> Content:
-    pace, steps = scene.diagnosis.pace, scene.details.steps
+    pace, steps = scene.diagnosis.pace, scene.details.steps and scene.details.steps.drawn_with(scene.rank)
+    profile = [sources.PROFILE] if scene.details.is_pytorch else []
     if pace is None or steps is None:
-        return sources.nothing_to_show("Steps", "The input has no step times.", sources.PROFILE, _TIMED_LINES)
-    is_thinned = len(steps.steps) < pace.steps
-    note = "the median of the ranks" * (len(pace.ranks) > 1) + "; the slowest step of each stretch" * is_thinned
+        ways = [sources.TIMELINE] if sources.is_horovod(scene.diagnosis.inputs) else profile
+        return sources.nothing_to_show("Steps", "The input has no step times.", _TIMED_LINES, *ways)
+    notes = ["The median of the ranks."] if len(pace.ranks) > 1 else []
+    notes += ["Of steps that are close together, the slowest is drawn."] if steps.is_thinned else []
+    lacks_the_rank = scene.rank is not None and scene.rank not in steps.ranks
     has_phases = bool(steps.cells.keys() & charts.PHASES.keys() - {"other"})
+    why = "The log gives only the time of a whole step."
     return [
         _totals(pace),
-        card("Step time over the run", Chart("step-time", charts.over_the_run(scene, steps)), note=note.strip("; ")),
+        el("p.notice", f"The input has no step times of rank {scene.rank}.") if lacks_the_rank else None,
+        card("Step time over the run", Chart("step-time", charts.over_the_run(scene, steps)), note=" ".join(notes)),
         _heat_map(scene, pace, steps) if len(steps.ranks) > 1 else None,
         el(".halves", _mean_step(scene, pace, steps), _one_step(scene, steps, step))
         if has_phases
-        else sources.nothing_to_show("Where the time goes", "The log gives only whole steps.", sources.PROFILE),
+        else sources.nothing_to_show("Where the time goes", why, *profile),
     ]
 
 
 def _totals(pace: Pace) -> Element:
-    totals = {"Steps": f"{pace.steps:,}", "Median step": milliseconds(pace.step_ms), "From": SOURCES[pace.source]}
+    totals = {
+        "Steps": f"{pace.steps:,}",
+        "Median step": milliseconds(pace.step_ms),
+        "Measured from": SOURCES[pace.source],
+    }
     for slow in pace.slow_ranks[:3]:
         who = "A process" if slow.rank is None else f"Rank {slow.rank}"
-        totals[f"{who}, {charts.PHASES[slow.phase][0]}"] = f"+{milliseconds(slow.extra_ms)}"
+        totals[f"{who}, {PHASE_NAMES[slow.phase]}"] = f"+{milliseconds(slow.extra_ms)}"
     if slowdown := pace.slowdown:
-        totals[f"From step {slowdown.step:,}"] = f"+{milliseconds(slowdown.after_ms - slowdown.before_ms)}"
+        totals[f"Slower from step {slowdown.step:,}"] = f"+{milliseconds(slowdown.after_ms - slowdown.before_ms)}"
     return el("dl.card.totals", (el("div", el("dt", name), el("dd", value)) for name, value in totals.items()))
 
 
 def _heat_map(scene: Scene, pace: Pace, steps: StepDetails) -> Element:
     figure = next(name for name in _HEAT if name in steps.cells)
-    notes = [f"{len(steps.ranks)} of {counted(len(pace.ranks), 'rank')}"] * (len(steps.ranks) < len(pace.ranks))
-    notes += ["the slowest step of each stretch"] * (len(steps.columns) < pace.steps)
-    notes += ["click a step to see its ranks side by side"] * bool(scene.links.here())
+    notes = []
+    if len(steps.ranks) < len(pace.ranks):
+        notes.append(f"{len(steps.ranks)} of {counted(len(pace.ranks), 'rank')} are drawn.")
+    if len(steps.columns) < len(steps.steps):
+        notes.append("Of steps that are close together, the slowest is drawn.")
+    if scene.links.here():
+        notes.append("Click a step to compare its ranks below.")
     chart = Chart("steps-by-rank", charts.heat_map(scene, steps, figure))
-    return card(f"{_HEAT[figure]}, by rank and step", chart, note="; ".join(notes))
+    return card(f"{_HEAT[figure]}, by rank and step", chart, note=" ".join(notes))
 
 
 def _mean_step(scene: Scene, pace: Pace, steps: StepDetails) -> Element:
     shown = [each for each in pace.ranks if each.rank in steps.ranks][: len(steps.ranks)]
     figure = charts.by_phase([charts.label_of(scene, each.rank) for each in shown], [each.phases_ms for each in shown])
-    return card("Each rank's time by phase", Chart("phases", figure), note="the mean step")
+    return card("The mean step, by phase", Chart("phases", figure))
 
 
 def _one_step(scene: Scene, steps: StepDetails, wanted: int | None) -> Element:
@@ -100,4 +116,6 @@ def _one_step(scene: Scene, steps: StepDetails, wanted: int | None) -> Element:
         if to in columns and (href := scene.links.here(step=steps.columns[to]))
     ]
     chart = Chart("one-step", charts.by_phase([charts.label_of(scene, rank) for rank in steps.ranks], rows))
-    return card(f"Step {steps.columns[at]:,}, side by side", chart, note=["the slowest " * (wanted is None), moves])
+    return card(
+        f"Step {steps.columns[at]:,}, by phase", chart, note=["The slowest step. " if wanted is None else None, moves]
+    )
