@@ -27,6 +27,7 @@ def gather(attempts: list[Judged], diagnosis: Diagnosis) -> Details:
     return Details(
         rank_count=max(ranks.ranks, default=-1) + 1,
         is_pytorch=pytorch.is_used(job.output) or ("pytorch" in tags and "horovod" not in tags),
+        is_horovod="horovod" in tags,
         outputs=_outputs(attempts),
         standings=standings.of_ranks(job, ranks, diagnosis.verdict),
         log_index=log_index.of_lines(attempts),

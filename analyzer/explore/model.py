@@ -265,6 +265,7 @@ class Recorder:
 class Details:
     rank_count: int = 0  # a lower bound, where the world size is unknown
     is_pytorch: bool = False
+    is_horovod: bool = False
     log_index: LogIndex = field(default_factory=lambda: LogIndex(Owners(), ()))
     outputs: tuple[str, ...] = ()  # the files in which the job printed its progress or an error
     standings: tuple[Standing, ...] = ()

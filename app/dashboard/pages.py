@@ -133,7 +133,7 @@ def _run_bar(name: str, address: Address, digest: str) -> Content:
 
 def _tabs(scene: Scene, address: Address) -> Element:
     """A page that is for one framework's files has a tab only where it can apply."""
-    applies = {"flight-recorder": bool(address.dumps), "negotiation": sources.is_horovod(scene.diagnosis.inputs)}
+    applies = {"flight-recorder": bool(address.dumps), "negotiation": sources.is_horovod(sources.inputs_of(scene))}
     tabs = (
         el("a", title, href=address.to(page), aria_current="page" if page == address.page else None)
         for page, title in PAGES.items()

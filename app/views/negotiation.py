@@ -15,7 +15,7 @@ _MOST_TENSORS = 8
 
 
 def without_timeline(scene: Scene) -> Element:
-    if not sources.is_horovod(scene.diagnosis.inputs):
+    if not sources.is_horovod(sources.inputs_of(scene)):
         why = "This page is only for Horovod jobs, and the input has no sign of Horovod. See the Ranks page instead."
         return sources.nothing_to_show("Negotiation", why)
     why = "The input has no Horovod timeline. A timeline shows slow ranks, and hangs that print no warning."

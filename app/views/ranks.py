@@ -64,7 +64,7 @@ def _tensors(scene: Scene, waiting: Waiting) -> Element:
     notes = [f"{waiting.tensors_left_out:,} more are not shown."] if waiting.tensors_left_out else []
     if waiting.list_is_cut:
         notes.append("Horovod cut its list with “...”, so more tensors are stalled than it names.")
-    what = "Tensor" if sources.is_horovod(scene.diagnosis.inputs) else "Collective"
+    what = "Tensor" if sources.is_horovod(sources.inputs_of(scene)) else "Collective"
     listed = table([what, "Ranks in it", "Missing ranks"], rows, ".tensors")
     return card(f"{what}s that {'stalled' if waiting.has_cleared else 'did not finish'}", listed, note=" ".join(notes))
 

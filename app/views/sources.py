@@ -59,8 +59,8 @@ PROCESSES = Source(
 
 def inputs_of(scene: Scene) -> tuple[Input, ...]:
     """A file with the job's progress or errors is its output, whatever else is in it."""
-    outputs = frozenset(scene.details.outputs)
-    return tuple(replace(i, kinds=(*i.kinds, "text")) if i.file in outputs else i for i in scene.diagnosis.inputs)
+    outputs, kind = frozenset(scene.details.outputs), "horovod" if scene.details.is_horovod else "text"
+    return tuple(replace(i, kinds=(*i.kinds, kind)) if i.file in outputs else i for i in scene.diagnosis.inputs)
 
 
 def nothing_to_show(title: str, why: str, *sources: Source) -> Element:

@@ -49,7 +49,7 @@ def _step_times(scene: Scene, step: int | None) -> Content:
     pace, steps = scene.diagnosis.pace, scene.details.steps and scene.details.steps.drawn_with(scene.rank)
     profile = [sources.PROFILE] if scene.details.is_pytorch else []
     if pace is None or steps is None:
-        ways = [sources.TIMELINE] if sources.is_horovod(scene.diagnosis.inputs) else profile
+        ways = [sources.TIMELINE] if sources.is_horovod(sources.inputs_of(scene)) else profile
         return sources.nothing_to_show("Steps", "The input has no step times.", _TIMED_LINES, *ways)
     notes = ["The median of the ranks."] if len(pace.ranks) > 1 else []
     notes += ["Of steps that are close together, the slowest is drawn."] if steps.is_thinned else []

@@ -111,7 +111,7 @@ def test_horovods_waiting_is_explained(compared):
         return {"timeline.json": Timeline().train(8, 20, late=lambda step, rank: ms * (rank == 3)).text()}
 
     comparison = compared(job(0), job(60))
-    assert (comparison.culprit_ranks, "Waiting explains it" in comparison.summary) == ((3,), True)
+    assert (comparison.culprit_ranks, "Rank 3 is 59 ms late on every step" in comparison.summary) == ((3,), True)
     cached = ROOT / "tests/cases/recorded/hvd-slow-rank-hidden-by-cache/input"
     hidden = two_runs(str(SAMPLES / "healthy"), str(cached), None, False)[0]
     assert (hidden.culprit_ranks, "HOROVOD_CACHE_CAPACITY=0" in hidden.next_steps[0]) == ((), True)
@@ -121,3 +121,12 @@ def test_a_baselines_regression_stands_under_the_headline(write):
     lines = run("diagnose", write(slow()), "--baseline", write(traces(Job()))).stdout.splitlines()
     assert lines[2].startswith("Worse")
     assert any(line.startswith("  Rank 2 on average, in ms: 57.0 data") for line in lines)
+
+
+def test_a_slow_rank_is_named_beside_a_larger_change_on_all_ranks(compared):
+    def extra(rank, step, phase):
+        return 25 * (rank == 2 and phase == "data") + 70 * (phase == "forward")
+
+    comparison = compared(traces(Job()), traces(Job(extra=extra)))
+    assert (comparison.culprit_ranks, "70 ms more in the forward pass" in comparison.summary) == ((2,), True)
+    assert {each.phase: each.ranks for each in comparison.phases[:2]} == {"forward": (), "data": (2,)}

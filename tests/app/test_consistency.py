@@ -156,7 +156,9 @@ def check_lines(case):
         shown = {(line.file, line.line) for line in case.logs.search(LogFilter(rank), None, count=10**6).lines}
         assert {at for at, tag in tagged.items() if tag == rank} - set(ends.values()) <= shown
         assert {at for at in shown if tagged.get(at, rank) != rank} <= {ends.get(rank)}
-        assert rank not in ends or ends[rank] in shown
+        if rank in ends and ends[rank] not in shown:  # the launcher names no rank, and only the verdict does
+            (line,) = (each for each in case.logs.around(ends[rank], 0, 100) if each.is_match)
+            assert (line.rank, rank in case.scene.culprits) == (None, True)
         assert case.logs.tally(LogFilter(rank), None).total == len(shown)
 
 

@@ -28,7 +28,7 @@ def test_a_process_sets_tensor_misses_only_the_rank_that_its_warning_lists():
     assert [each.missing for each in found.waiting.tensors if each.name == "allreduce.group1.loss"] == ["3"]
     assert (found.waiting.list_is_cut, any(edge.is_in_cycle for edge in found.waiting.edges)) == (True, False)
     states = {row.ranks: [period.state for period in row.periods[1:]] for row in found.history.rows}
-    assert states == {(3,): ["missing"], (1,): ["elsewhere"], (0, 2): ["waiting"]}
+    assert states == {(3,): ["missing"], (1,): ["waiting"], (0, 2): ["waiting"]}
 
 
 def test_a_bar_begins_where_the_timelines_wait_does():
@@ -42,12 +42,12 @@ def test_pytorch_ranks_are_grouped_by_stack_with_the_odd_one_first():
         return [(s.ranks, s.state, s.waits_in, s.where, len(s.endings)) for s in of_case(name).standings]
 
     assert standings("torchrun-stuck") == [
-        ((2,), "absent", (), "load_batch (train_ddp.py:25)", 1),
-        ((0, 1, 3), "waited", ("backward",), "<module> (train_ddp.py:34)", 2),
+        ((2,), "missing", (), "load_batch (train_ddp.py:25)", 1),
+        ((0, 1, 3), "waiting", ("backward",), "<module> (train_ddp.py:34)", 2),
     ]
     assert standings("torchrun-mismatch") == [
         ((2,), "diverged", ("broadcast 17",), "<module> (train_ddp.py:36)", 1),
-        ((0, 1, 3), "waited", ("allreduce 17",), "<module> (train_ddp.py:37)", 1),
+        ((0, 1, 3), "waiting", ("allreduce 17",), "<module> (train_ddp.py:37)", 1),
     ]
     assert [(each.ranks, each.signal) for each in of_case("watchdog-timeout").standings[0].endings] == [((5,), 15)]
 
@@ -62,7 +62,7 @@ def test_dumps_alone_show_the_line_of_each_ranks_call(details):
 
     found = details({f"trace_rank_{rank}": dump(rank) for rank in range(4)}).standings
     assert [(each.ranks, each.where, each.activity) for each in found] == [
-        ((2,), "train.py:36", "its last call"),
+        ((2,), "train.py:36", "its last collective"),
         ((0, 1, 3), "train.py:37", None),
     ]
 

@@ -68,7 +68,10 @@ def content_of(page, diagnosis):
             quotes = [evidence.text.strip().expandtabs() for evidence in verdict.evidence]
             return [verdict.cause, f"{verdict.confidence} confidence", verdict.summary, *steps, *quotes]
         case "ranks":
-            return ["Who waits on whom", *["Ready ranksMissing ranks"] * bool(diagnosis.stalls.missing_ranks)]
+            return ["Who waits for whom", *["Ranks in itMissing ranks"] * bool(diagnosis.stalls.missing_ranks)]
+        case "flight-recorder":
+            has_dumps = any("flight-recorder" in each.kinds for each in diagnosis.inputs)
+            return ["Where each rank stopped" if has_dumps else "no Flight Recorder dump"]
         case "steps":
             return ["Median step", "Step time over the run"] if diagnosis.pace else ["no step times"]
         case "negotiation":
@@ -100,9 +103,9 @@ def test_every_page_of_a_sample_is_drawn_whatever_the_url_says(opened, sample):
 
 
 def test_a_page_with_no_data_says_how_to_collect_it(drawn, write):
-    shown = drawn(write("text\n"))
+    shown = drawn(write("Horovod has been shut down.\n"))
     for page, advice in (
-        ("ranks", "HOROVOD_TIMELINE"),
+        ("steps", "HOROVOD_TIMELINE"),
         ("negotiation", "HOROVOD_TIMELINE"),
         ("gpus", "nvidia-smi topo"),
     ):

@@ -43,7 +43,7 @@ def test_ranks_shows_a_process_sets_one_missing_rank_and_the_cut_list(page, show
     show(CASES / "recorded/hvd-process-set-stuck-rank/input", "ranks")
     expect(page.locator(".tensors tr", has_text="allreduce.group1.loss").locator("td").last).to_have_text("3")
     expect(page.locator("main")).to_contain_text("Horovod cut its list")
-    expect(page.locator("main")).not_to_contain_text("A cycle")
+    expect(page.locator("main")).not_to_contain_text("A deadlock")
 
 
 def test_a_bar_of_missing_ranks_is_as_long_as_the_timelines_wait(page, show):
@@ -72,8 +72,8 @@ def test_ranks_draws_the_chain_across_process_groups(page, show):
 
 def test_negotiation_says_as_the_verdict_does_that_the_cache_hides_who_is_late(page, show):
     show(CASES / "recorded/hvd-slow-rank-hidden-by-cache/input", "negotiation")
-    expect(page.locator("main")).to_contain_text("cache hides who is late")
-    expect(page.locator("main")).not_to_contain_text("jitter")
+    expect(page.locator("main")).to_contain_text("cache hides which rank is late")
+    expect(page.locator("main")).not_to_contain_text("No rank is clearly slower")
 
 
 def test_a_timeline_that_counts_from_the_hosts_boot_begins_at_its_first_event(page, show, write):
@@ -109,3 +109,12 @@ def test_gpus_counts_the_rings_that_it_does_not_draw(page, show, write):
     )
     show(write("".join(rings) + "".join(simulate.nccl_init(rank, 4) for rank in range(4))), "gpus")
     expect(page.locator("main")).to_contain_text("Not drawn: 2 more rings")
+
+
+@pytest.mark.parametrize("has_hops", [True, False])
+def test_gpus_does_not_close_a_ring_whose_line_nccl_cut(page, show, write, has_hops):
+    log = "".join(simulate.nccl_init(rank, 24) for rank in range(24)).replace("  20  21  22  23", "")
+    show(write(log if has_hops else re.sub(r".*Channel 00/0 : 2[0-3].*\n", "", log)), "gpus")
+    drawn = plotted(page, "rings", "plot._fullData.at(-1).text")
+    assert drawn == list(map(str, [*range(24), 0] if has_hops else range(20)))
+    assert ("printed only the first 20 ranks" in page.locator("main").text_content()) != has_hops
