@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 
 from msgspec.structs import replace
 
-from stallscope.analyzer.blame.nodes import Death
+from stallscope.analyzer.blame.nodes import Death, Error
 from stallscope.analyzer.diagnosis.judgement import Judged
 from stallscope.analyzer.evidence.model import Exit, Failure, Wait
 from stallscope.analyzer.explore import dumps, waiting
@@ -103,7 +103,8 @@ def _of_unknown_ranks(job: Judged, found: RankStates) -> list[Standing]:
         rows.append(Standing((), 0, found.states[UNKNOWN_RANK], calls, wait, *stack, None, ()))
     root = job.case.blame.root
     reports = root.exits if isinstance(root, Death) and root.exits else job.case.facts.exits
-    if not found.exits and (ended := next((each for each in reports if each.signal or each.status), None)):
+    ended = next((each for each in reports if each.signal or each.status), None)
+    if ended and not found.exits and isinstance(root, Death | Error):
         state: RankState | None = None if not isinstance(root, Death) else "killed" if root.how == "kill" else "failed"
         ending = Ending((), *_how(ended), job.output.evidence(ended.location))
         if ended.status and [row.state for row in rows] == ["failed"] and not found.states:

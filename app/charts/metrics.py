@@ -17,10 +17,11 @@ def over_the_run(scene: Scene, series: MetricSeries) -> go.Figure:
     values = [value for line in series.lines for value in line.values]
     bad = sorted({at for line in series.lines for at in line.not_finite})
     is_wide = bool(values) and 0 < _WIDEST_LINEAR_RANGE * min(values) < max(values) and series.figure != "learning_rate"
+    counted = [] if series.axis == "epoch" else [at for line in series.lines for at in (*line.positions, *bad)]
     figure = style.new_figure(
         220,
         showlegend=len(series.lines) > 1 or bool(bad),
-        xaxis={"title_text": series.axis, "tickformat": ",~r"},
+        xaxis={"title_text": series.axis, "tickformat": ",~r", **style.whole_numbers(counted)},
         yaxis={"type": "log" if is_wide else "linear", "tickformat": ",.6~g", "nticks": 6, "visible": bool(values)},
         yaxis2={"overlaying": "y", "range": [0, 1], **style.HIDDEN_AXIS},
     )

@@ -124,11 +124,12 @@ def spans(window: SpanWindow, rank: int | None) -> go.Figure:
         xaxis={"title_text": "seconds into the timeline", "range": [window.begin, window.end]},
         yaxis=style.rows(_told_apart(window.tensors)) | {"tickfont_size": 11},
     )
+    labelled = _with_room(window)
     figure.update_layout(
         margin_t=24,
         legend={"yref": "container", "y": 1, "yanchor": "top"},
-        shapes=[{"type": "line", "x0": at, "x1": at, **_STEP_LINE} for _, at in window.steps if at > window.begin],
-        annotations=[{"x": at, "text": f"step {number:,}", **_STEP_LABEL} for number, at in _with_room(window)],
+        shapes=[{"type": "line", "x0": at, "x1": at, **_STEP_LINE} for _, at in labelled if at > window.begin],
+        annotations=[{"x": at, "text": f"step {number:,}", **_STEP_LABEL} for number, at in labelled],
     )
     if window.shares:
         step = (window.end - window.begin) / len(window.shares[0])

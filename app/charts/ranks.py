@@ -16,7 +16,7 @@ STATE_NAMES: dict[RankState | State, str] = {
     "running": "training",
     "late": "late",
     "waiting": "waiting",
-    "disconnected": "lost its connection",
+    "disconnected": "connection lost",
     "missing": "missing",
     "diverged": "in a different collective",
     "skipped": "never called it",
@@ -86,6 +86,8 @@ def absences(scene: Scene) -> go.Figure | None:
                 customdata=[_choosing(scene, history.rows[number].ranks) for number, _ in own],
             )
     _add_marks(figure, scene)
+    if history.axis == "lines":
+        figure.update_xaxes(style.whole_numbers(ends))
     return figure.update_xaxes(range=[_position(history, min(ends) - margin), _position(history, max(ends) + margin)])
 
 

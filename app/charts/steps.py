@@ -23,11 +23,14 @@ PHASES = {
     "transfer": (style.BLUE, ""),
     "waiting": (style.AMBER, "/"),
 }
+WHOLE_JOB = "whole job"
 _MOST_MARKERS = 80
 _MOST_LABELS = 16
 
 
 def label_of(scene: Scene, rank: int | None) -> str:
+    if rank is None and scene.details.steps and scene.details.steps.ranks == (None,):
+        return WHOLE_JOB
     return ranks.label_of(scene, () if rank is None else (rank,))
 
 
@@ -44,7 +47,7 @@ def _add_line(figure: go.Figure, steps: StepDetails | Speed, name: str, **look: 
 
 
 def over_the_run(scene: Scene, steps: StepDetails) -> go.Figure:
-    figure = _over_steps().update_layout(showlegend=False)
+    figure = _over_steps().update_layout(showlegend=False).update_xaxes(style.whole_numbers(steps.steps))
     links = [scene.links.here(step=step) for step in steps.steps] if steps.steps == steps.columns else None
     _add_line(figure, steps, "step", line={"color": style.BLUE}, customdata=links)
     slowdown = scene.diagnosis.pace.slowdown if scene.diagnosis.pace else None

@@ -1,5 +1,6 @@
 """What all charts share. Colours are mid-tones on no background, and the style sheet colours text and grids."""
 
+from collections.abc import Collection
 from html import escape
 
 import plotly.graph_objects as go
@@ -24,6 +25,7 @@ PHASES = {
     "other": (GREY, "|"),
     "open": (RED, "x"),
 }
+_MOST_TICKS = 12
 CONFIG = {
     "displaylogo": False,
     "showSendToCloud": False,
@@ -85,6 +87,11 @@ def rows(labels: list[str]) -> dict[str, object]:
         "ticks": "",
         "fixedrange": True,
     }
+
+
+def whole_numbers(values: Collection[float]) -> dict[str, int]:
+    """For an axis of steps or lines. On a short one, plotly would put ticks between them."""
+    return {"dtick": 1} if values and max(values) - min(values) < _MOST_TICKS else {}
 
 
 HIDDEN_AXIS = {"visible": False, "fixedrange": True}

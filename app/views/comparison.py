@@ -36,6 +36,7 @@ def page(comparison: Comparison, good: Examination, new: Examination, rank: int 
 def _ranks(step: StepChange, chosen: int | None) -> Element:
     groups = step.by_rank(chosen)
     names = [flags(each.ranks, chosen, step.culprits) + name_briefly(each.ranks) for each in groups]
+    names = [charts.WHOLE_JOB] if [each.ranks for each in groups] == [()] else names
     labels = [f"{name}, {run}" for name in names for run in ("baseline", "new")]
     figure = charts.by_phase(labels, [phases for each in groups for phases in (each.good, each.new)])
     return card("The mean step, before and after", Chart("two-runs-by-phase", figure))

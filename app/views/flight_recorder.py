@@ -4,14 +4,18 @@ from datetime import UTC, datetime
 
 from stallscope.analyzer.explore.model import DumpPart, RecordedCall, Recorder
 from stallscope.analyzer.result import Evidence
-from stallscope.analyzer.wording import capitalized, counted, name_ranks
+from stallscope.analyzer.wording import counted, name_ranks
 from stallscope.app.scene import Scene
 from stallscope.app.views import sources
 from stallscope.app.views.elements import Content, Element, badge, card, el, link, table
 
 _HEADINGS = ("Process group", "Collective", "Input", "State", "Called at")
 # Gloo retires a call whether it has finished or timed out.
-_STATES = {"pending": ("not finished", ".warn"), "completed": ("finished", ""), "retired": ("ended", "")}
+_STATES = {
+    "pending": ("not finished", ".warn"),
+    "completed": ("finished", ""),
+    "retired": ("finished or timed out", ""),
+}
 
 
 def without_dumps() -> Element:
@@ -41,7 +45,7 @@ def last_calls(scene: Scene, recorder: Recorder) -> Element:
 
 
 def dump(scene: Scene, recorder: Recorder, part: DumpPart) -> Element:
-    title = scene.flags((part.rank,)) + capitalized(f"calls of rank {part.rank}")
+    title = scene.flags((part.rank,)) + f"Calls of rank {part.rank}"
     if not part.calls:
         return card(title, el("p.empty", "This dump has no calls."), note=part.file)
     first, last = part.calls[0][0], part.calls[-1][0]

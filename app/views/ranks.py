@@ -41,23 +41,24 @@ def _history(scene: Scene) -> Element | None:
 
 
 def _waits_on(scene: Scene, waiting: Waiting) -> Element:
-    notes = ["Each arrow points from waiting ranks to the ranks that they wait for."] if waiting.edges else []
+    if not waiting.edges:
+        return sources.nothing_to_show(_GRAPH, "The input does not show which ranks were waited for.")
+    notes = ["Each arrow points from waiting ranks to the ranks that they wait for."]
     if any(edge.is_in_cycle for edge in waiting.edges):
         notes = ["A deadlock: these ranks wait for each other."]
     if waiting.has_cleared:
         notes.append("This was at the last stall warning. The job continued after it.")
     if waiting.ranks_left_out:
         notes.append(f"Not shown: {counted(waiting.ranks_left_out, 'more rank')}.")
-    note = " ".join(notes) or "The input does not show which ranks they waited for."
-    return card(_GRAPH, Chart("waits-on", charts.waits_on(scene, waiting)), note=note)
+    return card(_GRAPH, Chart("waits-on", charts.waits_on(scene, waiting)), note=" ".join(notes))
 
 
 def _tensors(scene: Scene, waiting: Waiting) -> Element:
     rows = (
         (
             link(scene.links.to_evidence(each.evidence), each.name, look=".mono"),
-            each.ready or el("span.dim", "not known"),
-            el("b", each.missing) if each.missing else el("span.dim", "not known"),
+            _listed(each.ready),
+            _listed(each.missing, "b"),
         )
         for each in waiting.tensors
     )
@@ -65,8 +66,15 @@ def _tensors(scene: Scene, waiting: Waiting) -> Element:
     if waiting.list_is_cut:
         notes.append("Horovod cut its list with “...”, so more tensors are stalled than it names.")
     what = "Tensor" if sources.is_horovod(sources.inputs_of(scene)) else "Collective"
-    listed = table([what, "Ranks in it", "Missing ranks"], rows, ".tensors")
+    listed = table([what, "Reached by", "Not reached by"], rows, ".tensors")
     return card(f"{what}s that {'stalled' if waiting.has_cleared else 'did not finish'}", listed, note=" ".join(notes))
+
+
+def _listed(ranges: str, tag: str = "span") -> Element:
+    """A bare number would read as a count."""
+    if not ranges:
+        return el("span.dim.nowrap", "not known")
+    return el(f"{tag}.nowrap", f"rank {ranges}") if ranges.isdigit() else el(tag, f"ranks {ranges}")
 
 
 def _standings(scene: Scene) -> Element | None:
@@ -87,7 +95,9 @@ def _standings(scene: Scene) -> Element | None:
     )
     more = sum(len(each.ranks) for each in found) - sum(len(each.ranks) for each in shown)
     rest = f"Not shown: {counted(more, 'more rank')}. Type a rank in the box at the top to see it." if more else None
-    note = "⚠ marks the culprit." if scene.culprits else None
+    note = ["⚠ marks the culprit. "] if scene.culprits else []
+    if any(each.state == "missing" for each in shown):
+        note.append("A missing rank never reached the collective that the others wait in.")
     return card("How each rank ended", table(headings, rows, ".standings"), rest and el("p.note", rest), note=note)
 
 
@@ -159,7 +169,7 @@ def _code_rows(scene: Scene, lines: list[CodeLine]) -> list[Element]:
 def _marks(scene: Scene) -> Element | None:
     rows = [
         (
-            el("span.nowrap", charts.label_of(scene, row.ranks)),
+            el("span.nowrap", "whole job" if mark.kind == "stop" else charts.label_of(scene, row.ranks)),
             el("span.nowrap", charts.MARKS[mark.kind][0]),
             [
                 link(scene.links.to_evidence(mark.evidence), phrases.where(mark.evidence), look=".where"),

@@ -68,7 +68,7 @@ def content_of(page, diagnosis):
             quotes = [evidence.text.strip().expandtabs() for evidence in verdict.evidence]
             return [verdict.cause, f"{verdict.confidence} confidence", verdict.summary, *steps, *quotes]
         case "ranks":
-            return ["Who waits for whom", *["Ranks in itMissing ranks"] * bool(diagnosis.stalls.missing_ranks)]
+            return ["Who waits for whom", *["Reached byNot reached by"] * bool(diagnosis.stalls.missing_ranks)]
         case "flight-recorder":
             has_dumps = any("flight-recorder" in each.kinds for each in diagnosis.inputs)
             return ["Where each rank stopped" if has_dumps else "no Flight Recorder dump"]

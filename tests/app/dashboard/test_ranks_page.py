@@ -42,7 +42,7 @@ def test_the_others_wait_for_rank_0_although_their_numbers_are_unknown(page, sho
     listed, bars, graph = states(page)
     assert listed == bars == {"⚠ rank 0": "missing", "rank not known": "waiting"}
     assert (graph["⚠ rank 0"], GRADIENTS[0] in graph["rank not known"]) == ("missing", True)
-    expect(page.locator(".tensors tbody tr")).to_have_text([f"{name}not known0" for name in GRADIENTS])
+    expect(page.locator(".tensors tbody tr")).to_have_text([f"{name}not knownrank 0" for name in GRADIENTS])
 
 
 def test_ranks_that_only_an_error_names_are_missing_everywhere(page, show, write):
@@ -85,8 +85,7 @@ def test_a_rank_whose_line_was_cut_off_is_not_called_missing(page, show, write):
         ),
         (
             "torch.multiprocessing.spawn.ProcessRaisedException: \n\n"
-            "-- Process 1 terminated with the following error:\n"
-            + traceback("KeyError: 'label'"),
+            "-- Process 1 terminated with the following error:\n" + traceback("KeyError: 'label'"),
             ["⚠ rank 1", "failed", "fit (fit.py:21)", "KeyError: 'label'", "exit code 1"],
         ),
         (

@@ -41,7 +41,7 @@ def test_logs_knows_pytorchs_severities(page, show, write):
 
 def test_ranks_shows_a_process_sets_one_missing_rank_and_the_cut_list(page, show):
     show(CASES / "recorded/hvd-process-set-stuck-rank/input", "ranks")
-    expect(page.locator(".tensors tr", has_text="allreduce.group1.loss").locator("td").last).to_have_text("3")
+    expect(page.locator(".tensors tr", has_text="allreduce.group1.loss").locator("td").last).to_have_text("rank 3")
     expect(page.locator("main")).to_contain_text("Horovod cut its list")
     expect(page.locator("main")).not_to_contain_text("A deadlock")
 
