@@ -36,18 +36,22 @@ def of_ranks(job: Judged, found: RankStates, verdict: Verdict) -> tuple[Standing
         error = errors[rank].signature if rank in errors else None
         ended = None if rank in found.states else found.exits.get(rank)  # then nothing else tells the odd rank
         alike[places[rank], found.states.get(rank), wait, where, error, ended and _how(ended)].append(rank)
-    rows = (
-        Standing(
-            tuple(ranks),
-            len(ranks),
-            found.states.get(ranks[0]),
-            *_waits(job, [waits[n] for n in sorted({n for rank in ranks for n in numbers.get(rank, ())})]),
-            *_stack(job, stacks.get(ranks[0])),
-            _error(job, errors.get(ranks[0])),
-            tuple(_endings(job, ranks, found.exits)),
+    rows = []
+    for ranks in sorted(alike.values(), key=lambda ranks: (places[ranks[0]], len(ranks))):
+        own = [waits[number] for number in sorted({number for rank in ranks for number in numbers.get(rank, ())})]
+        calls, cited = _waits(job, own)
+        rows.append(
+            Standing(
+                tuple(ranks),
+                len(ranks),
+                found.states.get(ranks[0]),
+                calls,
+                cited,
+                *_stack(job, stacks.get(ranks[0])),
+                _error(job, errors.get(ranks[0])),
+                tuple(_endings(job, ranks, found.exits)),
+            )
         )
-        for ranks in sorted(alike.values(), key=lambda ranks: (places[ranks[0]], len(ranks)))
-    )
     return (*rows, *unnamed)
 
 

@@ -102,7 +102,7 @@ def _standings(scene: Scene) -> Element | None:
 
 
 def _cells(scene: Scene, standing: Standing) -> dict[str, Content]:
-    ranks, to = standing.ranks, scene.links.to_evidence
+    ranks, stack, error, to = standing.ranks, standing.stack, standing.error, scene.links.to_evidence
     who = scene.flags(ranks) + name_ranks(ranks) if ranks else charts.UNKNOWN_RANK
     if not ranks and standing.count > 1:
         who += f" ({counted(standing.count, 'process')})"
@@ -110,10 +110,11 @@ def _cells(scene: Scene, standing: Standing) -> dict[str, Content]:
     return {
         "Ranks": link(scene.links.here(rank=ranks[0]) if len(ranks) == 1 else None, who),
         "State": _state(scene, standing),
-        "Collective": link(standing.wait and to(standing.wait), calls, look=".mono") if calls else None,
-        "Line of code": standing.stack
-        and [link(to(standing.stack), standing.where, look=".mono"), el(".dim", standing.activity)],
-        "Error": standing.error and link(to(standing.error), shortened(standing.error.text, 120), look=".mono"),
+        "Collective": link(to(standing.wait) if standing.wait else None, calls, look=".mono") if calls else None,
+        "Line of code": [link(to(stack), standing.where, look=".mono"), el(".dim", standing.activity)]
+        if stack
+        else None,
+        "Error": link(to(error), shortened(error.text, 120), look=".mono") if error else None,
         "Exit": [
             el(
                 ".nowrap",
