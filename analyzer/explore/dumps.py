@@ -23,11 +23,16 @@ _CURRENT = pl.when(_IS_PENDING.any()).then(_IS_PENDING.arg_max()).otherwise(pl.l
 
 def current_calls(run: Run, *by: str) -> pl.DataFrame:
     """For each rank's newest dump, and each value of `by`: the call that the rank waits in, or else its last."""
-    calls = run.scan("calls").filter(pl.col("line").is_null(), pl.col("rank").is_not_null())
-    figures = pl.col([name for name in (*_FIELDS, "time") if name not in by]).get(_CURRENT)
-    rows = calls.group_by("file", "rank", *by).agg(figures, newest=pl.col("time").max()).collect()
-    newest = pl.col("file").sort_by("newest", "file").last().over("rank")
-    return rows.filter(pl.col("file") == newest).sort("rank", *by)
+    calls = run.scan("calls").with_row_index().filter(pl.col("line").is_null(), pl.col("rank").is_not_null())
+    index = pl.col("index")
+    # There can be millions of calls, so both passes stream.
+    places = calls.group_by("file", "rank", *by).agg(
+        pl.col("time").max(), pending=pl.when(_IS_PENDING).then(index).min(), last=index.max()
+    )
+    newest = pl.col("file").sort_by("time", "file").last().over("rank")
+    wanted = places.collect(engine="streaming").filter(pl.col("file") == newest).select(pl.coalesce("pending", "last"))
+    rows = calls.filter(index.is_in(wanted.to_series().implode())).select("file", "rank", *_FIELDS, "time")
+    return rows.collect(engine="streaming").sort("rank", *by)
 
 
 def of_job(job: Judged, diagnosis: Diagnosis) -> Recorder | None:
