@@ -40,7 +40,7 @@ def test_from_upload_to_verdict_to_the_line_and_every_page(page, url):
     expect(page.locator(".line.focus")).to_contain_text("CUDA_ERROR_OUT_OF_MEMORY")
     page.reload()
     expect(page.locator(".line.focus .number")).to_have_text("5")
-    for tab, text in (("Ranks", "Who waits for whom"), ("Negotiation", "never ended"), ("GPUs", "2291 python")):
+    for tab, text in (("Ranks", "rank 5failed"), ("Negotiation", "never ended"), ("GPUs", "2291 python")):
         visit(page, tab)
         expect(page.locator("main")).to_contain_text(text)
     page.go_back()
@@ -53,8 +53,8 @@ def test_a_chosen_rank_carries_over_and_filters_narrow_the_log(page, url):
     expect(page.locator(".chosen-rank")).to_contain_text("pid 4013")
     visit(page, "GPUs")
     expect(page.locator("tr.chosen")).to_contain_text("GPU 2")
-    visit(page, "Negotiation")
-    expect(page.locator("main")).to_contain_text("HOROVOD_TIMELINE=")
+    visit(page, "Ranks")
+    expect(page.locator("tr.chosen")).to_contain_text("rank 6")
     visit(page, "Logs")
     page.get_by_label("Severity").select_option("error")
     expect(page.locator(".line .text")).to_have_text(
@@ -169,9 +169,9 @@ def test_a_second_upload_waits_for_the_first(page, url):
 def test_pytorch_ranks_have_bars_a_graph_stacks_and_their_own_lines(page, show):
     show(SAMPLES / "torchrun-stuck", "ranks")
     expect(page.locator("[id*=absences] .legend")).to_contain_text("waiting")
-    expect(page.locator("[id*=waits-on]")).to_contain_text("Who waits for whom")
+    expect(page.locator("[id*=waits-on]")).to_contain_text("rank 2missing")
     expect(page.locator(".standings tbody tr")).to_have_text(
-        [re.compile("⚠ rank 2missing.*load_batch.*signal 15"), re.compile("ranks 0-1, 3waiting.*py:34.*status 1")]
+        [re.compile("⚠ rank 2missing.*load_batch.*signal 15"), re.compile("ranks 0-1, 3waiting.*py:34.*exit code 1")]
     )
     page.locator(".standings").get_by_text("rank 2").click()
     page.get_by_role("link", name="Its lines").click()
