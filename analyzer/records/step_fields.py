@@ -18,6 +18,8 @@ _PHASE_NAMES = {
 }
 # A bare `time` is the step's only where no word stands before it.
 _STEP_NAME = rf"(?:(?:train_)?(?:step|iter(?:ation)?|batch){_TIME}|dt)"
+# In seconds it is usually the total so far.
+_TRAINING_MS = rf"\btrain(?:ing)?{_TIME}[\s:=]{{{{1,4}}}}{{}} ?\[?ms\b"
 _BARE_TIME = r"(?:^|[^a-z_ ] *)time\b"
 _OF_A_RATE = ("tim", f"/{_A_STEP}", f"{_A_STEP}(?:e?s)?/s")
 _OF_A_PHASE = ("tim", "data", "ward", "fwd", "bwd")
@@ -63,7 +65,9 @@ def _fields(said: frozenset[str]) -> list[pl.Expr]:
         _number(rf"{{}} ?s(?:ecs?)?/{_A_STEP}\b") * 1000,
         1000 / _number(rf"{{}} ?{_A_STEP}(?:e?s)?/s"),
     )
-    stated = pl.coalesce(_figure(rf"\b{_STEP_NAME}"), pl.when(~is_elapsed).then(bare))
+    training = _number(_TRAINING_MS)
+    unless_rising = pl.when(~((training.diff() > 0).mean() > 0.9).over("file", "rank")).then(training)
+    stated = pl.coalesce(_figure(rf"\b{_STEP_NAME}"), pl.when(~is_elapsed).then(bare), unless_rising)
     return [
         pl.coalesce(
             "rank", untagged.then(_TEXT).str.extract(r"(?:^|[^a-z_ ] *)rank[ =:]*([0-9]{1,5})\b").cast(pl.Int32)

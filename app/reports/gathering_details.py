@@ -81,7 +81,8 @@ def illustrated(name: str, run: Run, examination: Examination) -> JobReport:
         for file, line in list(dict.fromkeys(places))[:_MOST_EXCERPTS]
         if line and file in numbers
     ]
-    spans = next((span_window(run, each.file, each.begin, each.seconds) for each in details.timelines[-1:]), None)
+    last = details.timelines[-1] if details.timelines else None
+    spans = span_window(run, last.file, last.begin, last.seconds, step_ends=last.step_ends) if last else None
     return JobReport(
         name,
         diagnosis,

@@ -19,7 +19,7 @@ from stallscope.app.charts.style import CONFIG
 from stallscope.app.inert import inert
 from stallscope.app.reports.contents import Contents, JobReport
 from stallscope.app.scene import Scene
-from stallscope.app.views import gpus, negotiation, overview, ranks, steps, verdict
+from stallscope.app.views import flight_recorder, gpus, negotiation, overview, ranks, steps, verdict
 from stallscope.app.views.elements import Chart, Content, Element, Node, card, el, flattened, link, table
 from stallscope.app.views.fields import choice, text_box
 from stallscope.app.views.log_lines import listing
@@ -108,10 +108,16 @@ def _sections(job: JobReport, number: int) -> Iterator[Content]:
         yield [byline, verdict.answer(Scene(job.diagnosis, Details(), _Anchors({})))]
         return
     details, excerpts, spans = job.illustrations.details, job.illustrations.excerpts, job.illustrations.spans
-    anchors = _Anchors({(each.file, each.line): f"line-{number}-{nth}" for nth, each in enumerate(excerpts)})
+    dumps = details.recorder.cited if details.recorder else ()
+    places = [*((each.file, each.line) for each in excerpts), *((part.file, None) for part in dumps)]
+    anchors = _Anchors({place: f"line-{number}-{nth}" for nth, place in enumerate(places)})
     scene = Scene(job.diagnosis, details, anchors)
     yield [byline, verdict.page(scene)]
     yield [el("h2.part", "Ranks"), ranks.page(scene)]
+    if recorder := details.recorder:
+        yield [el("h2.part", "Flight Recorder"), flight_recorder.last_calls(scene, recorder)]
+        for part in dumps:
+            yield el("div", flight_recorder.dump(scene, recorder, part), id=anchors.by_place[part.file, None])
     if details.steps or details.metrics:
         yield [el("h2.part", "Steps"), steps.page(scene)]
     if spans:

@@ -187,3 +187,10 @@ def test_redaction_is_consistent_and_keeps_the_diagnosis():
     assert f"NodeName={host} " in verdict["next_steps"][0]
     assert "[Tue Mar  4 10:00:04 2025] NVRM: Xid (PCI:0000:5b:00): 79" in verdict["evidence"][0]["text"]
     assert len({each["name"] for each in report["topology"]["hosts"]} - {"node01", "node02"}) == 2
+
+
+def test_evidence_in_a_dump_links_to_its_calls_in_the_html_report(tmp_path):
+    run("diagnose", SAMPLES / "torchrun-mismatch", "-o", tmp_path / "report.html")
+    text = (tmp_path / "report.html").read_text()
+    anchor = re.search(r'href="#([^"]+)"[^>]*>trace_rank_2<', text)[1]
+    assert re.search(rf'id="{anchor}">.{{0,80}}Calls of rank 2', text)

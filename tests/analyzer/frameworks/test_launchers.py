@@ -216,3 +216,8 @@ def test_faulthandler_stacks_explain_a_horovod_stall(report):
     )
     verdict = report(log).verdict
     assert (verdict.kind, verdict.culprit_ranks) == ("lock", (2,))
+
+
+def test_lightning_names_the_rank_of_the_child_that_ended(answer):
+    line = "[rank: 3] Child process with PID 88 terminated with code -9. Forcefully terminating all other processes\n"
+    assert answer(line) == ("killed", [3])

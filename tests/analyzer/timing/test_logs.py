@@ -140,3 +140,8 @@ def test_notebooks_get_a_table_of_steps_and_a_diagnosis_that_shows_itself(write)
         assert ("Rank 2 spends" in shown, "<b>loss" in shown, "&lt;b&gt;loss" in shown) == (True, False, True)
     with load(write("text\n")) as run:
         assert (run.steps.height, run.steps.columns[:3]) == (0, ["rank", "step", "step_ms"])
+
+
+def test_a_training_time_in_milliseconds_is_that_of_one_step(report):
+    lines = (f"[Iteration {100 * n}] training time: {88 + n % 3 - 1}.0 [ms], loss={9 / n:.3f}\n" for n in range(1, 13))
+    assert report("".join(lines)).pace.step_ms == 88
