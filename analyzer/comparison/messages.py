@@ -23,17 +23,21 @@ def of(run: Run) -> Messages | None:
     noise = [key for key, message in own.items() if message.role in ("harmless", "context")]
     matched = run.scan("events").filter(pl.col("message").is_in(list(own))).select("message", key=LINE_KEY).collect()
     is_noise = LINE_KEY.is_in(matched.filter(pl.col("message").is_in(noise))["key"].implode())
-    rows = (
-        run.scan("lines")
-        .filter(Severities(run).at_least("warning") | LINE_KEY.is_in(matched["key"].implode()))
-        .select("file", "line", pl.col("text").str.replace_all(patterns.ESCAPES, "").str.head(_LONGEST_QUOTE))
-        .with_columns(words=pl.col("text").str.replace_all(_VARYING, "").str.head(80))
-        .unique("words", keep="first", maintain_order=True)
-        .filter(~is_noise)
-        .head(_MOST_MESSAGES)
-    )
+    is_wanted = Severities(run).at_least("warning") | LINE_KEY.is_in(matched["key"].implode())
+
+    def first_of_each(lines: pl.LazyFrame) -> pl.DataFrame:
+        """Of one piece: a scan of them all would read far ahead, into memory."""
+        return (
+            lines.filter(is_wanted)
+            .select("file", "line", pl.col("text").str.replace_all(patterns.ESCAPES, "").str.head(_LONGEST_QUOTE))
+            .with_columns(words=pl.col("text").str.replace_all(_VARYING, "").str.head(80))
+            .unique("words", keep="first", maintain_order=True)
+            .collect()
+        )
+
+    rows = pl.concat(map(first_of_each, run.pieces("lines"))).unique("words", keep="first", maintain_order=True)
     names = dict(run.table("files").select("file", "name").iter_rows())
     return {
         words: Evidence(names[file], line, wording.shortened(masked(text), _LONGEST_QUOTE), "not in the baseline")
-        for file, line, text, words in rows.collect().iter_rows()
+        for file, line, text, words in rows.filter(~is_noise).head(_MOST_MESSAGES).iter_rows()
     }

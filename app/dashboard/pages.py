@@ -121,6 +121,7 @@ def _run_bar(name: str, address: Address, digest: str) -> Content:
     return [
         el("span.run-name.grow", name, data_run=run, data_name=name),
         button("Add files", "choose-files", ".quiet"),
+        button("Add source", "choose-source", ".quiet"),
         button("Paste text", "paste", ".quiet"),
         button("Remove a file", "remove", ".quiet", run=run),
         el("a.button.quiet", "Report", href=report, download="report.html"),  # the server's name for it counts

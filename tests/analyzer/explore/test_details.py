@@ -46,8 +46,8 @@ def test_pytorch_ranks_are_grouped_by_stack_with_the_odd_one_first():
         ((0, 1, 3), "waiting", ("backward",), "<module> (train_ddp.py:34)", 2),
     ]
     assert standings("torchrun-mismatch") == [
-        ((2,), "diverged", ("broadcast 17",), "<module> (train_ddp.py:36)", 1),
-        ((0, 1, 3), "waiting", ("allreduce 17",), "<module> (train_ddp.py:37)", 1),
+        ((2,), "diverged", ("collective #17 (broadcast)",), "<module> (train_ddp.py:36)", 1),
+        ((0, 1, 3), "waiting", ("collective #17 (all_reduce)",), "<module> (train_ddp.py:37)", 1),
     ]
     assert [(each.ranks, each.signal) for each in of_case("watchdog-timeout").standings[0].endings] == [((5,), 15)]
 

@@ -39,7 +39,9 @@ def test_source_comes_with_the_logs_or_later(page, url, write):
     page.set_input_files("#folder", write(LOG | {"train.py": f"pass\n{SCRIPT}"}))
     expect(headline).to_be_visible()
     expect(headline).not_to_contain_text("rank == 0")
-    page.set_input_files("#source", write(PROJECT | {"old/slurm-7.out": "RuntimeError: CUDA out of memory\n"}))
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Add source").click()
+    chooser.value.set_files(write(PROJECT | {"old/slurm-7.out": "RuntimeError: CUDA out of memory\n"}))
     expect(page.locator("#activity")).to_contain_text("Added the source: src/__init__.py, src/train.py.")
     expect(headline).to_contain_text("rank == 0")
     page.set_input_files("#source", write(LOG))

@@ -55,7 +55,9 @@ def test_a_bar_of_missing_ranks_is_as_long_as_the_timelines_wait(page, show):
 def test_ranks_shows_each_tracebacks_line_and_each_ranks_own_exit(page, show):
     rows = page.locator(".standings tbody tr")
     show(SAMPLES / "torchrun-mismatch", "ranks")
-    expect(rows).to_have_text([re.compile("rank 2.*broadcast 17.*py:36"), re.compile("0-1, 3.*allreduce 17.*py:37")])
+    expect(rows).to_have_text(
+        [re.compile("rank 2.*#17 .broadcast.*py:36"), re.compile("0-1, 3.*#17 .all_reduce.*py:37")]
+    )
     show(SAMPLES / "watchdog-timeout", "ranks")
     expect(rows.first).to_have_text(re.compile("⚠ rank 5.*signal 15"))
     show(SAMPLES / "torchrun-stuck", "ranks")
