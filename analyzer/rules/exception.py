@@ -86,7 +86,7 @@ def _first_steps(line: str | None, stack: CallStack | None) -> tuple[str, ...]:
         look = "Search your code and its libraries for that error message, to see which check raised it."
     else:
         look = f"Open {line}, and check that line and its inputs against the error message."
-    return (look, *other_version(stack)) if stack else (look, _AS_PINNED)
+    return (*other_version(stack), look) if stack else (look, _AS_PINNED)
 
 
 def other_version(stack: CallStack | None) -> tuple[str, ...]:

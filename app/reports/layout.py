@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.result import BASELINE, REGRESSION, Clues, Code, CodeLine, Evidence, SecondOpinion
+from stallscope.analyzer.result import BASELINE, REGRESSION, Clues, Code, CodeLine, Evidence, SecondOpinion, Verdict
 from stallscope.analyzer.wording import counted, name_ranks
 from stallscope.app import phrases
 from stallscope.app.reports import layout_details
@@ -26,7 +26,7 @@ def lay_out(diagnosis: Diagnosis) -> Report:
         Section("Your code", list(_code(verdict.code)) if verdict.code else ()),
         Section("What to do", [Step(step) for step in verdict.next_steps]),
         *([second_opinion(diagnosis.second_opinion)] if diagnosis.second_opinion else ()),
-        *(_clues(diagnosis.clues) if diagnosis.clues else ()),
+        *(_clues(diagnosis.clues, verdict) if diagnosis.clues else ()),
     ]
     return Report(
         verdict.headline,
@@ -107,13 +107,16 @@ def second_opinion(opinion: SecondOpinion) -> Section:
     )
 
 
-def _clues(clues: Clues) -> Iterator[Section]:
+def _clues(clues: Clues, verdict: Verdict) -> Iterator[Section]:
+    """Where the cause is unknown, the last line that only the suspects printed is the best lead."""
+    cited = {(each.file, each.line) for each in verdict.evidence}
+    leads = [each for each in clues.only_suspects[-1:] if verdict.cause == "inconclusive" and (each.file, each.line) not in cited]
     suspects = name_ranks(clues.suspects)
     last = (
         replace(each.line, note=name_ranks(each.ranks) + (f", after {each.step}" if each.step else ""))
         for each in clues.last_words
     )
-    yield Section(f"Printed only by {suspects}", [Quote(each) for each in clues.only_suspects])
+    yield Section(f"Printed only by {suspects}", [Quote(each, Priority.HIGH if each in leads else Priority.VERBOSE) for each in clues.only_suspects])
     yield Section(f"Printed by all ranks except {suspects}", [Quote(each) for each in clues.all_but_suspects])
     yield Section("The ranks' last lines", [Quote(each) for each in last])
 

@@ -114,7 +114,7 @@ def test_a_gather_after_training(report):
 
 @pytest.mark.parametrize(
     ("log", "words"),
-    [(watchdog(0, 3), "the setup"), (steps(form="epoch 2/9 step {}/8") + watchdog(0), "same number of batches")],
+    [(watchdog(0, 3), "the setup"), (steps(form="epoch 2/9 step {}/8") + watchdog(0), "end of an epoch")],
     ids=["first collectives", "end of an epoch"],
 )
 def test_advice_follows_the_phase(report, log, words):

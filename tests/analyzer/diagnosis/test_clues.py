@@ -28,7 +28,7 @@ def test_the_suspects_lines_are_set_against_the_others(report, ending):
 
 @pytest.mark.parametrize("form", ["text", "markdown", "html"])
 def test_reports_show_them(write, form):
-    assert "Only rank 5 printed" in run("diagnose", write(LOG), "--format", form).stdout
+    assert "Printed only by rank 5" in run("diagnose", write(LOG), "--format", form).stdout
 
 
 def test_there_are_none_beside_a_known_error(report):

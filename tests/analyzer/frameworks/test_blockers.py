@@ -72,7 +72,7 @@ READS = child(300, 1, "readinto (socket.py:706)", "__getitem__ (src/data.py:31)"
         (
             LOADER,
             IDLE + READS + IDLE,
-            "Pid 300 (pt_data_worker), which rank 1 started, stood in __getitem__ (data.py:31).",
+            "Pid 300 (pt_data_worker), which rank 1 started, was in __getitem__ (data.py:31).",
         ),
         (LOADER, IDLE + child(300, 1, WORKER, state="T"), "which rank 1 started, had been stopped."),
         (PROGRAM, IDLE + child(300, 1, name="rsync"), "Pid 300 (rsync), which rank 1 started, had not ended."),

@@ -14,7 +14,7 @@ INCIDENTS = {
     "rank-0-evaluates": (
         steps(range(4)) + tagged(0, "Evaluating", "stdout") + tagged(0, stall({0: GRADIENTS})),
         ("straggler", "evaluation", (0,)),
-        "Evaluate on all ranks",
+        "evaluate on all ranks",
     ),
     "broadcast-against-gradients": (
         stall({0: BROADCASTS, 1: GRADIENTS, 2: GRADIENTS}),
@@ -34,7 +34,7 @@ INCIDENTS = {
     "state-sync-names": (
         stall({0: ["broadcast.dict.sz_1"], 1: ["broadcast.dict.sz"], 2: ["broadcast.dict.sz_1"]}),
         ("name-mismatch", "renamed", (1,)),
-        "upgrade past 0.20.0",
+        "Upgrade Horovod past 0.20.0",
     ),
     "allocation-then-stall": (
         tagged(1, ALLOCATION) + tagged(0, stall({1: GRADIENTS})),
