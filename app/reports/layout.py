@@ -110,13 +110,20 @@ def second_opinion(opinion: SecondOpinion) -> Section:
 def _clues(clues: Clues, verdict: Verdict) -> Iterator[Section]:
     """Where the cause is unknown, the last line that only the suspects printed is the best lead."""
     cited = {(each.file, each.line) for each in verdict.evidence}
-    leads = [each for each in clues.only_suspects[-1:] if verdict.cause == "inconclusive" and (each.file, each.line) not in cited]
+    leads = [
+        each
+        for each in clues.only_suspects[-1:]
+        if verdict.cause == "inconclusive" and (each.file, each.line) not in cited
+    ]
     suspects = name_ranks(clues.suspects)
     last = (
         replace(each.line, note=name_ranks(each.ranks) + (f", after {each.step}" if each.step else ""))
         for each in clues.last_words
     )
-    yield Section(f"Printed only by {suspects}", [Quote(each, Priority.HIGH if each in leads else Priority.VERBOSE) for each in clues.only_suspects])
+    yield Section(
+        f"Printed only by {suspects}",
+        [Quote(each, Priority.HIGH if each in leads else Priority.VERBOSE) for each in clues.only_suspects],
+    )
     yield Section(f"Printed by all ranks except {suspects}", [Quote(each) for each in clues.all_but_suspects])
     yield Section("The ranks' last lines", [Quote(each) for each in last])
 
