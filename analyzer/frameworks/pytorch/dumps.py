@@ -18,10 +18,11 @@ from stallscope.analyzer.identity.torchrun import WORLD
 from stallscope.analyzer.records.groups import groups_of
 from stallscope.analyzer.records.locations import Cited, Location
 from stallscope.analyzer.records.output import Output
-from stallscope.parsers.formats.pytorch.flight_recorder import name_parts
+from stallscope.parsers.formats.pytorch.dump_entries import name_parts
 
 _SOURCE = "flight recorder"
 _MOST_PENDING = 64  # for each rank and group
+_IS_SHARED = ~pl.col("op").is_in(["send", "recv", "coalesced"])
 _LOOK_AT_THE_GPU = "Look for a CUDA error in that rank's log, and for an Xid in `dmesg -T` on its host."
 
 
@@ -68,7 +69,11 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
 class _Dumps:
     def __init__(self, output: Output, roster: Roster) -> None:
         run, names, self._roster = output.run, output.files.names, roster
-        times = run.scan("calls").filter(pl.col("line").is_null()).group_by("file").agg(pl.col("time").max())
+        # Millions of calls: both passes stream, and only what is open or last is held.
+        calls = run.scan("calls").filter(pl.col("line").is_null()).drop("line")
+        in_groups = calls.with_columns(last=pl.when(_IS_SHARED).then("sequence")).group_by("file", "group")
+        latest = in_groups.agg(pl.col("time", "last").max()).collect(engine="streaming").lazy()
+        times = latest.group_by("file").agg(pl.col("time").max())
         # An earlier attempt's dump of the same rank is out of date.
         newest = run.scan("dumps").join(times, on="file", how="left").sort("time", "file").unique("rank", keep="last")
         self.files: dict[int, int] = dict(
@@ -82,7 +87,8 @@ class _Dumps:
         named = (name_parts(name) for name in names.values())
         self._damaged = frozenset(parts[1] for parts in named if parts and parts[0] in prefixes) - set(self.files)
         self._is_whole = roster.ranks <= set(self.files)
-        self.pending, self.last = self._open_calls(run.scan("calls").filter(own), dict(described.iter_rows()))
+        lasts = latest.filter(own).drop("time").collect()
+        self.pending, self.last = self._open_calls(calls.filter(own), lasts, dict(described.iter_rows()))
 
     def waits(self) -> tuple[list[Wait], frozenset[int]]:
         """The oldest first; and the ranks that wait for nobody but their own GPU."""
@@ -106,19 +112,17 @@ class _Dumps:
         return waits, lagging
 
     def _open_calls(
-        self, calls: pl.LazyFrame, descriptions: Mapping[str, str]
+        self, calls: pl.LazyFrame, lasts: pl.DataFrame, descriptions: Mapping[str, str]
     ) -> tuple[dict[int, list[_Entry]], list[_Entry]]:
-        """Each rank's unfinished calls, oldest first; and its last collective in each group."""
-        sequence, group = pl.col("sequence"), ["group", "rank"]
-        is_shared = ~pl.col("op").is_in(["send", "recv", "coalesced"])
-        # Millions of calls: both passes stream, and only what is open or last is held.
-        lasts = calls.filter(is_shared).group_by(group).agg(last=sequence.max()).collect(engine="streaming")
+        """Each rank's unfinished calls, oldest first; and its last collective in each group, which `lasts` numbers."""
+        sequence, group = pl.col("sequence"), ["group", "file"]
+        calls = calls.filter((pl.col("state") != "completed") | sequence.is_in(lasts["last"].unique().implode()))
         lasts = lasts.with_columns(reached_by_all=pl.col("last").min().over("group"))
         calls = calls.join(lasts.lazy(), on=group, how="left", maintain_order="left")
         # Gloo retires a call that timed out, but nobody can have finished one that a peer never issued.
-        is_ahead = (pl.col("backend") == "gloo") & is_shared & (sequence > pl.col("reached_by_all"))
+        is_ahead = (pl.col("backend") == "gloo") & _IS_SHARED & (sequence > pl.col("reached_by_all"))
         is_open = (pl.col("state") == "pending") | (is_ahead & (pl.col("state") != "completed"))
-        rows = calls.with_columns(is_open=is_open, is_last=is_shared & (sequence == pl.col("last")))
+        rows = calls.with_columns(is_open=is_open, is_last=_IS_SHARED & (sequence == pl.col("last")))
         rows = rows.filter(pl.col("is_open") | pl.col("is_last")).collect(engine="streaming").lazy()
         rows = rows.filter(
             (pl.col("is_open") & (pl.col("is_open").cum_sum().over(group) <= _MOST_PENDING)) | pl.col("is_last")

@@ -83,7 +83,7 @@ def test_a_few_bytes_cannot_ask_for_a_huge_memo():
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_plain_data_is_loaded_whole(protocol):
     data = {
-        "a": [None, True, 1.5, -3, 300, 1 << 40, "é" * 400, (1,), (1, 2, 3, 4)],
+        "a": [None, True, 1.5, -3, 300, 1 << 40, 1 << 400, "e" * 99, "é" * 400, (1,), (1, 2, 3, 4)],
         "b": [[str(n)] for n in range(600)],
     }
     assert plain_pickle.loads(pickle.dumps(data, protocol)) == json.loads(json.dumps(data))
