@@ -12,7 +12,10 @@ import make_big_input
 import pytest
 from command import COMMAND, as_json, run
 from distributed import Client, LocalCluster, get_task_stream
-from workloads import many_jobs
+from workloads import flight_dumps, many_jobs
+
+from stallscope.parsers.errors import InputError
+from stallscope.parsers.reading import dask_workers
 
 
 @pytest.fixture
@@ -64,6 +67,28 @@ def test_a_worker_that_is_killed_midway_changes_nothing(client, job, tmp_path):
         os.kill(pids[busy[0]], signal.SIGKILL)
         assert json.loads(process.communicate()[0]) == as_json(job)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_loss_of_all_workers_ends_the_wait(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(dask_workers, "WORKER_SECONDS", 1)
+
+    def work():
+        with dask_workers.connected(client.scheduler.address, tmp_path) as workers:
+            client.cluster.scale(0)
+            while client.nthreads():
+                time.sleep(0.05)
+            list(workers.in_order([os.getpid]))
+
+    with pytest.raises(InputError, match="has had no worker for 1 s"):
+        work()
+
+
+def test_dumps_give_the_local_report(client, tmp_path):
+    culprit = flight_dumps.write(tmp_path / "dumps", 32)
+    (tmp_path / "dumps" / "nccl_trace_rank_31").write_bytes(b"\x80\x02}X\x09\0\0\0pg_config")
+    local = as_json(tmp_path / "dumps")
+    assert local["verdict"]["culprit_ranks"] == [culprit]
+    assert as_json(tmp_path / "dumps", "--scheduler", client.scheduler.address, "--store", tmp_path / "store") == local
 
 
 def test_an_unreachable_scheduler_is_named(job, tmp_path):
