@@ -12,6 +12,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 Numbers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 NO_TENSOR = -1
 
 _KEYS = re.compile(rb'("ts": ?)[0-9]+(,\s{0,20}"pid": ?)[0-9]')
@@ -49,10 +50,11 @@ def _cut_block(data: bytes, start: int, stop: int, ts_key: bytes, pid_key: bytes
     end = stop + _SLACK
     text = memoryview(data)[start:end] if end <= len(data) else memoryview(data[start:].ljust(end - start))
     starts = np.flatnonzero(np.frombuffer(text, np.uint8)[2 : -_SLACK + 2] == ord("s"))
-    starts = starts[_has(text, starts, ts_key)]
-    ts, after_ts = _number(text, starts + len(ts_key), words=2)
-    tensor, stops = _number(text, after_ts + len(pid_key), words=1)
-    if len(lacking := np.flatnonzero(~_has(text, after_ts, pid_key) | (tensor < 0))):
+    has_key, ts, after_ts = _number_after(ts_key, text, starts, words=2)
+    if not has_key.all():
+        starts, ts, after_ts = starts[has_key], ts[has_key], after_ts[has_key]
+    has_key, tensor, stops = _number_after(pid_key, text, after_ts, words=1)
+    if len(lacking := np.flatnonzero(~has_key | (tensor < 0))):
         tensor[lacking], stops[lacking] = NO_TENSOR, after_ts[lacking]
     lengths = np.append(starts[1:], end + _SLACK)[: len(stops)] - stops
     hashes = _hashes(text, stops, lengths, _WIDTHS)
@@ -65,24 +67,21 @@ def _words(text: memoryview, offsets: Numbers, width: int) -> NDArray[np.uint64]
     return windows[offsets].view("<u8").reshape(len(offsets), width // 8)
 
 
-def _has(text: memoryview, offsets: Numbers, literal: bytes) -> NDArray[np.bool_]:
-    found = np.ones(len(offsets), bool)
-    for at, words in enumerate(_words(text, offsets, -(-len(literal) // 8) * 8).T):
-        part = literal[8 * at : 8 * at + 8]
-        found &= words & np.uint64(256 ** len(part) - 1) == int.from_bytes(part, "little")
-    return found
-
-
-def _number(text: memoryview, offsets: Numbers, words: int) -> tuple[Numbers, Numbers]:
-    """The number at each offset, or -1, and where it ends."""
-    first, *rest = _words(text, offsets, 8 * words).T
+def _number_after(key: bytes, text: memoryview, offsets: Numbers, words: int) -> tuple[Flags, Numbers, Numbers]:
+    """For each offset: whether the key is there, the number behind it or -1, and where that ends."""
+    rows = _words(text, offsets, (-(-len(key) // 8) + words) * 8)
+    has_key = np.ones(len(offsets), bool)
+    for at in range(0, len(key), 8):
+        part = key[at : at + 8]
+        has_key &= rows[:, at // 8] & np.uint64(256 ** len(part) - 1) == int.from_bytes(part, "little")
+    first, *rest = rows.view(np.uint8)[:, len(key) : len(key) + 8 * words].view("<u8").T
     values, lengths = _leading_digits(first)
     for before, word in enumerate(rest, 1):
         more, count = _leading_digits(word * (lengths == 8 * before))
         values = values * _POWERS.take(count) + more
         lengths += count
     values[lengths == 0] = -1
-    return values, offsets + lengths
+    return has_key, values, offsets + (lengths + np.uint8(len(key)))
 
 
 def _hashes(text: memoryview, offsets: Numbers, lengths: Numbers, widths: tuple[int, ...]) -> Numbers:
