@@ -38,7 +38,9 @@ def batched(work: Iterable[_Work | DumpFile], processes: Processes | None) -> It
     size = 0
     for each in work:
         if not isinstance(each, DumpFile):
-            yield from [partial(_parse, batch, None), each] if batch else [each]
+            if batch:
+                yield partial(_parse, batch, None)
+            yield each
             batch, size = [], 0
             continue
         batch.append(each)

@@ -14,6 +14,7 @@ from stallscope.parsers.lines.patterns import LIBRARY_FILE
 _RANK_IN_NAME = re.compile(r"(.*?)([0-9]{1,7})((?:\.[A-Za-z][A-Za-z0-9]*)*)", re.DOTALL)
 _LONGEST_REMARK = 500  # a prompt, or words and a Markdown fence around a pasted dump
 BEFORE_JSON = re.compile(rb'(?s)(?:.{0,%d}?\n)??(?=\s*+(?:\[\s*+)?\{\s*+")' % _LONGEST_REMARK)
+_MOST_GROWTH = 64  # a pickle can give one long list of ranks to any number of groups, at a few bytes each
 _BETWEEN_TWO = ("send", "recv")
 _Shapes = tuple[tuple[Any, ...], ...]
 _Frame = tuple[object, Any]
@@ -58,7 +59,7 @@ def read(name: str, data: bytes) -> Dump:
         raise ValueError("its name does not end in its rank")
     try:
         dump = {"entries": dump} if isinstance(dump, list) else dump
-        return Dump(parts[1], *_calls(dump.get("entries") or []), _groups(dump.get("pg_config") or {}))
+        return Dump(parts[1], *_calls(dump.get("entries") or []), _groups(dump.get("pg_config") or {}, len(data)))
     except (AttributeError, KeyError, IndexError, TypeError, OverflowError) as error:
         raise ValueError("its entries do not have the known form") from error
 
@@ -142,8 +143,10 @@ def _text(value: object) -> str:
     return value[:200].encode(errors="replace").decode() if isinstance(value, str) else ""
 
 
-def _groups(config: dict[object, dict[str, Any]]) -> list[Group]:
-    listed = ((name, group.get("desc"), group.get("ranks") or "") for name, group in config.items())
+def _groups(config: dict[object, dict[str, Any]], file_bytes: int) -> list[Group]:
+    listed = [(name, group.get("desc"), group.get("ranks") or "") for name, group in config.items()]
+    if sum(len(ranks) for _, _, ranks in listed) > _MOST_GROWTH * file_bytes:
+        raise ValueError("its process groups list too many ranks for a file of its size")
     return [
         Group(_text(name), _text(about), ranks if isinstance(ranks, str) else list(map(int, ranks)))
         for name, about, ranks in listed

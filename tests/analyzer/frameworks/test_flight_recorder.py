@@ -80,6 +80,16 @@ def test_a_few_bytes_cannot_ask_for_a_huge_memo():
         plain_pickle.loads(b"\x80\x02]r\xff\xff\xff\x7f.")
 
 
+@pytest.mark.parametrize("ranks", [list(range(5000)), str(list(range(5000)))], ids=["list", "text"])
+def test_groups_can_share_their_ranks_but_not_without_end(ranks):
+    def with_groups(count):
+        return pickle.dumps({"pg_config": {str(group): {"ranks": ranks} for group in range(count)}})
+
+    assert flight_recorder.parse(0, "trace_0", with_groups(50))["groups"]["ranks"].list.len().to_list() == [5000] * 50
+    with pytest.raises(ValueError, match="too many ranks"):
+        flight_recorder.parse(0, "trace_0", with_groups(5000))
+
+
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_plain_data_is_loaded_whole(protocol):
     data = {
