@@ -44,7 +44,7 @@ class Work:
     write: Write
     cause: str | None  # the planted one
     rival: str = "release"
-    options: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()  # for the release too
 
 
 def log(megabytes: float, ranks: int = 1024) -> Iterator[str]:
@@ -102,7 +102,8 @@ def repeated(source: Path) -> Write:
 def works(own: list[Path]) -> Iterator[Work]:
     plain = of_text(lambda times: log(1000 * times))
     yield Work("1 GB log", plain, "gpu-oom", "lnav")
-    yield Work("1 GB log, --store", plain, "gpu-oom", "lnav", ("--store", "store"))
+    yield Work("1 GB log, --store", plain, "gpu-oom", options=("--store", "store"))
+    yield Work("1 GB log, --output report.html", plain, "gpu-oom", options=("-o", "report.html", "-o", "-"))
     yield Work("200 MB mixed log", lambda path, times: noisy_logs.mixed(path, 200 * times), "gpu-oom")
     yield Work("100 MB bar", lambda path, times: noisy_logs.one_bar(path, 100 * times), "gpu-oom")
     yield Work("5,120 timeouts", lambda path, times: timeout_storm.write(path, 5120 * times), "straggler")
@@ -131,7 +132,7 @@ def rival_of(work: Work, path: Path, release: str | None) -> Command | None:
     if work.rival == "duckdb" and importlib.util.find_spec("duckdb"):
         return [sys.executable, "-c", DUCKDB, made(path.parent, "repaired", of_text(repaired_timeline), 1)[0]]
     is_possible = work.rival == "release" and release
-    return [*shlex.split(release or ""), "diagnose", path, "--format", "json"] if is_possible else None
+    return [*shlex.split(release or ""), "diagnose", path, "--format", "json", *work.options] if is_possible else None
 
 
 def timed(command: Command) -> tuple[float, float, float, bytes]:

@@ -67,7 +67,7 @@ def phase_of(name: str) -> str | None:
 def phase_lengths(spans: pl.DataFrame) -> dict[str, int]:
     """Microseconds in each phase. No moment counts twice."""
     lengths: dict[str, int] = {}
-    spans = spans.sort("begin")
+    spans = spans[spans["begin"].to_numpy().argsort(kind="stable")]  # quicker than polars on sorted stretches
     for phase in PHASES:
         so_far = spans.filter(pl.col("phase").is_in([*lengths, phase]))
         lengths[phase] = intervals.covered(so_far) - sum(lengths.values())

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+WINDOWS_AT_ONCE = 2  # on threads; each takes its own memory
 _ROWS_AT_ONCE = 400_000
 # What each adds to the union of those that begin before it.
 NEWLY_COVERED = (pl.col("end") - pl.max_horizontal("begin", pl.col("end").cum_max().shift(1))).clip(lower_bound=0)

@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from stallscope.analyzer.timing import intervals
 from stallscope.analyzer.timing.steps import Steps
+from stallscope.parsers.reading.workers import threads
 
 # Ticks are a whole number of cycles apart, give or take. This tells two cycles from one.
 CYCLES_THAT_COUNT = 1.5
-_TICKS_AT_ONCE = 500_000
+_TICKS_AT_ONCE = 300_000
 _LAG_DIGITS = 3
 _NEGOTIATION = ["tensor", "begin"]
 
@@ -27,19 +28,27 @@ def arrivals(negotiations: pl.DataFrame, ticks: pl.LazyFrame, size: int, cycle_u
     """A few rounds at a time, since all the ticks may not fit into memory."""
     from stallscope.analyzer.timing.ticks import Ticks  # it loads numpy
 
-    late, cached, lags = [], [], list[pl.DataFrame]()
-    for window in intervals.windows(negotiations, _TICKS_AT_ONCE // max(1, size)):
+    def of_window(window: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
         own = ticks.filter(pl.col("begin").is_between(window["begin"].min(), window["begin"].max()))
         ticked = Ticks(own.select(*_NEGOTIATION, "rank", "ts").collect())
         keyed = window.unique(_NEGOTIATION, keep="first", maintain_order=True)
         keyed = keyed.join(ticked.counts(), on=_NEGOTIATION, how="left", maintain_order="left")
-        cached.append(keyed.filter(pl.col("ranks").is_null()).select(negotiations.columns))
         # A process set's ticks are fewer, and numbered within the set.
         rounds = intervals.numbered(keyed.filter(pl.col("ranks") == size))
         latest, exact = ticked.by_rank(rounds, CYCLES_THAT_COUNT * cycle_us)
-        late.append(_waits(rounds, latest, size, cycle_us))
-        rounded = exact.with_columns(pl.col("lag").round_sig_figs(_LAG_DIGITS))
-        lags = [pl.concat([*lags, rounded]).group_by("rank", "lag").sum()]
+        return (
+            _waits(rounds, latest, size, cycle_us),
+            keyed.filter(pl.col("ranks").is_null()).select(window.columns),
+            exact.with_columns(pl.col("lag").round_sig_figs(_LAG_DIGITS)),
+        )
+
+    late, cached, lags = [], [], list[pl.DataFrame]()
+    windows = intervals.windows(negotiations, _TICKS_AT_ONCE // max(1, size))
+    with threads(intervals.WINDOWS_AT_ONCE) as workers:
+        for waits, without_ticks, rounded in workers.executor.map(of_window, windows):
+            late.append(waits)
+            cached.append(without_ticks)
+            lags = [pl.concat([*lags, rounded]).group_by("rank", "lag").sum()]
     return Arrivals(pl.concat(late), _medians(lags[0]), pl.concat(cached))
 
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from itertools import pairwise
 
 import polars as pl
 from msgspec import Struct
@@ -15,11 +14,12 @@ from stallscope.analyzer.timing import figures, intervals, lateness, of_timeline
 from stallscope.analyzer.timing.model import StepTimes
 from stallscope.analyzer.timing.steps import Steps, find_steps
 from stallscope.analyzer.timing.stragglers import LONGEST_JITTER_MS, Stragglers, costliest
+from stallscope.parsers.reading.workers import threads
 
 # Horovod's default until 0.21.0, and above the later one, so it errs towards blaming no one.
 _DEFAULT_CYCLE_US = 5000.0
 _FEWEST_CYCLE_MARKS = 10
-_NEGOTIATIONS_AT_ONCE = 150_000
+_NEGOTIATIONS_AT_ONCE = 75_000
 _OPERATIONS = ["ALLREDUCE", "ALLGATHER", "BROADCAST", "ADASUM", "ALLTOALL", "REDUCESCATTER"]
 
 
@@ -140,9 +140,15 @@ def _phase_lengths(spans: pl.LazyFrame, steps: Steps, negotiations: int) -> Coun
     phases = {name: phase for name in names if (phase := figures.phase_of(name))}
     labelled = pl.col("name").replace_strict(phases, default=None, return_dtype=pl.Enum(list(figures.PHASES)))
     stride = max(1, len(steps.lengths) * _NEGOTIATIONS_AT_ONCE // max(1, negotiations))
-    lengths = Counter(dict.fromkeys(figures.PHASES, 0))
-    for start, stop in pairwise([*steps.ends[steps.warm_up - 1 : -1 : stride], steps.end]):
+
+    def between(start: int, stop: int) -> dict[str, int]:
         within = spans.filter(pl.col("begin") < stop, pl.col("end") > start)
         within = within.select(pl.col("begin", "end").clip(start, stop), phase=labelled).drop_nulls("phase")
-        lengths.update(figures.phase_lengths(within.collect(engine="streaming")))
+        return figures.phase_lengths(within.collect(engine="streaming"))
+
+    lengths = Counter(dict.fromkeys(figures.PHASES, 0))
+    edges = [*steps.ends[steps.warm_up - 1 : -1 : stride], steps.end]
+    with threads(intervals.WINDOWS_AT_ONCE) as workers:
+        for own in workers.executor.map(between, edges, edges[1:]):
+            lengths.update(own)
     return lengths

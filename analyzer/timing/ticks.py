@@ -39,9 +39,10 @@ class Ticks:
         if (is_evicted := first - begin > _EVICTION_US).any():
             ts = np.where(np.repeat(is_evicted, lengths) & (lag <= at_once_us), np.repeat(begin, lengths), ts)
         # One key is grouped several times as fast as two.
-        in_groups = pl.DataFrame({"key": np.repeat(group << _RANK_BITS, lengths) | rank, "ts": ts})
-        at_lags = pl.Series("key", lag << _RANK_BITS | rank).value_counts(name="len")
-        return _unpacked(in_groups.group_by("key").max(), "group"), _unpacked(at_lags, "lag")
+        in_groups = pl.LazyFrame({"key": np.repeat(group << _RANK_BITS, lengths) | rank, "ts": ts})
+        latest = in_groups.group_by("key").max().collect(engine="streaming")
+        keys, counts = np.unique(lag << _RANK_BITS | rank, return_counts=True)
+        return _unpacked(latest, "group"), _unpacked(pl.DataFrame({"key": keys, "len": counts}), "lag")
 
 
 def _unpacked(rows: pl.DataFrame, name: str) -> pl.DataFrame:

@@ -55,7 +55,7 @@ def _by_head(recognise: Callable[[bytes], bool | str | None]) -> Callable[[str, 
 
 FORMATS = (
     Format("a PyTorch profiler trace", _by_head(kineto.is_trace), InTasks(kineto.tasks)),
-    Format("a Flight Recorder dump", _by_head(flight_recorder.is_dump), Whole(flight_recorder.parse)),
+    Format(flight_recorder.KIND, _by_head(flight_recorder.is_dump), Whole(flight_recorder.parse)),
     Format(
         "a pickle",
         _by_head(flight_recorder.is_pickle),
@@ -89,6 +89,10 @@ def recognise(name: str, head: bytes) -> tuple[str, Reading]:
         for each in FORMATS
         if (found := each.recognise(name, head))
     )
+
+
+def not_used(kind: str, reason: str) -> str:
+    return f"{kind} that was not used: {reason}"
 
 
 def whole(blocks: Iterator[bytes]) -> bytes:

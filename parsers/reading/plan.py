@@ -18,7 +18,8 @@ from stallscope.parsers.intake import decoding, pieces
 from stallscope.parsers.intake.sources import Source
 from stallscope.parsers.lines.batches import SmallLog
 from stallscope.parsers.lines.style import detect_styles
-from stallscope.parsers.reading import log, rank_limit
+from stallscope.parsers.reading import dump_batches, log, rank_limit
+from stallscope.parsers.reading.dump_batches import DumpFile
 from stallscope.parsers.reading.log import Wanted
 from stallscope.parsers.reading.tasks import Parsed, Parser
 from stallscope.parsers.reading.workers import Workers
@@ -27,7 +28,7 @@ from stallscope.parsers.schema import Tables
 if TYPE_CHECKING:
     from stallscope.parsers.reading.large_logs import LargeLogs
 
-_Work = Callable[[], Parsed] | Parsed
+_Work = Callable[[], Parsed] | Parsed | DumpFile
 _BYTES_IN_A_BATCH = 8 << 20  # of small logs, whose records take several times as much
 _LARGEST_FOR_EVERY_LINE = 4 << 20  # in a batch
 _PREFILTERED_IN_A_BATCH, _ON_DISK_IN_A_BATCH = 2, 8  # times as many bytes
@@ -82,6 +83,11 @@ class Plan:
         files = ({"file": file, "name": name, "readable": file in self._readable} for file, name in self.names.items())
         problems = ({"file": file, "problem": problem, "lost": is_lost} for file, problem, is_lost in self._problems)
         return {"files": schema.from_rows("files", files), "problems": schema.from_rows("problems", problems)}
+
+    def refuse(self, file: int, problem: str) -> None:
+        """Mark a file whose task found that none of it can be used."""
+        self._readable.discard(file)
+        self._problems.append((file, problem, True))
 
     def work(self, sources: Iterable[Source], first_file: int) -> Iterator[_Work]:
         """Tables stay in file order: a batch of small logs ends before anything that follows its files."""
@@ -140,7 +146,12 @@ class Plan:
                         self._set_aside.append(SmallLog(file, source.name, text.head))
                     return False
                 case Whole(parse):
-                    yield Parsed(rank_limit.applied(parse(file, source.name, table.whole(text.blocks))))
+                    data = table.whole(text.blocks)
+                    # `work` must know at its end whether any file is readable, so the first cannot wait.
+                    if self._readable and dump_batches.accepts(parse, data):
+                        yield DumpFile(file, source.name, data)
+                    else:
+                        yield Parsed(rank_limit.applied(parse(file, source.name, data)))
                     return True
                 case InTasks(cut):
                     yield from (partial(self._parser.task, task) for task in cut(file, source.name, text.blocks))
@@ -152,7 +163,7 @@ class Plan:
                     yield retold
                     return True
         except ValueError as error:
-            complain(f"{kind} that was not used: {error}")
+            complain(table.not_used(kind, str(error)))
             return False
         limits = self._limits()
         read: pieces.OnDisk | pieces.Streamed = pieces.Streamed(text.blocks)

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from stallscope.parsers.formats import retelling
+from stallscope.parsers.formats import retelling, table
+from stallscope.parsers.formats.pytorch import flight_recorder
 from stallscope.parsers.formats.timeline import PairedPiece, is_timeline
 from stallscope.parsers.intake.sources import Source
-from stallscope.parsers.reading import findings, log, rank_limit
+from stallscope.parsers.reading import dump_batches, findings, log, rank_limit
 from stallscope.parsers.reading.notable import Notable
 from stallscope.parsers.reading.parts import Part
 from stallscope.parsers.reading.plan import Plan, ReadMode, ReadOptions
+from stallscope.parsers.reading.processes import Processes
+from stallscope.parsers.reading.tasks import Parsed
 from stallscope.parsers.reading.workers import Workers
 from stallscope.parsers.schema import Tables
 
@@ -23,7 +26,7 @@ def read_tables(
     plan = Plan(options, workers)
     notable = Notable(plan.prefilter)
     timelines: dict[int, list[PairedPiece]] = defaultdict(list)
-    for parsed in workers.in_order(plan.work(sources, first_file)):
+    for parsed in _parsed(plan, sources, first_file, workers):
         yield from parsed.parts
         yield parsed.tables
         if parsed.prefiltered:
@@ -44,6 +47,16 @@ def read_tables(
             yield rank_limit.applied(tables)
             timelines[file].append(paired)
         yield from map(rank_limit.applied, map(spans.finish, timelines.values()))
+
+
+def _parsed(plan: Plan, sources: Iterable[Source], first_file: int, workers: Workers) -> Iterator[Parsed]:
+    with Processes() as processes:
+        has_own_cores = workers.count > 1 and not workers.shared_folder
+        work = dump_batches.batched(plan.work(sources, first_file), processes if has_own_cores else None)
+        for parsed in workers.in_order(work):
+            for file, reason in parsed.refused.items() if isinstance(parsed, dump_batches.ParsedDumps) else ():
+                plan.refuse(file, table.not_used(flight_recorder.KIND, reason))
+            yield parsed
 
 
 def _pasted_timelines(notable: pl.DataFrame) -> Iterator[tuple[int, bytes]]:
