@@ -38,7 +38,8 @@ def _one_word(value: str, before: str) -> str | None:
 
 
 def drain(host: str) -> str:
-    slurm = "Take {host} out of service: `scontrol update NodeName={host} State=DRAIN Reason=stallscope`"
+    which = "Find the host (the logs do not name it) and take it" if host == "HOST" else "Take {host}"
+    slurm = which + " out of service: `scontrol update NodeName={host} State=DRAIN Reason=stallscope`"
     return advice(slurm + " or `kubectl cordon {host}`.", host=host)
 
 

@@ -35,9 +35,7 @@ def to_verdict(judged: Judged, attempts: list[Judged]) -> Verdict:
     told = "" if is_told else chain.in_words(steps, blame, judged.case.facts.order)
     began = blame.root.location if blame.root else None
     later = (step.location for step in steps if step.location and not step.is_told)
-    followed = tuple(
-        Cited(at, "another rank" if began and at.is_before(began) else "the effect on other ranks") for at in later
-    )
+    followed = tuple(Cited(at, "another rank" if began and at.is_before(began) else "what followed") for at in later)
     claim = _with_its_process(replace(judged.claim, evidence=judged.claim.evidence + followed[:1]), roster)
     assert claim.cause is not None
     assert claim.support is not None

@@ -205,4 +205,4 @@ def _by_its_phase(phase: Phase) -> Observation:
         doing, step = "busy with one piece of work for as long as the timeout", "Find out why that work takes so long."
     lasted = f" for {wording.duration(phase.elapsed)}" if phase.elapsed else ""
     evidence = (Cited(phase.location, "what it was doing"),)
-    return Observation(kind, frozenset(), f"was {doing}{lasted}", evidence, None, "One process", advice=(step,))
+    return Observation(kind, frozenset(), f"was {doing}{lasted}", evidence, None, "an unknown rank", advice=(step,))

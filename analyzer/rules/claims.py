@@ -12,7 +12,7 @@ from stallscope.analyzer.records.locations import Cited, Location
 from stallscope.analyzer.records.resemblance import Match
 from stallscope.analyzer.records.words import Worded
 from stallscope.analyzer.result import GpuId, Role
-from stallscope.parsers.lines.shortening import shortened_quote, without_prefixes
+from stallscope.parsers.lines.shortening import shortened_quote, without_last_fragment, without_prefixes
 
 _LONGEST_QUOTE = 140
 MISMATCHES = ("collective-mismatch", "shape-mismatch")
@@ -87,7 +87,8 @@ def dump_stacks(facts: Facts, ranks: frozenset[int], when: str = "While it hangs
 
 def quoted(line: str) -> str:
     """A log line as part of a sentence: short, and with no full stop."""
-    return shortened_quote(line if len(line) <= _LONGEST_QUOTE else without_prefixes(line), _LONGEST_QUOTE).rstrip(".")
+    short = shortened_quote(line if len(line) <= _LONGEST_QUOTE else without_prefixes(line), _LONGEST_QUOTE)
+    return without_last_fragment(short).rstrip(".")
 
 
 def name_calls(calls: tuple[Call, ...]) -> str:

@@ -10,7 +10,10 @@ from stallscope.analyzer.records.locations import Cited
 from stallscope.analyzer.rules.absent_rank import WORK_ON_ONE_RANK
 from stallscope.analyzer.rules.claims import Case, Claim
 
-_COST_ONLY_TIME = "Find out what that rank does alone at that point, such as loading data. The stall cost only time."
+_COST_ONLY_TIME = (
+    "No fix is needed if this is rare. Otherwise find out what that rank does alone before this collective, such as "
+    "loading data."
+)
 
 
 def find(case: Case) -> Iterator[Claim]:
@@ -21,7 +24,7 @@ def find(case: Case) -> Iterator[Claim]:
     ranks = union(alarm.missing for alarm in alarms)
     ranks = frozenset() if ranks == facts.roster.ranks and len(ranks) > 1 else ranks
     who = case.who(ranks) if ranks else "Some ranks"
-    evidence = tuple(Cited(alarm.location) for alarm in alarms[:1] + alarms[1:][-1:])
+    evidence = tuple(Cited(alarm.location, "a stall warning") for alarm in alarms[:1] + alarms[1:][-1:])
     if not in_training:
         summary = f"{who} started late. The stall ended, and training continued."
         yield Claim("straggler", "slow-start", summary, evidence, ranks, role="harmless")

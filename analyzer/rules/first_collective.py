@@ -19,10 +19,7 @@ def find(hang: Hang, case: Case) -> Claim | None:
     return Claim(
         cause="topology" if len(roster.processes.hosts) == 1 else "network-config",
         kind="first-collective",
-        summary=(
-            f"{who} timed out in the very first collective, {name_calls((waits[0].call,))}. No rank was late, so they "
-            "could not exchange any data."
-        ),
+        summary=(f"{who} timed out in their first call, {name_calls((waits[0].call,))}, although no rank was late."),
         evidence=(Cited(waits[0].location, "the first collective"),),
         support=Support(Strength.INFERRED if roster.world_size else Strength.SUGGESTED),
     )

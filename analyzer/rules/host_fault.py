@@ -28,7 +28,7 @@ def find(fault: HostFault, case: Case) -> Claim:
         timely := tuple(e for e in fault.events if e.when == "during" and e.is_on_its_host)
     ):
         claim = as_reported(replace(fault, events=timely, ranks=union(event.ranks for event in timely)))
-        return replace(claim, summary=f"{claim.summary} The job was running on that host then.")
+        return replace(claim, summary=f"{claim.summary} The job was running on that host at that time.")
     # A kernel's line with no time may be weeks old. A snapshot is taken for the occasion, and its fault lasts.
     undated = tuple(e for e in fault.events if e.is_of_a_snapshot and e.is_severe and e.when == "unknown" and e.ranks)
     if fault.tie == "possible" and undated:

@@ -20,6 +20,8 @@ def find(divergence: Divergence, case: Case) -> Claim:
     is_one_call = divergence.shown_by == "calls" and len({call.op for call in calls}) == 1
     told = "; ".join(_where(side, is_one_call) for side in shown)
     note = "waited here" if divergence.shown_by == "stacks" else "called this"
+    if case.reported.alarms and divergence.shown_by not in ("stacks", "calls"):
+        note += "; a number before a colon is a rank that did not"
     claim = Claim(
         cause="collective-mismatch",
         kind="out-of-step"

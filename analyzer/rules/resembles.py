@@ -121,6 +121,7 @@ def _resembled_last_lines(case: Case, error: Location | None) -> Iterator[Match]
 def _with_problem(claim: Claim, match: Match, cause: str | None, case: Case) -> Claim:
     problem, at, support = match.problem, match.line.location, claim.support
     assert support is not None
+    has_no_news = claim.kind == "nothing-found"
     has_trained = case.facts.progress.began_before(at)  # so its settings were not refused
     if cause and cause != claim.cause and not (has_trained and cause == "launch-config"):
         usual = all_causes().get(cause)  # a site can have its own
@@ -135,9 +136,11 @@ def _with_problem(claim: Claim, match: Match, cause: str | None, case: Case) -> 
     claim = replace(claim, advice=()) if claim.unknown_line else claim  # it said to find out what the line means
     own = [step for step in claim.advice if not is_repeat(step, match.advice)]
     advice = (*own, *match.advice) if problem.is_general else (*match.advice, *own)
-    root = case.blame.root
+    root, needs_no_upgrade_step = case.blame.root, problem.is_general or problem.cause == "version-mismatch"
     if claim.meaning and is_repeat(claim.meaning, [problem.meaning]):  # the same, in more detail
         summary = claim.summary.replace(claim.meaning, problem.meaning)
+    elif has_no_news and not problem.is_general:
+        summary = f"The end of the log looks like a known problem: {problem.meaning}"
     elif problem.is_general:
         summary = f"{claim.summary} {problem.meaning}".rstrip()
     else:
@@ -147,6 +150,6 @@ def _with_problem(claim: Claim, match: Match, cause: str | None, case: Case) -> 
         summary=summary,
         evidence=claim.evidence if is_cited else (Cited(at, "looks like a known problem"), *claim.evidence),
         advice=advice,
-        general_advice=other_version(root.first.stack) if isinstance(root, Error) and not problem.is_general else (),
+        general_advice=other_version(root.first.stack) if isinstance(root, Error) and not needs_no_upgrade_step else (),
         resembles=None if problem.is_general else match,
     )

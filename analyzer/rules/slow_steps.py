@@ -78,6 +78,9 @@ def _balance(case: Case) -> Claim | None:
             f"{waited:.0%} of a step that {'it waits' if is_alone else 'all the others wait'}."
         )
         advice.insert(0 if waited >= _BOUNDING_SHARE / 2 else len(advice), "Add the other ranks' traces to the input.")
+    advice = advice or [f"No rank needs a fix. To go faster, start with the time spent {PHASES[bound]}."] * (
+        not is_alone
+    )
     middle = times.rows.row(times.rows.height // 2, named=True)
     evidence = Cited(times.location(middle["step"], middle["worker"]), f"a step of {times.name(middle['worker'])}")
     action = "none" if kind != "no-collectives" and not untraced else "collect"

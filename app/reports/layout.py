@@ -12,6 +12,7 @@ from stallscope.app import phrases
 from stallscope.app.reports import layout_details
 from stallscope.app.reports.blocks import Fact, Listing, Note, Priority, Quote, Report, Section, Step
 
+_OF_THE_WHOLE_JOB = ("launch-config", "version-mismatch", "numerical")  # the rank that fails first is rarely to blame
 _QUOTES = (Priority.ALWAYS, Priority.HIGH, Priority.HIGH, Priority.LOW)
 
 
@@ -32,7 +33,7 @@ def lay_out(diagnosis: Diagnosis) -> Report:
         verdict.headline,
         f"{verdict.cause} ({verdict.kind}), {verdict.confidence} confidence",
         tone(verdict.cause),
-        verdict.summary,
+        verdict.summary.removeprefix(f"{verdict.headline}. "),
         verdict.code is not None,
         [fact for fact in _facts(diagnosis) if fact.text],
         [section for section in answer if section.blocks],
@@ -47,7 +48,8 @@ def _facts(diagnosis: Diagnosis) -> Iterator[Fact]:
     yield Fact("Worse", worse, Priority.ALWAYS)
     compared = " ".join(each.summary for each in diagnosis.findings if each.kind == BASELINE)
     yield Fact("Baseline", compared, Priority.VERBOSE if worse else Priority.HIGH)
-    yield Fact("Culprit", phrases.culprit(verdict), Priority.HIGH, min(verdict.culprit_ranks, default=None))
+    label = "Seen on" if verdict.cause in _OF_THE_WHOLE_JOB else "Culprit"
+    yield Fact(label, phrases.culprit(verdict), Priority.HIGH, min(verdict.culprit_ranks, default=None))
     suspects = (f"{name_ranks(each.ranks)} ({each.reason.rstrip('.')})" for each in verdict.suspects)
     yield Fact("Suspects", "; then ".join(suspects), Priority.HIGH)
     yield Fact("Job", phrases.job(diagnosis), Priority.HIGH)

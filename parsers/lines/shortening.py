@@ -16,6 +16,14 @@ def without_prefixes(line: str) -> str:
     return _PREFIXES.sub("…", _FOLDERS.sub("…/", line))
 
 
+def without_last_fragment(short: str) -> str:
+    """A shortened line up to its last whole sentence, if the rest was cut and does not matter."""
+    whole, _, fragment = short.rpartition(". ")
+    return (
+        whole if 2 * len(whole) > len(fragment) and fragment.endswith("…") and not _MATTERS.search(fragment) else short
+    )
+
+
 def shortened_quote(line: str, length: int) -> str:
     """The start of the line, and of each part that names a rank, a signal or an exit code. `…` marks a cut."""
     if len(line := line.strip()) <= length:

@@ -36,7 +36,11 @@ def test_it_fits_on_one_screen_with_the_whole_answer(name):
     assert len(lines) <= 30
     assert max(map(cell_len, lines)) <= 100
     assert lines[:2] == [verdict.headline, f"{verdict.cause} ({verdict.kind}), {verdict.confidence} confidence"]
-    for part in (verdict.summary, *verdict.next_steps, *(each.file for each in verdict.evidence[:1])):
+    for part in (
+        verdict.summary.removeprefix(verdict.headline),
+        *verdict.next_steps,
+        *(each.file for each in verdict.evidence[:1]),
+    ):
         assert letters(part) in letters("".join(lines))
 
 

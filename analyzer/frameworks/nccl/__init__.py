@@ -30,7 +30,7 @@ def _other_paths(output: Output) -> str:
     """NCCL_IB_DISABLE does nothing to a plugin, such as that for EFA or Slingshot, nor to a job that is on sockets."""
     networks = set(output.tables["links"]["transport"].str.extract("^NET/([^/]+)/[0-9]").drop_nulls())
     if plugins := networks - {"IB", "Socket"}:
-        between_hosts = f"NCCL_NET=Socket in place of {min(plugins)}"
+        between_hosts = f"`NCCL_NET=Socket` (in place of {min(plugins)})"
     else:
-        between_hosts = "another interface in NCCL_SOCKET_IFNAME" if networks == {"Socket"} else "NCCL_IB_DISABLE=1"
-    return f"Try NCCL_P2P_DISABLE=1 within a host, and {between_hosts} between hosts, to see which path is broken."
+        between_hosts = "another interface in `NCCL_SOCKET_IFNAME`" if networks == {"Socket"} else "`NCCL_IB_DISABLE=1`"
+    return f"Rerun with `NCCL_P2P_DISABLE=1`, to test the links within a host. If that fails too, try {between_hosts}."

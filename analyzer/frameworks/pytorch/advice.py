@@ -43,7 +43,7 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
     if not is_used(output):
         return
     if subject.kind in _LONG_WORK or (subject.kind == "stuck" and subject.ranks == {0} and _timeout_seconds(output)):
-        yield f"If that rank's work is meant to take so long, {_raise_the_timeout(output, subject.context())}."
+        yield f"If the late rank's work is meant to take so long, {_raise_the_timeout(output, subject.context())}."
     is_on_gloo = is_without_nccl(output)
     if subject.kind in _OF_THE_INTERFACE:
         names = "GLOO_SOCKET_IFNAME" if is_on_gloo else "NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME"

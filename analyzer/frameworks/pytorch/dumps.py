@@ -23,7 +23,9 @@ from stallscope.parsers.formats.pytorch.dump_entries import name_parts
 _SOURCE = "flight recorder"
 _MOST_PENDING = 64  # for each rank and group
 _IS_SHARED = ~pl.col("op").is_in(["send", "recv", "coalesced"])
-_LOOK_AT_THE_GPU = "Look for a CUDA error in that rank's log, and for an Xid in `dmesg -T` on its host."
+_LOOK_AT_THE_GPU = (
+    "Look for a CUDA error in that rank's log, and for a GPU driver error (Xid) in `dmesg -T` on its host."
+)
 
 
 class _Entry(Struct, frozen=True):
