@@ -62,6 +62,7 @@ class Claim(Struct, frozen=True):
     resembles: Match | None = None
     unknown_line: Worded | None = None  # that decided, and that a site could write a rule for
     looks_alarming: bool = False
+    guess: str = ""  # the part of the summary that a known problem replaces
     meaning: str = ""  # of a known message, within the summary
 
     @classmethod

@@ -75,8 +75,11 @@ def find(death: Death, case: Case) -> Claim:
             general_advice=(step,),
             unknown_line=words[-1],
         )
-    summary = f"{exited}. The logs show no error of its own."
-    return Claim("rank-crash", "exit-status", summary, evidence, death.ranks, action="collect", general_advice=())
+    guess = f" The logs show no error of {'their' if len(death.ranks) > 1 else 'its'} own."
+    summary = f"{exited}.{guess}"
+    return Claim(
+        "rank-crash", "exit-status", summary, evidence, death.ranks, action="collect", general_advice=(), guess=guess
+    )
 
 
 def _loading(case: Case) -> SampledLine | None:

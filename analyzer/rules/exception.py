@@ -11,6 +11,7 @@ from stallscope.analyzer.rules.claims import Case, Claim, quoted
 
 _AS_PINNED = "If this code worked before, install the package versions that were used then."
 _WITH_ONE_PROCESS = "Run the job with one process under `python -m pdb`. The same error should show there."
+_OF_THE_JOB = " So the cause is probably in the code, data or settings, not in one rank."
 _ON_ONE_RANK = "Check what was different on that rank: its batch of data, its files, or a branch that the others skip."
 
 
@@ -26,7 +27,7 @@ def find(error: Error, case: Case) -> Claim:
     there = f" at {line}" if line else ""
     checked = f" in `{stack.code.strip()}`" if stack and stack.code and first.event.says("bare-assertion") else ""
     what = f"{there}: {quoted(_whole_text(first.event, case) + checked)}."
-    evidence = cite(events) + ((Cited(stack.location, "where it was raised"),) if stack and stack.is_users else ())
+    evidence = cite(events) + ((Cited(stack.location, "the line of your code"),) if stack and stack.is_users else ())
     if error.spread == "host":
         host = roster.host_of(min(error.ranks)) or "one host"
         summary = (
@@ -46,10 +47,10 @@ def find(error: Error, case: Case) -> Claim:
     if error.spread == "job":
         who = case.everyone(error.printers)
         died = f"{who} failed with the same error" if error.printers else "The same error was raised several times"
-        summary = f"{died}{what} So the cause is probably in the code, data or settings, not in one rank."
+        summary = f"{died}{what}{_OF_THE_JOB}"
         needs_peers = first.event.says("several-processes") or (stack is not None and stack.is_distributed)
         steps = _first_steps(line, stack) + (() if needs_peers else (_WITH_ONE_PROCESS,))
-        return Claim("rank-crash", "exception", summary, evidence, error.ranks, general_advice=steps)
+        return Claim("rank-crash", "exception", summary, evidence, error.ranks, general_advice=steps, guess=_OF_THE_JOB)
     ties = [node for node in case.blame.ties if isinstance(node, Error) and node.ranks and error is case.blame.root]
     if ties and error.ranks:
         ranks = error.ranks.union(*(node.ranks for node in ties))

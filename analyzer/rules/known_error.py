@@ -34,7 +34,7 @@ def find(error: Error, case: Case) -> Claim | None:
         + telling.meaning
         + (f" It was raised in {stack.where}." if stack else ""),
         evidence=cite(event for event in events if event.message is message)
-        + ((Cited(stack.location, "where it was raised"),) if stack else ()),
+        + ((Cited(stack.location, "the line of your code"),) if stack else ()),
         ranks=error.ranks,
         hosts=hosts,
         advice=advice,

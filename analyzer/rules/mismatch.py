@@ -59,6 +59,22 @@ def _at_one_position(claim: Claim, divergence: Divergence, told: str, is_one_cal
     kind = divergence.source if divergence.strength is not Strength.RECORDED else None
     if not is_one_call:
         return replace(claim, kind=kind or claim.kind)
+    if divergence.source in ("parameter-count", "parameter-sizes"):
+        sizes = "; ".join(f"{_who(side)} with {side.calls[0].sizes}" for side in divergence.sides[:3])
+        step = (
+            "Print the names and shapes in `model.named_parameters()` on every rank before DDP wraps the model, "
+            "and compare."
+        )
+        summary = f"DDP found that the ranks' models differ: {sizes}."
+        evidence = tuple(Cited(each.location) for each in claim.evidence)
+        return replace(
+            claim,
+            cause="shape-mismatch",
+            kind=divergence.source,
+            summary=summary,
+            evidence=evidence,
+            general_advice=(step,),
+        )
     barrier = " An allreduce of 1 element is often a barrier." * any(call.sizes == "1" for call in claim.calls)
     summary = f"The ranks disagree about the sizes in one call: {told}.{barrier}"
     return replace(claim, cause="shape-mismatch", kind=kind or "different-sizes", summary=summary)

@@ -144,7 +144,7 @@ def _with_problem(claim: Claim, match: Match, cause: str | None, case: Case) -> 
     elif problem.is_general:
         summary = f"{claim.summary} {problem.meaning}".rstrip()
     else:
-        summary = f"{claim.summary} This looks like a known problem: {problem.meaning}"
+        summary = f"{claim.summary.replace(claim.guess, '')} This looks like a known problem: {problem.meaning}"
     return replace(
         claim,
         summary=summary,

@@ -26,8 +26,12 @@ def find(case: Case) -> Iterator[Claim]:
         yield replace(claim, cause=None, role="harmless", advice=())
     if (paced := case.facts.paced) and (slowed := paced.slowed):
         where = f", most of it {PHASES[slowed.phase]}" if slowed.phase else ""
+        latest = case.facts.progress.latest
+        is_carried = paced.times.source == "log" and latest and (latest.step or slowed.step) < slowed.step
+        counted = " (counting on where the log's counter restarts)" if is_carried else ""
         summary = (
-            f"The job slowed down at step {slowed.step:,}: from {wording.milliseconds(slowed.before_ms)} a step to "
+            f"The job slowed down at step {slowed.step:,}{counted}: "
+            f"from {wording.milliseconds(slowed.before_ms)} a step to "
             f"{wording.milliseconds(slowed.after_ms)}{where}. It stayed slow until "
             f"{'it failed' if case.facts.ending.has_failed or case.blame.failures else 'the last step'}."
         )

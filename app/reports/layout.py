@@ -33,7 +33,7 @@ def lay_out(diagnosis: Diagnosis) -> Report:
         verdict.headline,
         f"{verdict.cause} ({verdict.kind}), {verdict.confidence} confidence",
         tone(verdict.cause),
-        verdict.summary.removeprefix(f"{verdict.headline}. "),
+        verdict.summary,
         verdict.code is not None,
         [fact for fact in _facts(diagnosis) if fact.text],
         [section for section in answer if section.blocks],

@@ -38,7 +38,7 @@ def decode(stream: IO[bytes], on_damage: Callable[[str], None]) -> Decoded:
         blocks = _raw_blocks(cast(io.BufferedIOBase, filled), on_damage)
         first = next(blocks, b"")
         if own_first.startswith(_HOLE) and (not first or is_text(first)):
-            on_damage("it begins with a run of NUL bytes, where text may have been")
+            on_damage("it begins with a run of NUL bytes, so some text may be lost")
     is_all_head = len(first) < HEAD_BYTES
     blocks = _as_utf8(first, blocks)
     head = b"".join(blocks) if is_all_head else next(blocks, b"")

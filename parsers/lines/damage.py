@@ -21,7 +21,7 @@ def problems(piece: Piece) -> list[pl.DataFrame]:
     data, start, stop = piece.with_margins, piece.own.start, piece.own.stop
     found: list[tuple[int, str, bool]] = []
     if data.find(b"\0", start, stop) >= 0 and (at := data.find(_NULS, start, stop)) >= 0:
-        found.append((at, "a run of NUL bytes stands where text may have been", True))
+        found.append((at, "the file has a run of NUL bytes here, so some text may be lost", True))
     if not is_utf8(data):
         try:
             piece.data.decode()

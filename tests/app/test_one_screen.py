@@ -37,7 +37,7 @@ def test_it_fits_on_one_screen_with_the_whole_answer(name):
     assert max(map(cell_len, lines)) <= 100
     assert lines[:2] == [verdict.headline, f"{verdict.cause} ({verdict.kind}), {verdict.confidence} confidence"]
     for part in (
-        verdict.summary.removeprefix(verdict.headline),
+        verdict.summary,
         *verdict.next_steps,
         *(each.file for each in verdict.evidence[:1]),
     ):

@@ -44,7 +44,7 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
     reported.failures += _too_many_processes(output)
     tenants = max(map(fields.other_processes, events), default=0)
     if tenants >= _TENANTS_THAT_ARE_RANKS and not 1 < len(facts.roster.ranks) < tenants:
-        what = f"The error lists {tenants} processes on the same GPU."
+        what = f"The error lists {tenants} other processes on the same GPU."
         reported.anomalies.append(Anomaly("gpu-binding", "same-gpu", what, (), effects=("fills-memory",)))
 
 
@@ -71,7 +71,7 @@ def _compared(events: list[Event], facts: Facts) -> Iterator[Issued]:
             note(
                 event,
                 int(rank),
-                "the model's check",
+                "DDP's check of the model",
                 f"{count} parameters",
                 Strength.STATED if int(count) else Strength.SUGGESTED,
             )
@@ -79,8 +79,10 @@ def _compared(events: list[Event], facts: Facts) -> Iterator[Issued]:
     differing = [event for event in events if event.is_about("differs-from-rank-0")]
     ranks = printers(differing).union(*(event.ranks for event in differing))
     if len(ranks) > 1 and ranks == facts.roster.ranks - {0} and facts.roster.world_size:
-        for side, sizes in ((frozenset([0]), "parameters of its own sizes"), (ranks, "other sizes")):
-            yield _issued("parameter-sizes", side, "the model's check", sizes, differing[0].location, Strength.STATED)
+        for side, sizes in ((frozenset([0]), "parameters of one size"), (ranks, "parameters of another size")):
+            yield _issued(
+                "parameter-sizes", side, "DDP's check of the model", sizes, differing[0].location, Strength.STATED
+            )
 
 
 def _issued(kind: str, ranks: frozenset[int], name: str, sizes: str, location: Location, strength: Strength) -> Issued:
