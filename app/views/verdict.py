@@ -11,7 +11,7 @@ from stallscope.app.scene import Scene
 from stallscope.app.views import sources
 from stallscope.app.views.elements import Content, Element, badge, card, el, link, with_commands
 
-_LISTS: dict[type, str] = {Fact: "dl.facts", Item: "ul.findings", Step: "ol.steps", Quote: "ul.evidence"}
+_LISTS: dict[type, str] = {Fact: "dl.figures", Item: "ul.findings", Step: "ol.steps", Quote: "ul.evidence"}
 
 
 def tone(cause: str) -> str:
@@ -45,7 +45,7 @@ def _headline(scene: Scene, report: Report) -> Element:
         f"section.card.headline.{report.tone}",
         el(".title", el("h1", report.headline), badge(report.label)),
         el("p.summary", (el("code", part) if number % 2 else part for number, part in enumerate(parts))),
-        _blocks(scene, report.facts),
+        el("dl.facts", (_block(scene, fact) for fact in report.facts)),
     )
 
 

@@ -72,7 +72,7 @@ def test_the_list_works_by_keyboard_in_a_narrow_window_and_is_in_the_url(page, w
 
 
 @pytest.mark.parametrize(
-    ("answer", "heading"), [("Make a run of each", "2 of 3 jobs failed"), ("They are one job", "-")]
+    ("answer", "heading"), [("Make a run of each", "2 of 3 jobs failed"), ("They are one job", "confidence")]
 )
 def test_a_folder_of_jobs_is_offered_as_a_run_of_each(page, serving, tmp_path, answer, heading):
     logs = many_jobs.write(tmp_path / "logs", JOBS[:3])
@@ -85,7 +85,7 @@ def test_a_folder_of_jobs_is_offered_as_a_run_of_each(page, serving, tmp_path, a
         page.get_by_role("button", name=answer).click()
         expect(page.locator(".headline h1")).to_contain_text(heading)
         kept = len(list((tmp_path / "store").glob("run-*")))
-        assert kept == (1 if heading == "-" else 3)
+        assert kept == (1 if heading == "confidence" else 3)
         if kept == 3:
             expect(page.locator(".runs")).to_contain_text(f"{JOBS[0].name} {JOBS[0].id}")
         page.goto("about:blank")
