@@ -15,11 +15,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from diagnose import STALLSCOPE, timed
 from playwright.sync_api import Page, sync_playwright
 
 MOST_SECONDS, MOST_BYTES, MOST_MEMORY = 1.0, 2e6, 1e9
 MOST_TIMES_A_DIAGNOSIS = 1.5  # from the end of a log's upload to its verdict
-COMMAND = str(Path(sys.executable).with_name("stallscope"))
 INPUTS = {"job.log": ("log", 1000), "timeline.json": ("timeline", 500), "huge.log": ("log", 2000)}
 PAGES = ["verdict", "ranks", "negotiation", "gpus", "logs"]
 VISITS = {
@@ -58,20 +58,14 @@ def make_inputs(folder: Path) -> None:
 
 
 def upload(page: Page, root: str, file: Path) -> tuple[str, float]:
-    """The run's address, and the time from the end of the upload to the verdict, in plain diagnoses of the file."""
-    began = time.monotonic()
-    subprocess.run([COMMAND, "diagnose", file], stdout=subprocess.DEVNULL, check=True)
-    plain = time.monotonic() - began
+    """The run's address, and the seconds from the end of the upload to the verdict."""
     page.goto(root)
     page.wait_for_selector("main")
-    began = time.monotonic()
     page.set_input_files("#files", file)
     page.wait_for_url(re.compile("/tasks/"), timeout=600_000)
     sent = time.monotonic()
     page.wait_for_url(re.compile("verdict$"), timeout=600_000)
-    waited = time.monotonic() - sent
-    print(f"{file.name}: uploaded in {sent - began:.1f} s, analysed in {waited:.1f} s; `diagnose` takes {plain:.1f} s")
-    return page.url.removesuffix("verdict"), waited / plain
+    return page.url.removesuffix("verdict"), time.monotonic() - sent
 
 
 def visits(page: Page, url: str) -> Iterator[tuple[float, float, int]]:
@@ -90,8 +84,10 @@ def visits(page: Page, url: str) -> Iterator[tuple[float, float, int]]:
 def measure(page: Page, root: str, folder: Path, server_pid: int) -> bool:
     is_met = True
     for name, paths in VISITS.items():
-        run, times_a_diagnosis = upload(page, root, folder / name)
-        is_met &= INPUTS[name][0] != "log" or times_a_diagnosis <= MOST_TIMES_A_DIAGNOSIS
+        plain = timed([STALLSCOPE, "diagnose", folder / name])[0]
+        run, waited = upload(page, root, folder / name)
+        print(f"{name}: analysed in {waited:.1f} s after its upload; `diagnose` takes {plain:.1f} s")
+        is_met &= INPUTS[name][0] != "log" or waited <= MOST_TIMES_A_DIAGNOSIS * plain
         print(f"  {'slowest answer':>14} {'median drawn':>13} {'sent':>9}")
         for path in paths:
             answered, drawn, sizes = zip(*visits(page, run + path), strict=True)
@@ -106,11 +102,11 @@ def measure(page: Page, root: str, folder: Path, server_pid: int) -> bool:
 
 
 def main() -> None:
-    folder = Path(sys.argv[1])
+    folder = Path(sys.argv[1]).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     make_inputs(folder)
     with tempfile.TemporaryDirectory(dir=folder) as store:
-        command = [COMMAND, "serve", "--port", "0", "--store", store]
+        command = [STALLSCOPE, "serve", "--port", "0", "--store", store]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, sync_playwright() as playwright:
             try:
                 assert server.stdout is not None

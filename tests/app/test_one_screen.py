@@ -112,3 +112,7 @@ def test_a_report_is_recognised_whatever_the_length_of_its_headline(write):
     diagnosis = diagnose(SAMPLES / "healthy")
     long = replace(diagnosis, verdict=replace(diagnosis.verdict, headline="word " * 30))
     assert "a stallscope report, not a log" in run("diagnose", write({"r.txt": shown(long)})).stderr
+
+
+def test_the_readme_shows_todays_report():
+    assert run("diagnose", SAMPLES / "crashed-rank").stdout in (ROOT / "README.md").read_text(encoding="utf-8")

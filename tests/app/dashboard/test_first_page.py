@@ -83,7 +83,7 @@ def test_a_folder_of_jobs_is_offered_as_a_run_of_each(page, serving, tmp_path, a
         chooser.value.set_files(logs)
         expect(page.locator("#jobs-dialog h2")).to_have_text("Are these 3 jobs?")
         page.get_by_role("button", name=answer).click()
-        expect(page.locator(".headline h1")).to_contain_text(heading)
+        expect(page.locator(".headline")).to_contain_text(heading)
         kept = len(list((tmp_path / "store").glob("run-*")))
         assert kept == (1 if heading == "confidence" else 3)
         if kept == 3:

@@ -139,7 +139,7 @@ def test_text_that_no_job_wrote_is_said_to_be_that(drawn, write):
 def test_a_long_count_goes_on_in_the_pages_region(held, write, monkeypatch):
     monkeypatch.setattr(logs_page, "_COUNT_SECONDS", 0)
     run = None
-    for number in range(20):  # each addition is a piece of its own
+    for number in range(40):  # each addition is a piece of its own
         with store.RunWriter(held.library.store, extending=run) as writer:
             read_into(writer, find_files([str(write(f"needle {number}\n" * 10))], lambda _: False), True, None)
             run = writer.keep()
@@ -149,4 +149,4 @@ def test_a_long_count_goes_on_in_the_pages_region(held, write, monkeypatch):
     assert "at least" in words(drawing)
     while query := re.search(r'"data-poll":"([^"]+)"', drawing):
         drawing = to_json(to_dash(pages.page_region(held, Address.parse(f"{address}&{query[1]}"))))
-    assert words(drawing) == "81 to 200 of 200 matching lines"
+    assert words(drawing) == "281 to 400 of 400 matching lines"

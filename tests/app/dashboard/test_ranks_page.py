@@ -100,7 +100,7 @@ def test_a_rank_whose_line_was_cut_off_is_not_called_missing(page, show, write):
 def test_the_odd_rank_comes_first_with_its_stack_and_exit(page, show, write, log, row):
     show(write(log), "ranks")
     first, *others = table(page)
-    assert [cell.partition(": did")[0] for cell in first if cell] == row
+    assert [cell.partition(": printed")[0] for cell in first if cell] == row
     assert not [cells for cells in others if cells[0] == "rank not known"]
 
 
