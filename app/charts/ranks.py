@@ -199,7 +199,8 @@ def _state(group: Group, has_cleared: bool) -> str:
     """The table beside the chart has the whole names."""
     if not group.waits_in:
         return "late" if has_cleared else STATE_NAMES[group.state] if group.state else "state not known"
-    calls = f"in {literal(name_tensors([name.partition(' (')[0] for name in group.waits_in]), 48)}"
+    names = [name if len(name) <= 44 else name.partition(" (")[0] for name in group.waits_in]
+    calls = f"in {literal(name_tensors(names), 48)}"
     calls = calls.replace(" and others", "<br>and others") if len(calls) > 30 else calls
     return calls + (f"<br>{literal(some_of(group.process_groups, 1), 44)}" if group.process_groups else "")
 

@@ -61,7 +61,6 @@ def _facts(diagnosis: Diagnosis) -> Iterator[Fact]:
     if other := verdict.runner_up:
         priority = Priority.LOW if verdict.confidence == "low" else Priority.VERBOSE
         yield Fact("Or", f"The cause may also be {other.cause}. {other.decided_by}", priority)
-    yield Fact("Action", verdict.action if verdict.next_steps else "")
 
 
 def _quotes(evidence: Sequence[Evidence]) -> Iterator[Quote]:

@@ -4,12 +4,13 @@ from itertools import groupby
 
 from stallscope.analyzer.explore.model import Ending, Standing, Waiting
 from stallscope.analyzer.result import CodeLine
-from stallscope.analyzer.wording import counted, name_ranks, shortened
+from stallscope.analyzer.wording import counted, name_ranks
 from stallscope.app import phrases
 from stallscope.app.charts import ranks as charts
 from stallscope.app.scene import Scene
 from stallscope.app.views import sources
 from stallscope.app.views.elements import Chart, Content, Element, card, el, link, table, wide
+from stallscope.parsers.lines.shortening import shortened_quote, without_prefixes
 
 _MOST_MARKS = 24
 _MOST_ROWS = 16
@@ -114,7 +115,7 @@ def _cells(scene: Scene, standing: Standing) -> dict[str, Content]:
         "Line of code": [link(to(stack), standing.where, look=".mono"), el(".dim", standing.activity)]
         if stack
         else None,
-        "Error": link(to(error), shortened(error.text, 120), look=".mono") if error else None,
+        "Error": link(to(error), shortened_quote(without_prefixes(error.text), 200), look=".mono") if error else None,
         "Exit": [
             el(
                 ".nowrap",
@@ -175,7 +176,7 @@ def _marks(scene: Scene) -> Element | None:
             [
                 link(scene.links.to_evidence(mark.evidence), phrases.where(mark.evidence), look=".where"),
                 el("span.dim", f"from rank {row.ranks[0]} ") if row.ranks[1:] else None,
-                el("div.mono", shortened(mark.evidence.text, 300)),
+                el("div.mono", shortened_quote(mark.evidence.text, 300)),
             ],
         )
         for row in scene.details.history.rows

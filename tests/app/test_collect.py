@@ -190,7 +190,7 @@ fcntl.flock(open("cache.lock"), fcntl.LOCK_EX)
     assert "build_cache (train.py:5)" in (out / "children.txt").read_text()
     (out / "alarm.txt").write_text("stallscope-no-progress seconds=41\n")
     diagnosis = diagnose(out)
-    assert "Its process stood in <module> (train.py:8)" in diagnosis.verdict.summary
+    assert "Its process was in <module> (train.py:8)" in diagnosis.verdict.summary
     assert any(f"cache.lock, held by pid {child} " in finding.summary for finding in diagnosis.findings)
 
 

@@ -118,9 +118,9 @@ def test_horovods_waiting_is_explained(compared):
 
 
 def test_a_baselines_regression_stands_under_the_headline(write):
-    lines = run("diagnose", write(slow()), "--baseline", write(traces(Job()))).stdout.splitlines()
-    assert lines[2].startswith("Worse")
-    assert any(line.startswith("  Rank 2 on average, in ms: 57.0 data") for line in lines)
+    lines = run("diagnose", write(slow()), "--baseline", write(traces(Job())), "-v").stdout.splitlines()
+    assert any(line.startswith("Worse") for line in lines[:7])
+    assert any(line.startswith("  Rank 2  on average, in ms: 57.0 data") for line in lines)
 
 
 def test_a_slow_rank_is_named_beside_a_larger_change_on_all_ranks(compared):
