@@ -146,7 +146,8 @@ def page(browser):
     tab.faults = faults
     yield tab
     context.close()
-    assert faults == []
+    # A test can stop its server while the page still loads something.
+    assert [fault for fault in faults if "ERR_CONNECTION_REFUSED" not in fault] == []
 
 
 def pytest_make_parametrize_id(val, argname):

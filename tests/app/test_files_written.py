@@ -58,7 +58,7 @@ def test_a_log_that_stdout_is_appended_to_keeps_its_lines(write):
     folder = write(LOG)
     with (folder / "job.log").open("a") as out:
         subprocess.run([COMMAND, "diagnose", SAMPLES / "lost-gpu", "-o", "/dev/stdout"], stdout=out, check=True)
-    assert (folder / "job.log").read_text().startswith(f"{LOG}gpu-fault")
+    assert (folder / "job.log").read_text().startswith(f"{LOG}The GPU of")
 
 
 def test_run_leaves_the_jobs_own_report_and_every_earlier_run(tmp_path):

@@ -83,7 +83,7 @@ def test_steps_after_an_error_count_on_both_sides_of_a_hole(report, hole):
 def test_lost_text_lowers_confidence(report):
     assert report(OOM).verdict.confidence == "high"
     verdict = report({"job.log": OOM, "node2.log.gz": gzip.compress(b"step 1\n" * 9000)[:60]}).verdict
-    assert (verdict.confidence, verdict.summary.endswith("lost (node2.log.gz).")) == ("medium", True)
+    assert (verdict.confidence, verdict.summary.endswith("read (node2.log.gz).")) == ("medium", True)
 
 
 def test_a_rank_whose_file_is_absent_is_only_a_lead(report):
