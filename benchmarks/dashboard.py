@@ -64,8 +64,11 @@ def upload(page: Page, root: str, file: Path) -> tuple[str, float]:
     page.set_input_files("#files", file)
     page.wait_for_url(re.compile("/tasks/"), timeout=600_000)
     sent = time.monotonic()
+    page.wait_for_selector(".headline .summary", timeout=600_000)
+    waited = time.monotonic() - sent
     page.wait_for_url(re.compile("verdict$"), timeout=600_000)
-    return page.url.removesuffix("verdict"), time.monotonic() - sent
+    print(f"{file.name}: its other pages open {time.monotonic() - sent:.1f} s after its upload", file=sys.stderr)
+    return page.url.removesuffix("verdict"), waited
 
 
 def visits(page: Page, url: str) -> Iterator[tuple[float, float, int]]:
@@ -84,7 +87,9 @@ def visits(page: Page, url: str) -> Iterator[tuple[float, float, int]]:
 def measure(page: Page, root: str, folder: Path, server_pid: int) -> bool:
     is_met = True
     for name, paths in VISITS.items():
-        plain = timed([STALLSCOPE, "diagnose", folder / name])[0]
+        plain = min(
+            timed([STALLSCOPE, "diagnose", folder / name])[0] for _ in range(2)
+        )  # the first fills the page cache
         run, waited = upload(page, root, folder / name)
         print(f"{name}: analysed in {waited:.1f} s after its upload; `diagnose` takes {plain:.1f} s")
         is_met &= INPUTS[name][0] != "log" or waited <= MOST_TIMES_A_DIAGNOSIS * plain

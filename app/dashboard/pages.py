@@ -101,6 +101,7 @@ def _awaiting(task: Task, address: Address) -> Content:
         )
     return [
         home_page.progress(task),
+        verdict.answer(task.preview) if task.preview else None,
         el("p", link("./", "Back to the runs")) if task.error or task.jobs else ask_again(),
     ]
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import orjson
 
+from stallscope.analyzer import Diagnosis
 from stallscope.analyzer.wording import counted
 from stallscope.app.dashboard import unfinished, worker
 from stallscope.app.dashboard.library import NotFound, name_of
@@ -38,6 +39,7 @@ class Task:
     doing: str = "Reading"
     jobs: int = 0  # that it seems to hold, while it waits for its owner's answer
     some: str = ""  # of their names
+    preview: Diagnosis | None = None  # of a large upload, while its run is stored
 
     @property
     def has_ended(self) -> bool:
@@ -77,7 +79,8 @@ class Tasks:
         task = self._add(Task(order.name, is_listed=order.run is None))  # a run's own page tells of changes to it
         if order.uploads or order.paths:
             self._save_as_unfinished(task)
-        self._pool.submit(self._run, task, replace(order, rules=self._rules), folder)
+        is_large = sum(each.size for each in order.uploads) > _SLOW_UPLOAD_BYTES
+        self._pool.submit(self._run, task, replace(order, rules=self._rules, wants_preview=is_large), folder)
         return task
 
     def start_once(self, order: Order) -> Task:
@@ -178,6 +181,7 @@ class Tasks:
             _interrupt(task, outcome["died"])
         else:
             task.run, task.error = outcome.get("run"), outcome.get("error") or outcome.get("died")
+        task.preview = None
         self.ended_so_far += 1
 
     def _start_worker(self, stdin: int | None, *order_file: Path) -> subprocess.Popen[bytes]:
@@ -209,6 +213,8 @@ class Tasks:
                 if "batch_size" in news:
                     task.batch_size = news.pop("batch_size")
                     self._save_as_unfinished(task)
+                if "preview" in news:
+                    task.preview, task.doing = worker.DIAGNOSIS.validate_json(news.pop("preview")), "Storing"
                 outcome |= news
         self._processes.discard(process)
         if process.returncode < 0 and not outcome:

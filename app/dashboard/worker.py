@@ -10,15 +10,15 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import orjson
 from pydantic import TypeAdapter
 
-from stallscope.analyzer import InputError, catalogue
-from stallscope.analyzer.analysis import hosts_in
+from stallscope.analyzer import Diagnosis, InputError, catalogue
+from stallscope.analyzer.analysis import diagnosis_of, hosts_in, judge_attempts
 from stallscope.analyzer.catalogue.site import SiteRules
 from stallscope.analyzer.comparison.examination import Examination, examine
 from stallscope.analyzer.fleet import batch, cache, copies, jobs, kept, late_accounting, late_source
@@ -28,7 +28,7 @@ from stallscope.analyzer.fleet.records import is_telling
 from stallscope.analyzer.jobs.inventory import File, as_locations
 from stallscope.analyzer.jobs.ledger import Ledger
 from stallscope.analyzer.runs import additions
-from stallscope.analyzer.runs.ingest import kept_run_among, origin_of, read_into
+from stallscope.analyzer.runs.ingest import kept_run_among, of_files, origin_of, read_into
 from stallscope.analyzer.runs.migration import up_to_date
 from stallscope.analyzer.runs.store import MANIFEST, Origin, Run, RunWriter, is_run_folder, open_run
 from stallscope.analyzer.wording import counted, some_of
@@ -52,9 +52,10 @@ class Order:
     removes: str | None = None  # the name of one of the run's files
     each: bool | None = None  # whether it is several jobs, once its owner has said
     lacking: tuple[Path, ...] = ()  # runs to give a record
+    wants_preview: bool = False  # the diagnosis, before the run is stored
 
 
-ORDER = TypeAdapter(Order)
+ORDER, DIAGNOSIS = TypeAdapter(Order), TypeAdapter(Diagnosis)
 MANY = "*"  # in place of the one run that an order ends with
 _CHANGED = " (changed)"
 _MOST_PROBLEMS = 10
@@ -81,12 +82,20 @@ def _carry_out(order: Order, store: Path, scratch: Path) -> str | None:
     if order.each and (found := jobs.of_files(locations, lambda: scratch, trusts_names=True, shares_source=True)):
         return _of_many(found, order, store)
     if order.run is None or order.each:
+        if order.wants_preview:
+            _preview(order, locations)
         return _first_copy(_read(replace(order, run=None), locations, store, scratch), History.of(store)).name
     with cache.locked(order.run):
         if any(map(_is_python, files)):
             return _with_source(order, order.run, files, scratch).name
         is_changed = locations or order.removes is not None
         return (_read(order, locations, store, scratch) if is_changed else _analysed(order.run)).name
+
+
+def _preview(order: Order, locations: list[Location]) -> None:
+    """Tell the diagnosis. For a large log it takes half as long as storing the run does."""
+    with of_files(locations, site=SiteRules(order.rules), on_progress=_progress()) as run:
+        _tell(preview=orjson.dumps(diagnosis_of(run, judge_attempts(run))).decode())
 
 
 def _is_python(file: File) -> bool:
@@ -194,9 +203,9 @@ def _results(run: Run) -> tuple[Examination, cache.Report]:
     return examination, cache.Report(examination.diagnosis, hosts_in(run))
 
 
-def _add(writer: RunWriter, locations: list[Location]) -> bool:
-    """Whether that changed the run."""
-    shown, earlier = -1, writer.run.table("files").height
+def _progress() -> Callable[[int, int], None]:
+    """A function that tells each new percentage of the bytes read."""
+    shown = -1
 
     def on_progress(done: int, total: int) -> None:
         nonlocal shown
@@ -204,7 +213,13 @@ def _add(writer: RunWriter, locations: list[Location]) -> bool:
             shown = percent
             _tell(percent=percent)
 
-    read_into(writer, locations, keep_raw=True, on_progress=on_progress)
+    return on_progress
+
+
+def _add(writer: RunWriter, locations: list[Location]) -> bool:
+    """Whether that changed the run."""
+    earlier = writer.run.table("files").height
+    read_into(writer, locations, keep_raw=True, on_progress=_progress())
     _tell(percent=100)
     added = additions.sort_out(writer.run, earlier)
     outcomes = {
@@ -282,7 +297,7 @@ def _awaited_order() -> Path:
     """Meanwhile it loads what a large log needs."""
     from stallscope.parsers.reading import log, prefiltering, raw_lines  # noqa: F401
 
-    prefiltering.search_for(log.Prefilter.of(catalogue.patterns(SiteRules().messages), every_row=True))
+    prefiltering.search_for(log.Prefilter.of(catalogue.patterns(SiteRules().messages)))
     return Path(os.fsdecode(sys.stdin.buffer.read() or sys.exit(1)))  # with no order, the server is gone
 
 

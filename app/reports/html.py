@@ -11,7 +11,6 @@ from urllib.parse import urlencode
 import orjson
 from plotly.offline import get_plotlyjs
 
-from stallscope.analyzer.explore.model import Details
 from stallscope.analyzer.fleet import calendar
 from stallscope.analyzer.fleet.records import Listed
 from stallscope.analyzer.result import Evidence
@@ -105,7 +104,7 @@ def _document(title: str, body: str) -> str:
 def _sections(job: JobReport, number: int) -> Iterator[Content]:
     byline = el("p.byline", el("b", "stallscope"), job.title or job.name, id=f"job-{number}")
     if job.illustrations is None:
-        yield [byline, verdict.answer(Scene(job.diagnosis, Details(), _Anchors({})))]
+        yield [byline, verdict.answer(job.diagnosis)]
         return
     details, excerpts, spans = job.illustrations.details, job.illustrations.excerpts, job.illustrations.spans
     dumps = details.recorder.cited if details.recorder else ()

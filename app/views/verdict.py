@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from stallscope.analyzer.result import Evidence, SecondOpinion
+from stallscope.analyzer.explore.model import Details
+from stallscope.analyzer.result import Diagnosis, Evidence, SecondOpinion
 from stallscope.app import phrases
 from stallscope.app.reports import layout
 from stallscope.app.reports.blocks import Block, Fact, Item, Listing, Note, Quote, Report, Section, Step
@@ -12,6 +13,14 @@ from stallscope.app.views import sources
 from stallscope.app.views.elements import Content, Element, badge, card, el, link, with_commands
 
 _LISTS: dict[type, str] = {Fact: "dl.figures", Item: "ul.findings", Step: "ol.steps", Quote: "ul.evidence"}
+
+
+class _NoLinks:
+    def to_evidence(self, evidence: Evidence) -> None:
+        return None
+
+    def here(self, **changes: str | int | None) -> None:
+        return None
 
 
 def tone(cause: str) -> str:
@@ -23,9 +32,9 @@ def page(scene: Scene, opinion: Content = None) -> Content:
     return _laid_out(scene, opinion, sources.inventory(sources.inputs_of(scene), scene.details.is_pytorch))
 
 
-def answer(scene: Scene) -> Content:
-    """No more than the Markdown report has."""
-    return _laid_out(scene, None, None)
+def answer(diagnosis: Diagnosis) -> Content:
+    """No more than the Markdown report has, and no links."""
+    return _laid_out(Scene(diagnosis, Details(), _NoLinks()), None, None)
 
 
 def second_opinion(scene: Scene, opinion: SecondOpinion) -> Element:

@@ -6,10 +6,13 @@ import time
 import command
 import pytest
 import simulate
+from dash._utils import to_json
 
 from stallscope.analyzer import diagnose
 from stallscope.analyzer.fleet import cache
-from stallscope.app.dashboard import state, tasks
+from stallscope.app.dashboard import pages, state, tasks
+from stallscope.app.dashboard.address import Address
+from stallscope.app.dashboard.components import to_dash
 
 
 def begin(client, files):
@@ -221,3 +224,19 @@ def test_serve_names_what_stops_it(serving, tmp_path):
         for arguments, reason in ((taken, "already in use"), (["missing.log"], "no such file")):
             done = command.run("serve", "--store", tmp_path, *arguments, timeout=60)
             assert (done.returncode, reason in done.stderr) == (2, True)
+
+
+def test_a_large_upload_shows_its_verdict_before_it_is_stored(client, held, upload, monkeypatch):
+    shown, follow = [], held.tasks._follow
+
+    def follow_and_look(task, *more):
+        outcome = follow(task, *more)
+        page = to_json(to_dash(pages.page_region(held, Address.parse(f"tasks/{task.id}"))))
+        shown.append((task.preview, "Rank 3 ran out of GPU memory" in page))
+        return outcome
+
+    monkeypatch.setattr(held.tasks, "_follow", follow_and_look)
+    upload({"small.log": "[rank3]: RuntimeError: CUDA out of memory.\n"})
+    monkeypatch.setattr(tasks, "_SLOW_UPLOAD_BYTES", 10)
+    task = upload({"job.log": "step 1 loss 2\n[rank3]: RuntimeError: CUDA out of memory.\n"})
+    assert shown == [(None, False), (held.library.open(task.run).examination.diagnosis, True)]
