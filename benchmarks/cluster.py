@@ -120,7 +120,6 @@ def main() -> None:
             if not arguments.words or any(word in name for word in arguments.words):
                 write(path := Path(folder, f"input-{number}"), 1)
                 print(race(cluster, name, path, options), flush=True)
-    print("The reports of each row are equal.")
 
 
 if __name__ == "__main__":

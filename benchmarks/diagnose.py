@@ -43,8 +43,8 @@ class Work:
     name: str
     write: Write
     cause: str | None  # the planted one
-    rival: str = "release"
-    options: tuple[str, ...] = ()  # for the release too
+    rival: str | None = None
+    options: tuple[str, ...] = ()
 
 
 def log(megabytes: float, ranks: int = 1024) -> Iterator[str]:
@@ -104,16 +104,16 @@ def works(own: list[Path]) -> Iterator[Work]:
     yield Work("1 GB log", plain, "gpu-oom", "lnav")
     yield Work("1 GB log, --store", plain, "gpu-oom", options=("--store", "store"))
     yield Work("1 GB log, --output report.html", plain, "gpu-oom", options=("-o", "report.html", "-o", "-"))
-    yield Work("200 MB mixed log", lambda path, times: noisy_logs.mixed(path, 200 * times), "gpu-oom")
+    yield Work("200 MB mixed log", lambda path, times: noisy_logs.mixed(path, 200 * times), "gpu-oom", "lnav")
     yield Work("100 MB bar", lambda path, times: noisy_logs.one_bar(path, 100 * times), "gpu-oom")
-    yield Work("5,120 timeouts", lambda path, times: timeout_storm.write(path, 5120 * times), "straggler")
+    yield Work("5,120 timeouts", lambda path, times: timeout_storm.write(path, 5120 * times), "straggler", "lnav")
     yield Work("512 dumps", lambda path, times: flight_dumps.write(path, 512 * times), "straggler")
     yield Work("500 MB timeline", of_text(lambda times: timeline(500 * times)), "straggler", "duckdb")
     yield Work("100 MB line", of_text(lambda times: (part.replace("\n", " ") for part in log(100 * times))), "gpu-oom")
     yield Work("1 GB in 1,024 files", a_file_for_each_rank(1000, 1024), "gpu-oom")
     yield Work("10,000 files", a_file_for_each_rank(90, 10_000), "gpu-oom")
     yield Work("100 MB from nvidia-smi", with_readings, "gpu-oom")
-    yield Work("14 kB log", of_text(lambda times: log(0.002 * times, 8)), "gpu-oom")
+    yield Work("14 kB log", of_text(lambda times: log(0.002 * times, 8)), "gpu-oom", "lnav")
     for path in own:
         yield Work(f"100 MB of {path}", repeated(path), None, "lnav")
 
@@ -126,13 +126,12 @@ def made(folder: Path, name: str, write: Write, times: int) -> tuple[Path, int |
     return path, json.loads(truth.read_text())
 
 
-def rival_of(work: Work, path: Path, release: str | None) -> Command | None:
+def rival_of(work: Work, path: Path) -> Command | None:
     if work.rival == "lnav":
         return [*LNAV, path] if shutil.which("lnav") else None
     if work.rival == "duckdb" and importlib.util.find_spec("duckdb"):
         return [sys.executable, "-c", DUCKDB, made(path.parent, "repaired", of_text(repaired_timeline), 1)[0]]
-    is_possible = work.rival == "release" and release
-    return [*shlex.split(release or ""), "diagnose", path, "--format", "json", *work.options] if is_possible else None
+    return None
 
 
 def timed(command: Command) -> tuple[float, float, float, bytes]:
@@ -149,8 +148,10 @@ def timed(command: Command) -> tuple[float, float, float, bytes]:
 def race(work: Work, folder: Path, times: int, runs: int, release: str | None) -> str:
     path, culprit = made(folder, work.name, work.write, times)
     commands = {"stallscope": [STALLSCOPE, "diagnose", path, "--format", "json", *work.options]}
-    if times == 1 and (rival := rival_of(work, path, release)):
+    if times == 1 and work.rival and (rival := rival_of(work, path)):
         commands[work.rival] = rival
+    if times == 1 and release:
+        commands["release"] = [*shlex.split(release), *commands["stallscope"][1:]]
     # In turns, so that a change in the machine's load falls on both alike.
     rounds = [[timed(command) for command in commands.values()] for _ in range(runs)]
     verdict = json.loads(rounds[0][0][-1])["verdict"]
