@@ -37,7 +37,7 @@ def diagnose(
     on_progress: OnProgress | None = None,
     on_kept: Callable[[Path], None] | None = None,
 ) -> Diagnosis:
-    """Analyse files, folders, archives, `-` for standard input, or one kept run.
+    """Analyse files, folders, archives, `-` for standard input, or one stored run.
 
     With `store`, the run is kept in a new folder there, which is passed to `on_kept`. `exit_code` is the job's.
     `rules` is a file of the site's own messages, and `source` a folder with the job's Python files.
@@ -186,7 +186,7 @@ def load(
     one_job: bool = False,
     source: str | PathLike[str] | None = None,
 ) -> LoadedRun:
-    """Read logs with all their lines, or open a kept run or a whole store. The options are those of `diagnose`."""
+    """Read logs with all their lines, or open a stored run or a whole store. The options are those of `diagnose`."""
     typed, resources = listed(paths), ExitStack()
     if store is not None:
         new: list[Path] = []

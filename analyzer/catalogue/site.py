@@ -41,7 +41,7 @@ _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 
 
 class SiteRules(Struct, frozen=True, dict=True):
-    text: str = ""  # which a kept run holds too
+    text: str = ""  # which a stored run holds too
 
     @classmethod
     def read(cls, path: Path) -> "SiteRules":

@@ -1,4 +1,4 @@
-"""Page through a kept run's lines. A search reads a few pieces at a time, and stops when its page is full."""
+"""Page through a stored run's lines. A search reads a few pieces at a time, and stops when its page is full."""
 
 import os
 import time

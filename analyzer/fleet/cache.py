@@ -1,4 +1,4 @@
-"""What was worked out from each kept run, so that it need not be analysed again. It can be deleted at any time."""
+"""What was worked out from each stored run, so that it need not be analysed again. It can be deleted at any time."""
 
 import hashlib
 import os

@@ -60,7 +60,7 @@ def of_kept(
     """The run, with the `added` file and the `source` folder for this once."""
     run = open_run(folder)
     if site is not None and site != run.rules:
-        raise InputError(f"{folder}: a kept run has the rules that it was read with; give its logs to use others")
+        raise InputError(f"{folder}: a stored run has the rules that it was read with; give its logs to use others")
     with ExitStack() as opened:
         if added or source:
             writer = opened.enter_context(RunWriter(None, extending=folder))
@@ -120,7 +120,7 @@ def kept_run_among(paths: Sequence[str]) -> Path | None:
         raise InputError("no path was given")
     kept = [run for path in paths if path != "-" and (run := find_kept_run(Path(path)))]
     if kept and len(paths) > 1:
-        raise InputError(f"{kept[0]}: a kept run is diagnosed by itself, with no other path and no --store")
+        raise InputError(f"{kept[0]}: a stored run is diagnosed by itself, with no other path and no --store")
     return kept[0] if kept else None
 
 

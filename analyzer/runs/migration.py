@@ -1,4 +1,4 @@
-"""Derive a kept run's tables again from its lines, so that it gains from this release. Its folder is not changed."""
+"""Derive a stored run's tables again from its lines, so that it gains from this release. Its folder is not changed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -38,7 +38,7 @@ def loaded(
     typed, site = listed(paths), None if rules is None else SiteRules.read(Path(rules))
     if kept := kept_run_among(typed):
         if store is not None:
-            raise InputError(f"{kept}: a kept run is diagnosed by itself, with no other path and no --store")
+            raise InputError(f"{kept}: a stored run is diagnosed by itself, with no other path and no --store")
         return of_kept(kept, exit_code, site, source=options.get("source"))
     files, folder = find_files(typed, skip_folder=is_run_folder), None if store is None else Path(store)
     if several == "join":

@@ -147,7 +147,7 @@ class RunWriter:
     """Collects rows. Without a store, a scratch folder is made only if a table outgrows memory."""
 
     def __init__(self, store: Path | None, *, scratch: Path | None = None, extending: Path | None = None) -> None:
-        """`scratch` is where to work, on the store's file system. `extending` is a kept run to add the rows to."""
+        """`scratch` is where to work, on the store's file system. `extending` is a stored run to add the rows to."""
         self._store, self._scratch, self._extending = store, scratch or store, extending
         self._is_rewritten = False  # then no part of the run that it extends is used any more
         self._folder: Path | None = None
@@ -352,7 +352,7 @@ def is_store(folder: Path) -> bool:
 
 
 def find_kept_run(folder: Path) -> Path | None:
-    """The folder itself if it is a kept run, or the one run of a store."""
+    """The folder itself if it is a stored run, or the one run of a store."""
     if os.path.isfile(folder / MANIFEST):  # noqa: PTH113
         return folder
     if len(runs := runs_in(folder) if is_store(folder) else []) > 1:
@@ -425,4 +425,4 @@ def _reading(folder: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"{folder}: the kept run is damaged ({str(error).splitlines()[0]})") from error
+        raise InputError(f"{folder}: the stored run is damaged ({str(error).splitlines()[0]})") from error

@@ -64,7 +64,7 @@ class Workspace:
         return found
 
     def _allowed(self, typed: str) -> str:
-        """In a folder of logs, links that lead out of it are never followed. A kept run's are checked here."""
+        """In a folder of logs, links that lead out of it are never followed. A stored run's are checked here."""
         path = Path(os.path.realpath(self.roots[0] / typed.replace("\0", "")))
         if not self._holds(path):
             raise InputError(f"{typed}: it is outside the folders that this server may read")

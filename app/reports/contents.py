@@ -40,7 +40,7 @@ class JobReport:
     diagnosis: Diagnosis
     hosts: tuple[str, ...] = ()  # every name in the input, for redaction
     illustrations: Illustrations | None = None  # a redacted report has none
-    title: str = ""  # of a kept run, whose path says nothing
+    title: str = ""  # of a stored run, whose path says nothing
     digest: Digest | None = None
 
 

@@ -72,5 +72,5 @@ def gather(paths: Sequence[str], options: Options, tell: Callable[[str], None]) 
 
 
 def _are_small(paths: Sequence[str]) -> bool:
-    """Whether to keep all their lines costs little. A kept run has them anyway, and a pipe is taken to be small."""
+    """Whether to keep all their lines costs little. A stored run has them anyway, and a pipe is taken to be small."""
     return bool(kept_run_among(paths)) or sum(each.size for each in find_files(paths, is_run_folder)) <= _SMALL_BYTES

@@ -30,7 +30,7 @@ def baseline(path: str, rules: Path | None, is_one_job: bool, scheduler: str | N
 
 @contextmanager
 def _to_compare(path: str, rules: Path | None, is_one_job: bool, scheduler: str | None = None) -> Iterator[Run]:
-    """A kept run has the rules that it was read with."""
+    """A stored run has the rules that it was read with."""
     rules = None if kept_run_among([path]) else rules
     with (
         progress_bar.on_stderr() as on_progress,
