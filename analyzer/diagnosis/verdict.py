@@ -143,7 +143,10 @@ def _if_no_job_wrote_it(judged: Judged) -> str:
     has_tables = any(map(output.run.has, ("timelines", "dumps", "stacks", "communicators")))
     has_a_sign = has_tables or roster.ranks or roster.gpus.all or output.events.all or output.progress.recent
     is_foreign = judged.claim.kind == "nothing-found" and not (has_a_sign or judged.number or judged.others)
-    return "This may not be a training job's log: it has no rank, step or known message. " * is_foreign
+    return (
+        "This may not be a training job's log: stallscope found no rank, training step or known message in it. "
+        * is_foreign
+    )
 
 
 def _before_it(judged: Judged, earlier: list[Judged]) -> str:

@@ -76,7 +76,7 @@ def _what_happened(found: Instability) -> str:
         return f"loss scale collapsed from {found.good.value:,.0f} to {found.last.value:g}{when}."
     said = f"{_NAMES[found.figure]} is NaN or infinite from {found.first.when} on"
     if found.good is None:
-        said += ". The log shows no finite value."
+        said += ". The log shows no finite value before that."
     else:
         said += "." if found.good.when == found.first.when else f". The last finite value is at {found.good.when}."
     if found.exploded:

@@ -31,7 +31,7 @@ def find(interruption: Interruption, case: Case) -> Claim:
         summary, evidence = stop.meaning + state, (Cited(stop.location), *latest)
         return Claim("killed", stop.message.kind or "signal", summary, evidence, advice=advice, general_advice=general)
     if interruption.exits and signal:
-        summary = f"The whole job received {signal_name(signal)}, so it does not matter which rank ended first.{state}"
+        summary = f"The whole job received {signal_name(signal)}.{state}"
         evidence = (*(Cited(ended.location) for ended in interruption.exits), *latest)
         return Claim("killed", signal_name(signal).lower(), summary, evidence, advice=tuple(steps))
     how = f"the job was sent signal {signal}" if signal else "the `timeout` command ended the job"

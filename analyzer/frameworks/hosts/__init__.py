@@ -27,5 +27,5 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
             when = "Run"
         yield (
             f"{when} `stallscope collect` on each host, and add its folder to the input. It saves nvidia-smi's output, "
-            "the kernel's errors and each rank's stack."
+            "dmesg errors and each rank's stack."
         )
