@@ -1,5 +1,6 @@
 """What a page is drawn from. The dashboard and the HTML report differ only in where their links lead."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,6 +21,20 @@ class Links(Protocol):
 def flags(ranks: tuple[int, ...], chosen: int | None, culprits: tuple[int, ...]) -> str:
     """Marks of the chosen rank and of a culprit that do not depend on colour."""
     return ("▶ " if chosen in ranks else "") + ("" if set(ranks).isdisjoint(culprits) else "⚠ ")
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """The links of a page that stands alone: to the cited lines that it shows, by file and line."""
+
+    by_place: Mapping[tuple[str, int | None], str]
+
+    def to_evidence(self, evidence: Evidence) -> str | None:
+        anchor = self.by_place.get((evidence.file, evidence.line))
+        return f"#{anchor}" if anchor else None
+
+    def here(self, **changes: str | int | None) -> None:
+        return None
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 from urllib.parse import urlencode
@@ -13,11 +12,10 @@ from plotly.offline import get_plotlyjs
 
 from stallscope.analyzer.fleet import calendar
 from stallscope.analyzer.fleet.records import Listed
-from stallscope.analyzer.result import Evidence
 from stallscope.app.charts.style import CONFIG
 from stallscope.app.inert import inert
 from stallscope.app.reports.contents import Contents, JobReport
-from stallscope.app.scene import Scene
+from stallscope.app.scene import Anchors, Scene
 from stallscope.app.views import flight_recorder, gpus, negotiation, overview, ranks, steps, verdict
 from stallscope.app.views.elements import Chart, Content, Element, Node, card, el, flattened, link, table
 from stallscope.app.views.fields import choice, text_box
@@ -34,18 +32,6 @@ _DRAW = """for (const chart of document.querySelectorAll("[data-figure]")) {
   Plotly.newPlot(chart, data, layout, config).then(() =>
     chart.on("plotly_click", ({ points: [{ customdata }] }) => { if (customdata) location.hash = customdata; }));
 }"""
-
-
-@dataclass(frozen=True)
-class _Anchors:
-    by_place: Mapping[tuple[str, int | None], str]
-
-    def to_evidence(self, evidence: Evidence) -> str | None:
-        anchor = self.by_place.get((evidence.file, evidence.line))
-        return f"#{anchor}" if anchor else None
-
-    def here(self, **changes: str | int | None) -> None:
-        return None
 
 
 def _assets() -> tuple[str, str, str]:
@@ -109,7 +95,7 @@ def _sections(job: JobReport, number: int) -> Iterator[Content]:
     details, excerpts, spans = job.illustrations.details, job.illustrations.excerpts, job.illustrations.spans
     dumps = details.recorder.cited if details.recorder else ()
     places = [*((each.file, each.line) for each in excerpts), *((part.file, None) for part in dumps)]
-    anchors = _Anchors({place: f"line-{number}-{nth}" for nth, place in enumerate(places)})
+    anchors = Anchors({place: f"line-{number}-{nth}" for nth, place in enumerate(places)})
     scene = Scene(job.diagnosis, details, anchors)
     yield [byline, verdict.page(scene)]
     yield [el("h2.part", "Ranks"), ranks.page(scene)]

@@ -65,11 +65,12 @@ def _facts(diagnosis: Diagnosis) -> Iterator[Fact]:
 
 def _quotes(evidence: Sequence[Evidence]) -> Iterator[Quote]:
     """A line is left out by default if it repeats an earlier one, or does so with other numbers and no note."""
-    priorities, seen = iter(_QUOTES), set()
+    priorities, seen = iter(_QUOTES), set[str]()
     for each in evidence:
-        forms = [each.text, re.sub("[0-9][0-9a-f]*", "", each.text)]
-        yield Quote(each, Priority.VERBOSE if forms[not each.note] in seen else next(priorities, Priority.VERBOSE))
-        seen.update(forms)
+        without_numbers = re.sub("[0-9][0-9a-f]*", "", each.text)
+        is_repeat = (each.text if each.note else without_numbers) in seen
+        yield Quote(each, Priority.VERBOSE if is_repeat else next(priorities, Priority.VERBOSE))
+        seen |= {each.text, without_numbers}
 
 
 def _code(code: Code) -> Iterator[Listing | Note]:

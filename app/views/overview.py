@@ -12,8 +12,8 @@ from stallscope.analyzer.fleet.records import Listed, Record
 from stallscope.analyzer.wording import amount, counted, duration, rank_ranges, shortened, some_of
 from stallscope.app import fleet_phrases, phrases, run_search
 from stallscope.app.charts import fleet
+from stallscope.app.reports.layout import tone
 from stallscope.app.views.elements import Chart, Content, Element, badge, card, command, el, link, table, with_commands
-from stallscope.app.views.verdict import tone
 
 JOB_HEADINGS = ("Verdict", "Culprit", "Job", "GPU-hours>", "Ended")
 STATES = {"failed": "failed", "troubled": "had a problem", "finished": "finished", "unknown": "outcome unknown"}
@@ -102,7 +102,7 @@ def _incidents(incidents: Sequence[Incident], names: dict[str, str], links: Link
         [
             link(links.to_list({"incident": each.fingerprint}), el("b", counted(each.count, "job"))),
             [
-                badge(each.cause, tone(each.cause)),
+                badge(each.cause, f".{tone(each.cause)}"),
                 None if each.failed else badge("not fatal"),
                 el("code.fault", re.sub(rf"^{re.escape(each.cause)} \(([^)]*)\)", r"\1", each.signature)),
                 el("div.note", with_commands(each.first_step or "")),
@@ -179,7 +179,7 @@ def job_cells(record: Record) -> list[Content]:
     return [
         el(
             "div.nowrap",
-            el(f"span.badge{tone(record.cause)}", record.cause, title=record.headline),
+            el(f"span.badge.{tone(record.cause)}", record.cause, title=record.headline),
             el("div.note", f"{record.confidence} confidence"),
             data_keywords=run_search.keywords(record),  # for the search in an HTML report
             data_ranks=rank_ranges(record.culprit_ranks),

@@ -8,23 +8,11 @@ from stallscope.analyzer.result import Diagnosis, Evidence, SecondOpinion
 from stallscope.app import phrases
 from stallscope.app.reports import layout
 from stallscope.app.reports.blocks import Block, Fact, Item, Listing, Note, Quote, Report, Section, Step
-from stallscope.app.scene import Scene
+from stallscope.app.scene import Anchors, Scene
 from stallscope.app.views import sources
 from stallscope.app.views.elements import Content, Element, badge, card, el, link, with_commands
 
 _LISTS: dict[type, str] = {Fact: "dl.figures", Item: "ul.findings", Step: "ol.steps", Quote: "ul.evidence"}
-
-
-class _NoLinks:
-    def to_evidence(self, evidence: Evidence) -> None:
-        return None
-
-    def here(self, **changes: str | int | None) -> None:
-        return None
-
-
-def tone(cause: str) -> str:
-    return f".{layout.tone(cause)}"
 
 
 def page(scene: Scene, opinion: Content = None) -> Content:
@@ -34,7 +22,7 @@ def page(scene: Scene, opinion: Content = None) -> Content:
 
 def answer(diagnosis: Diagnosis) -> Content:
     """No more than the Markdown report has, and no links."""
-    return _laid_out(Scene(diagnosis, Details(), _NoLinks()), None, None)
+    return _laid_out(Scene(diagnosis, Details(), Anchors({})), None, None)
 
 
 def second_opinion(scene: Scene, opinion: SecondOpinion) -> Element:
@@ -74,18 +62,20 @@ def _block(scene: Scene, block: Block) -> Content:
             return el("div", el("dt", block.label), el("dd", text))
         case Item():
             label = el("span.label", block.label) if block.label else None
-            return el("li", label, block.text, " ", (cited(scene, each) for each in block.evidence))
+            return el("li", label, block.text, " ", (_cited(scene, each) for each in block.evidence))
         case Step():
             return el("li", with_commands(block.text) if block.is_trusted else block.text)
         case Note():
             return el("p.warn" if block.is_warning else "p", block.text)
         case Quote(evidence):
             return el(
-                "li", el("div", cited(scene, evidence), el("span.dim", evidence.note)), el("pre", evidence.text.strip())
+                "li",
+                el("div", _cited(scene, evidence), el("span.dim", evidence.note)),
+                el("pre", evidence.text.strip()),
             )
         case Listing():
             return [el("p.where", block.file), el("pre.listing", (el("div", row) for row in block.rows))]
 
 
-def cited(scene: Scene, evidence: Evidence) -> Element:
+def _cited(scene: Scene, evidence: Evidence) -> Element:
     return link(scene.links.to_evidence(evidence), phrases.where(evidence), look=".where")

@@ -32,9 +32,14 @@ class Prefiltered(Struct, frozen=True):
     problems: list[pl.DataFrame]
 
 
-@lru_cache(maxsize=1)
 def search_for(prefilter: log.Prefilter) -> Search:
-    return Search((*prefilter.literals, *stacks.LITERALS), log.BLOCK_OPENERS)
+    """It depends on the literals alone, so a second reading for more rows does not compile it again."""
+    return _search_for(prefilter.literals)
+
+
+@lru_cache(maxsize=1)
+def _search_for(literals: tuple[str, ...]) -> Search:
+    return Search((*literals, *stacks.LITERALS), log.BLOCK_OPENERS)
 
 
 def of_small_log(prefilter: log.Prefilter, small: SmallLog, style: Style) -> tuple[Excerpt, list[pl.DataFrame]]:
