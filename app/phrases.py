@@ -66,6 +66,11 @@ def job(diagnosis: Diagnosis) -> str:
     return ", ".join(parts)
 
 
+def is_cited(line: Evidence, verdict: Verdict) -> bool:
+    """Whether the verdict quotes that line, under whatever note."""
+    return any((each.file, each.line, each.time) == (line.file, line.line, line.time) for each in verdict.evidence)
+
+
 def is_in_a_dump(evidence: Evidence) -> bool:
     """A dump's times count from 1970, and a timeline's from its start."""
     return not evidence.line and (evidence.time is None or evidence.time > 1e9)

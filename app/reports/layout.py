@@ -111,11 +111,10 @@ def second_opinion(opinion: SecondOpinion) -> Section:
 
 def _clues(clues: Clues, verdict: Verdict) -> Iterator[Section]:
     """Where the cause is unknown, the last line that only the suspects printed is the best lead."""
-    cited = {(each.file, each.line) for each in verdict.evidence}
     leads = [
         each
         for each in clues.only_suspects[-1:]
-        if verdict.cause == "inconclusive" and (each.file, each.line) not in cited
+        if verdict.cause == "inconclusive" and not phrases.is_cited(each, verdict)
     ]
     suspects = name_ranks(clues.suspects)
     last = (

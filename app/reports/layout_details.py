@@ -67,7 +67,7 @@ def _is_news(finding: Finding, diagnosis: Diagnosis) -> bool:
     """Beside a cause that is known, nobody needs to hear that another line is harmless."""
     is_open = diagnosis.verdict.cause in ("healthy", "inconclusive")
     adds = finding.role == "contributing" and not finding.kind.startswith(REGRESSION)
-    is_cited = not set(finding.evidence[:1]).isdisjoint(diagnosis.verdict.evidence)
+    is_cited = any(phrases.is_cited(each, diagnosis.verdict) for each in finding.evidence[:1])
     return not is_cited and (
         (adds and diagnosis.verdict.confidence != "high") or (is_open and (adds or finding.looks_alarming))
     )

@@ -116,3 +116,10 @@ def test_a_report_is_recognised_whatever_the_length_of_its_headline(write):
 
 def test_the_readme_shows_todays_report():
     assert run("diagnose", SAMPLES / "crashed-rank").stdout in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_a_line_in_the_evidence_is_not_called_harmless_below_it(report):
+    diagnosis = report('Traceback (most recent call last):\n  File "a.py", line 1, in f\nKeyError: 7\n' + FINISHED)
+    noted = replace(diagnosis.findings[0].evidence[0], note="read this first")
+    citing = replace(diagnosis, verdict=replace(diagnosis.verdict, evidence=(noted,)))
+    assert ("harmless" in shown(diagnosis), "harmless" in shown(citing)) == (True, False)
