@@ -6,6 +6,8 @@ from typing import Literal
 
 BASELINE = "baseline"  # the kind of the finding that says what was compared with it
 REGRESSION = "regression-"  # begins the kind of a finding that is worse than in the baseline
+CALLER = "the last call outside installed packages"  # the note on a traceback's frame
+LONGEST_CODE_LINE = 200
 SCHEMA_VERSION = 1
 
 Confidence = Literal["high", "medium", "low"]
@@ -77,7 +79,7 @@ class CodeLine:
 
 @dataclass(frozen=True)
 class Code:
-    """The user's own code, where the ranks stood and where they parted."""
+    """The user's own code, where the ranks stood and where they parted. Without source, the line in a traceback."""
 
     reason: str | None  # `rank-condition`, `skipped-collective`, `lock` or `uneven-loop`
     lines: tuple[CodeLine, ...]

@@ -22,8 +22,8 @@ def culprit(verdict: Verdict) -> str:
 
 
 def blamed(ranks: Sequence[int], hosts: Sequence[str], gpus: Sequence[GpuId]) -> str:
-    parts = [name_ranks(ranks) if ranks else "", some_of(hosts), some_of(map(gpu, gpus), 2) if len(hosts) < 2 else ""]
-    return ", ".join(filter(None, parts))
+    who = " on ".join(filter(None, [name_ranks(ranks) if ranks else "", some_of(hosts)]))
+    return ", ".join(filter(None, [who, some_of(map(gpu, gpus), 2) if len(hosts) < 2 else ""]))
 
 
 def gpu(each: GpuId) -> str:
@@ -59,7 +59,7 @@ def job(diagnosis: Diagnosis) -> str:
         parts.append(counted(job.world_size, "rank"))
     if len(diagnosis.attempts) > 1:
         is_last = diagnosis.verdict.attempt + 1 == len(diagnosis.attempts)
-        parts.append(f"{'the last' if is_last else 'one'} of several attempts")
+        parts.append(f"{'the last' if is_last else 'an earlier one'} of several runs in the logs")
     if stalls.warnings:
         listing = f" listing {name_ranks(stalls.missing_ranks)}" if stalls.missing_ranks else ""
         parts.append(counted(stalls.warnings, "stall warning") + listing)

@@ -51,6 +51,8 @@ class Problem(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     classes: tuple[str, ...] = ()  # the exception's name ends in one of these
     unless: tuple[str, ...] = ()  # words that rule it out
     is_general: bool = field(name="general", default=False)  # a few plain words, which must all be there
+    needs_own_code: bool = field(name="own_code", default=False)  # the innermost frame is not a library's
+    is_routine: bool = field(name="routine", default=False)  # healthy jobs print the line too, some many times
     is_only_listed: bool = False  # by `explain`, and never in a report
 
     @property

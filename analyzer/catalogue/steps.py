@@ -11,10 +11,11 @@ PHASES = frozenset(["start-up", "training"])
 
 class Step(Struct, frozen=True, forbid_unknown_fields=True):
     text: str = field(name="step")
-    tags: tuple[str, ...] = field(name="with")
+    tags: tuple[str, ...] = field(name="with", default=())
+    without: tuple[str, ...] = ()  # jobs that have a step of their own for the same thing
 
     def __str__(self) -> str:
-        return f"{self.text} (For: {', '.join(self.tags)}.)"
+        return self.text + (f" (For: {', '.join(self.tags)}.)" if self.tags else "")
 
 
 Advice = tuple[str | Step, ...]
@@ -31,7 +32,7 @@ def suitable(advice: Iterable[str | Step], context: Callable[[], Collection[str]
     return [
         step if isinstance(step, str) else step.text
         for step in advice
-        if isinstance(step, str) or suits(step.tags, context())
+        if isinstance(step, str) or (suits(step.tags, context()) and set(step.without).isdisjoint(context()))
     ]
 
 

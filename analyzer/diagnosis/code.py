@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.result import Code, CodeLine
+from stallscope.analyzer.result import LONGEST_CODE_LINE, Code, CodeLine
 from stallscope.analyzer.source.program import Module
 from stallscope.analyzer.source.reading import Reading
 from stallscope.analyzer.source.reasons import Node, Reason
 
-_MOST_POSITIONS, _LONGEST_LINE = 4, 200
+_MOST_POSITIONS = 4
 _HEADS = {
     "rank-condition": "depends on the rank",
     "skipped-collective": "can differ between the ranks",
@@ -24,7 +24,7 @@ def shown(found: Reading) -> Code | None:
 
     def line(module: Module, number: int) -> CodeLine:
         text = module.line(number)
-        text = text if len(text) <= _LONGEST_LINE else text[: _LONGEST_LINE - 1] + "…"
+        text = text if len(text) <= LONGEST_CODE_LINE else text[: LONGEST_CODE_LINE - 1] + "…"
         return lines.setdefault((module.name, number), CodeLine(module.name, number, text, "", (), False))
 
     for node, note in _causes(found.reason) if found.reason else ():

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from stallscope.analyzer import commands, frameworks, wording
 from stallscope.analyzer.blame import confidence, elimination
+from stallscope.analyzer.blame.nodes import Error
 from stallscope.analyzer.catalogue import causes, site
 from stallscope.analyzer.catalogue.steps import Advice, Step, suitable
 from stallscope.analyzer.diagnosis import chain, fingerprint, runner_up, suspects
@@ -16,7 +17,19 @@ from stallscope.analyzer.identity import cluster
 from stallscope.analyzer.identity.roster import Roster
 from stallscope.analyzer.records import allocation
 from stallscope.analyzer.records.locations import NO_FILE, Cited
-from stallscope.analyzer.result import Code, Evidence, Finding, GpuId, Link, Resemblance, Role, Verdict
+from stallscope.analyzer.result import (
+    CALLER,
+    LONGEST_CODE_LINE,
+    Code,
+    CodeLine,
+    Evidence,
+    Finding,
+    GpuId,
+    Link,
+    Resemblance,
+    Role,
+    Verdict,
+)
 from stallscope.analyzer.rules.claims import Claim
 from stallscope.analyzer.rules.slow_steps import BALANCE_KINDS
 from stallscope.analyzer.runs.store import Run
@@ -102,10 +115,21 @@ def _chosen(advice: Advice, for_the_last_attempt: Advice, judged: Judged) -> tup
 
 def _code(judged: Judged) -> Code | None:
     if judged.code is None:
-        return None
+        return _line_in_the_traceback(judged)
     from stallscope.analyzer.diagnosis import code  # a job with no source is spared its start-up
 
-    return code.shown(judged.code)
+    return code.shown(judged.code) or _line_in_the_traceback(judged)
+
+
+def _line_in_the_traceback(judged: Judged) -> Code | None:
+    """That of the frame which the claim cites. A comment is there only if the file was edited while the job ran."""
+    root, cited = judged.case.blame.root, [each.location for each in judged.claim.evidence if each.note == CALLER]
+    stacks = (each.stack for each in (root.failures if cited and isinstance(root, Error) else ()))
+    stack = next((each for each in stacks if each and each.location in cited), None)
+    if stack is None or not (stack.own_frames and (frame := stack.own_frames[0]).code) or frame.code.startswith("#"):
+        return None
+    text = wording.shortened(frame.code, LONGEST_CODE_LINE)
+    return Code(None, (CodeLine(frame.source, frame.line, text, "the error was raised here", (), False),), (), ())
 
 
 def to_findings(attempts: list[Judged], chosen: Judged) -> tuple[Finding, ...]:
@@ -154,7 +178,7 @@ def _before_it(judged: Judged, earlier: list[Judged]) -> str:
     if not failed:
         return " The logs show no failure." * (judged.claim.cause == "healthy")
     if any(each.output.start.reason == "new-run" for each in (*earlier, judged)):
-        return " The input holds earlier runs, and at least one of them failed."
+        return " An earlier run in the same logs failed."
     if judged.claim.cause not in NO_FAULT:
         return ""
     if judged.claim.cause == "inconclusive":

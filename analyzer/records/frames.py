@@ -36,6 +36,7 @@ _INSTALLED = re.compile(r"-packages[/\\](\w+)[/\\]")
 _RAY_TRAIN = re.compile(r"worker_group/thread_runner\.py")
 _THREAD = ("file", "thread", "rank")
 _INNERMOST, _OUTERMOST = 3, 6
+_CHECK = re.compile(r"(?:raise|assert)\b")
 _DISPATCHER = re.compile(r"torch/_(?:ops\.py|library/)")  # it only passes an operator on
 
 
@@ -68,7 +69,18 @@ class CallStack(Struct, frozen=True):
     frames: tuple[str, ...] = ()  # `function source` of each, innermost first
     code: str | None = None  # the innermost line, which a traceback shows
     library: str | None = None  # the installed package that its innermost frame is of
+    ends_in_own_code: bool = False  # its innermost frame is the user's
     is_still: bool = False  # its last two dumps agree in every frame
+
+    @property
+    def is_a_check(self) -> bool:
+        """Whether its innermost line is the user's own `raise` or `assert`."""
+        return self.ends_in_own_code and bool(_CHECK.match(self.code or ""))
+
+    @property
+    def own_line(self) -> str | None:
+        """`train.py:40`, of the user's innermost frame."""
+        return next((f"{PurePosixPath(each.source).name}:{each.line}" for each in self.own_frames), None)
 
 
 def threads(rows: pl.DataFrame) -> Iterator[_Frames]:
@@ -142,6 +154,7 @@ def _of_code(frames: tuple[Frame, ...]) -> tuple[int, CallStack]:
         innermost=names[0],
         frames=tuple(names),
         code=frames[0].code,
+        ends_in_own_code=not is_librarys[0],
         library=installed[1] if (installed := _INSTALLED.search(sources[0])) else None,
         waits_in="collective" if in_collective else "computation" if in_computation else None,
         is_users=not _LIBRARY.search(source),

@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec.structs import replace
+
 from stallscope.analyzer.catalogue import contexts, steps
 from stallscope.analyzer.records.backend import is_without_nccl
 from stallscope.analyzer.records.events import Event
@@ -41,7 +43,8 @@ class Match(NamedTuple):
         advice = self.problem.for_reading(next(iter(_QUOTED.findall(self.line.text)), None)).advice
         own = contexts.shown_by(self.problem.area)  # a library's own error shows that the job uses it
         return tuple(
-            step.text if isinstance(step, steps.Step) and steps.suits(step.tags, own) else step for step in advice
+            replace(step, tags=()) if isinstance(step, steps.Step) and steps.suits(step.tags, own) else step
+            for step in advice
         )
 
 
@@ -107,6 +110,8 @@ class KnownProblems:
         problem, frames = hit.problem, stack.frames if stack else ()
         named = _CLASS.match(line.text)
         if problem.is_only_listed or not hit.has_the_names:
+            return False
+        if problem.needs_own_code and stack and not stack.ends_in_own_code:
             return False
         if problem.classes and not (named and named[1].endswith(problem.classes)):
             return False

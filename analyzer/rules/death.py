@@ -65,7 +65,9 @@ def find(death: Death, case: Case) -> Claim:
         return Claim("rank-crash", "signal", summary, evidence + said, death.ranks, general_advice=usual)
     exited = f"{who} exited with {f'code {number}' if number else 'a failure'}"
     if words:
-        step = "Find out which program prints that line, and what it means. It is the only clue in the logs."
+        step = (
+            "Search your code and its libraries for that line's text, and read why it is printed. It is the only clue."
+        )
         return Claim(
             "rank-crash",
             "exit-status",

@@ -1,4 +1,4 @@
-"""A rank finished cleanly while the others still needed it."""
+"""A rank finished cleanly while the others still needed it.{which}"""
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.nodes import Leaving
@@ -16,10 +16,11 @@ def find(leaving: Leaving, case: Case) -> Claim:
     departure = leaving.departure
     is_one_of = departure.among and not leaving.ranks
     who = f"One of {wording.name_ranks(departure.among)}" if is_one_of else case.who(leaving.ranks)
+    which = "" if is_one_of or leaving.ranks else " The logs do not show which rank it was."
     return Claim(
         cause="early-exit",
         kind=departure.kind,
-        summary=f"{who} {_DID[departure.kind]}, while the other ranks still needed it.",
+        summary=f"{who} {_DID[departure.kind]}, while the other ranks still needed it.{which}",
         evidence=departure.evidence + last_progress(case.facts, leaving.ranks),
         ranks=leaving.ranks,
         advice=(_RESTORE_TOGETHER,) if departure.kind == "skipped-training" else (),

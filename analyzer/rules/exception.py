@@ -3,10 +3,10 @@
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Error
-from stallscope.analyzer.evidence.model import Strength
+from stallscope.analyzer.evidence.model import Failure, Strength
 from stallscope.analyzer.records.events import Event, cite
-from stallscope.analyzer.records.frames import CallStack
 from stallscope.analyzer.records.locations import Cited
+from stallscope.analyzer.result import CALLER
 from stallscope.analyzer.rules.claims import Case, Claim, quoted
 
 _AS_PINNED = "If this code worked before, install the package versions that were used then."
@@ -23,11 +23,11 @@ def find(error: Error, case: Case) -> Claim:
             f"{case.who(error.ranks)} found no GPU for the local rank. The host has fewer visible GPUs than ranks."
         )
         return Claim("gpu-binding", "no-such-gpu", summary, cite([first.device_choice]) + cite(events), error.ranks)
-    line = first.event.detail or (stack.where if stack and stack.is_users else None)
+    line = first.event.detail or (stack.own_line if stack else None)
     there = f" at {line}" if line else ""
     checked = f" in `{stack.code.strip()}`" if stack and stack.code and first.event.says("bare-assertion") else ""
     what = f"{there}: {quoted(_whole_text(first.event, case) + checked)}."
-    evidence = cite(events) + ((Cited(stack.location, "the line of your code"),) if stack and stack.is_users else ())
+    evidence = cite(events) + ((Cited(stack.location, CALLER),) if stack and stack.is_users else ())
     if error.spread == "host":
         host = roster.host_of(min(error.ranks)) or "one host"
         summary = (
@@ -49,7 +49,7 @@ def find(error: Error, case: Case) -> Claim:
         died = f"{who} failed with the same error" if error.printers else "The same error was raised several times"
         summary = f"{died}{what}{_OF_THE_JOB}"
         needs_peers = first.event.says("several-processes") or (stack is not None and stack.is_distributed)
-        steps = _first_steps(line, stack) + (() if needs_peers else (_WITH_ONE_PROCESS,))
+        steps = _first_steps(line, first) + (() if needs_peers else (_WITH_ONE_PROCESS,))
         return Claim("rank-crash", "exception", summary, evidence, error.ranks, general_advice=steps, guess=_OF_THE_JOB)
     ties = [node for node in case.blame.ties if isinstance(node, Error) and node.ranks and error is case.blame.root]
     if ties and error.ranks:
@@ -70,7 +70,7 @@ def find(error: Error, case: Case) -> Claim:
         )
     who = case.who(error.ranks or error.printers)
     has_died = first.event.is_uncaught or (error.is_final and case.facts.ending.has_failed and error is case.blame.root)
-    steps = _first_steps(line, stack) + ((_ON_ONE_RANK,) if len(error.ranks) == 1 and case.blame.hang else ())
+    steps = _first_steps(line, first) + ((_ON_ONE_RANK,) if len(error.ranks) == 1 and case.blame.hang else ())
     return Claim(
         "rank-crash",
         "exception",
@@ -82,21 +82,28 @@ def find(error: Error, case: Case) -> Claim:
     )
 
 
-def _first_steps(line: str | None, stack: CallStack | None) -> tuple[str, ...]:
-    if line is None:
-        look = "Search your code and its libraries for that error message, to see which check raised it."
+def _first_steps(line: str | None, failure: Failure) -> tuple[str, ...]:
+    stack = failure.stack
+    if line and stack and stack.is_a_check:
+        look = f"Read the check that failed at {line}, and correct the setting or the data that it refuses."
+    elif stack and stack.library and not failure.event.says("coding-error"):
+        call = f"the call at {line}" if line else "the job's settings and data"
+        look = f"Correct what the message describes. It comes from the {stack.library} package, so start with {call}."
+    elif line:
+        look = f"Check the values that {line} uses against the error message. Print them, or stop there in a debugger."
     else:
-        look = f"Open {line}, and check that line and its inputs against the error message."
-    return (*other_version(stack), look) if stack else (look, _AS_PINNED)
+        look = "Search your code and its libraries for that error message, to see which check raised it."
+    return (look, *other_version(failure)) if stack else (look, _AS_PINNED)
 
 
-def other_version(stack: CallStack | None) -> tuple[str, ...]:
-    """What is raised inside PyTorch is mostly its caller's mistake. Other packages change their ways often."""
-    if stack is None or stack.library in (None, "torch"):
+def other_version(failure: Failure) -> tuple[str, ...]:
+    """For a library that broke, and did not refuse a call. Inside PyTorch, even that is mostly its caller's mistake."""
+    stack = failure.stack
+    if stack is None or stack.library in (None, "torch") or not failure.event.says("coding-error"):
         return ()
     return (
-        f"Try the newest release of {stack.library}, or the one that your project pins. The error was "
-        f"raised inside it.",
+        f"The error was raised inside {stack.library}. If your call is right, install the version that your project "
+        "pins, or the newest one.",
     )
 
 

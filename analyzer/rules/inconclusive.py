@@ -27,7 +27,10 @@ _AT_A_PHASE = {
     "evaluation": "The last line is about an evaluation. If it gathers results, run it on every rank, with the "
     "same number of batches.",
 }
-_ASK_HOW = "Check whether the job is still running. If it has ended, run stallscope again with the job's `--exit-code`."
+_ASK_HOW = (
+    "Check whether the job is still running. If it has ended, run stallscope again with `--exit-code N`, where N is "
+    "the job's exit code."
+)
 
 
 def of_a_hang(hang: Hang, case: Case) -> Claim:
@@ -121,7 +124,10 @@ def without_a_failure(case: Case) -> Claim:
         return replace(claim, unknown_line=retry)
     for line in _last_errors(case):
         summary = f"The log does not show the job's exit. Near its end is this error: {quoted(line.text)}."
-        step = "Find out which program prints that line, and what it means. Check whether the job is still running."
+        step = (
+            "Check whether the job is still running. If it has ended, search your code and its libraries for "
+            "that message."
+        )
         evidence = (Cited(line.location, "read this first"),)
         claim = _claim(case, "unknown-error", summary, evidence, step)
         return replace(claim, unknown_line=line)
@@ -135,9 +141,8 @@ def without_a_failure(case: Case) -> Claim:
                 "Otherwise it is still running, it is hung, or the log is incomplete."
             )
             cited.append(Cited(later[-1].location, "a later line"))
-        stacks = dump_stacks(facts, frozenset(), when="If it is running and its log has stopped growing")
-        return _claim(case, "just-stops", summary, tuple(cited), _ASK_HOW, stacks)
-    advice = [_ASK_HOW] if facts.progress.last_words and not facts.roster.gpus.all else []
+        return _claim(case, "just-stops", summary, tuple(cited), _ASK_HOW)
+    advice = [_ASK_HOW] if facts.progress.last_words else []
     return _claim(case, "nothing-found", "The logs show no failure, and no sign that the job finished.", (), *advice)
 
 

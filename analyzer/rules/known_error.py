@@ -8,6 +8,7 @@ from stallscope.analyzer.catalogue.steps import Advice
 from stallscope.analyzer.evidence.model import Trait
 from stallscope.analyzer.records.events import cite, hosts_of, one_of_each
 from stallscope.analyzer.records.locations import Cited
+from stallscope.analyzer.result import CALLER
 from stallscope.analyzer.rules.claims import Case, Claim
 
 
@@ -32,9 +33,9 @@ def find(error: Error, case: Case) -> Claim | None:
         kind=message.kind or "error",
         summary=(f"{subject}: " if subject else "")
         + telling.meaning
-        + (f" It was raised in {stack.where}." if stack else ""),
+        + (f" It was raised at {stack.own_line or stack.where}." if stack else ""),
         evidence=cite(event for event in events if event.message is message)
-        + ((Cited(stack.location, "the line of your code"),) if stack else ()),
+        + ((Cited(stack.location, CALLER),) if stack else ()),
         ranks=error.ranks,
         hosts=hosts,
         advice=advice,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from stallscope.analyzer.blame.confidence import Support
 from stallscope.analyzer.blame.nodes import Death, Error, Hang
 from stallscope.analyzer.catalogue.causes import all_causes
-from stallscope.analyzer.catalogue.steps import is_repeat
+from stallscope.analyzer.catalogue.steps import is_repeat, suitable
 from stallscope.analyzer.evidence.model import Strength
 from stallscope.analyzer.records.events import Event
 from stallscope.analyzer.records.locations import Cited, Location
@@ -33,6 +33,8 @@ def refined(claim: Claim, case: Case) -> Claim:
         return _of_error(claim, root, has_no_reason, case)
     if (match := _without_an_error(case)) is None:
         return claim
+    if match.problem.is_routine and not isinstance(root, Hang):
+        return claim if root else _if_it_hung(claim, match, case)
     is_telling = _is_a_retry(match) or (match.problem.role == "fault" and not isinstance(match.line, Event))
     return _with_problem(claim, match, match.problem.cause if is_telling else None, case)
 
@@ -82,7 +84,7 @@ def _is_a_retry(match: Match) -> bool:
     """A wait that was printed once may only be where the log was cut."""
     line = match.line
     is_repeated = isinstance(line, SampledLine) and line.since not in (None, line.location.line)
-    return match.problem.role == "stuck" and (is_repeated or line.says("goes-on"))
+    return match.problem.role == "stuck" and not match.problem.is_routine and (is_repeated or line.says("goes-on"))
 
 
 def _may_be_an_error(line: Line) -> bool:
@@ -118,6 +120,24 @@ def _resembled_last_lines(case: Case, error: Location | None) -> Iterator[Match]
             yield match
 
 
+def _if_it_hung(claim: Claim, match: Match, case: Case) -> Claim:
+    """A routine line says where the job was, and nothing shows that it stayed there."""
+    steps = suitable(match.advice, case.facts.known_problems.context)
+    return replace(
+        claim,
+        summary=f"{claim.summary} If it hung at its last line, a known problem may be why: {match.problem.meaning}",
+        evidence=_with_its_line(claim, match, "jobs sometimes hang here"),
+        advice=(*claim.advice[:1], *(f"If it hung: {step}" for step in steps[:1]), *steps[1:], *claim.advice[1:]),
+        resembles=match,
+    )
+
+
+def _with_its_line(claim: Claim, match: Match, note: str) -> tuple[Cited, ...]:
+    at = match.line.location
+    is_cited = any((each.location.file, each.location.line) == (at.file, at.line) for each in claim.evidence)
+    return claim.evidence if is_cited else (Cited(at, note), *claim.evidence)
+
+
 def _with_problem(claim: Claim, match: Match, cause: str | None, case: Case) -> Claim:
     problem, at, support = match.problem, match.line.location, claim.support
     assert support is not None
@@ -132,11 +152,10 @@ def _with_problem(claim: Claim, match: Match, cause: str | None, case: Case) -> 
             action="collect" if usual is None or usual.action == "drain" else None,
             support=replace(support, is_corroborated=False) if case.blame.root else Support(Strength.SUGGESTED),
         )
-    is_cited = any((each.location.file, each.location.line) == (at.file, at.line) for each in claim.evidence)
     claim = replace(claim, advice=()) if claim.unknown_line else claim  # it said to find out what the line means
     own = [step for step in claim.advice if not is_repeat(step, match.advice)]
     advice = (*own, *match.advice) if problem.is_general else (*match.advice, *own)
-    root, needs_no_upgrade_step = case.blame.root, problem.is_general or problem.cause == "version-mismatch"
+    root, may_be_a_librarys_bug = case.blame.root, problem.cause == "rank-crash" and not problem.is_general
     if claim.meaning and is_repeat(claim.meaning, [problem.meaning]):  # the same, in more detail
         summary = claim.summary.replace(claim.meaning, problem.meaning)
     elif has_no_news and not problem.is_general:
@@ -148,8 +167,8 @@ def _with_problem(claim: Claim, match: Match, cause: str | None, case: Case) -> 
     return replace(
         claim,
         summary=summary,
-        evidence=claim.evidence if is_cited else (Cited(at, "looks like a known problem"), *claim.evidence),
+        evidence=_with_its_line(claim, match, "looks like a known problem"),
         advice=advice,
-        general_advice=other_version(root.first.stack) if isinstance(root, Error) and not needs_no_upgrade_step else (),
+        general_advice=other_version(root.first) if isinstance(root, Error) and may_be_a_librarys_bug else (),
         resembles=None if problem.is_general else match,
     )

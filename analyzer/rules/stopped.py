@@ -1,15 +1,17 @@
 """The job was ended from outside."""
 
 from stallscope.analyzer import wording
-from stallscope.analyzer.blame.nodes import Interruption
+from stallscope.analyzer.blame.nodes import Error, Interruption
+from stallscope.analyzer.catalogue.causes import all_causes
 from stallscope.analyzer.evidence.exits import SIGKILL, signal_name
 from stallscope.analyzer.records.locations import Cited
 from stallscope.analyzer.rules.claims import Case, Claim
 
 _MAY_HAVE_HUNG = (
-    "Check whether the job had hung before it was stopped: compare the time of the last step with the time of "
-    "the signal."
+    "If it was stopped because it had hung, start it as `stallscope run -- COMMAND` next time. That saves every "
+    "rank's stack during a hang."
 )
+_EARLIER_ERROR = "Read the other error that this report lists. The job may have been stopped because of it."
 _SECONDS_TO_STOP = 120  # ranks go on for a while after the notice
 
 
@@ -24,16 +26,18 @@ def find(interruption: Interruption, case: Case) -> Claim:
     else:
         state, steps = " It was still training then.", []
     if case.blame.root is interruption and case.blame.consequences:
-        state += " The other errors are a result of this."
+        state += " The errors after that are a result of it."
     if stop:
-        advice = tuple(filter(None, [*stop.advice, *steps]))
+        is_after_an_error = any(isinstance(node, Error) for node in case.blame.rivals)
+        advice = (*[_EARLIER_ERROR] * is_after_an_error, *stop.advice, *steps)
         general = () if stop.advice else None  # the cause's is the last resort
         summary, evidence = stop.meaning + state, (Cited(stop.location), *latest)
         return Claim("killed", stop.message.kind or "signal", summary, evidence, advice=advice, general_advice=general)
     if interruption.exits and signal:
         summary = f"The whole job received {signal_name(signal)}.{state}"
         evidence = (*(Cited(ended.location) for ended in interruption.exits), *latest)
-        return Claim("killed", signal_name(signal).lower(), summary, evidence, advice=tuple(steps))
+        usual = (*all_causes()["killed"].fix, *steps)
+        return Claim("killed", signal_name(signal).lower(), summary, evidence, general_advice=usual)
     how = f"the job was sent signal {signal}" if signal else "the `timeout` command ended the job"
     memory = ", or whether the OOM killer sent it" * (signal == SIGKILL)
     summary = f"Exit code {facts.exit_code} means that {how}. The logs do not show whether it had hung before{memory}."

@@ -6,7 +6,18 @@ from dataclasses import replace
 from itertools import groupby
 
 from stallscope.analyzer import Diagnosis
-from stallscope.analyzer.result import BASELINE, REGRESSION, Clues, Code, CodeLine, Evidence, SecondOpinion, Verdict
+from stallscope.analyzer.catalogue.steps import is_repeat
+from stallscope.analyzer.diagnosis import headline
+from stallscope.analyzer.result import (
+    BASELINE,
+    CALLER,
+    REGRESSION,
+    Clues,
+    Code,
+    CodeLine,
+    SecondOpinion,
+    Verdict,
+)
 from stallscope.analyzer.wording import counted, name_ranks
 from stallscope.app import phrases
 from stallscope.app.reports import layout_details
@@ -23,18 +34,21 @@ def tone(cause: str) -> str:
 def lay_out(diagnosis: Diagnosis) -> Report:
     verdict = diagnosis.verdict
     answer = [
-        Section("Evidence", list(_quotes(verdict.evidence))),
-        Section("Your code", list(_code(verdict.code)) if verdict.code else ()),
+        Section("Evidence", list(_quotes(verdict))),
+        Section(
+            "Your code" if verdict.code and verdict.code.files else "Code",
+            list(_code(verdict.code)) if verdict.code else (),
+        ),
         Section("What to do", [Step(step) for step in verdict.next_steps]),
         *([second_opinion(diagnosis.second_opinion)] if diagnosis.second_opinion else ()),
         *(_clues(diagnosis.clues, verdict) if diagnosis.clues else ()),
     ]
     return Report(
         verdict.headline,
-        f"{verdict.cause} ({verdict.kind}), {verdict.confidence} confidence",
+        f"{verdict.cause}, {verdict.confidence} confidence",
         tone(verdict.cause),
-        verdict.summary,
-        verdict.code is not None,
+        verdict.summary.removeprefix(f"{verdict.headline}.").lstrip(),
+        bool(verdict.code and verdict.code.files),
         [fact for fact in _facts(diagnosis) if fact.text],
         [section for section in answer if section.blocks],
         [section for section in layout_details.sections(diagnosis) if section.blocks],
@@ -52,24 +66,31 @@ def _facts(diagnosis: Diagnosis) -> Iterator[Fact]:
     yield Fact(label, phrases.culprit(verdict), Priority.HIGH, min(verdict.culprit_ranks, default=None))
     suspects = (f"{name_ranks(each.ranks)} ({each.reason.rstrip('.')})" for each in verdict.suspects)
     yield Fact("Suspects", "; then ".join(suspects), Priority.HIGH)
-    yield Fact("Job", phrases.job(diagnosis), Priority.HIGH)
+    job = phrases.job(diagnosis)
+    yield Fact("Job", job, Priority.VERBOSE if job == diagnosis.job.outcome else Priority.HIGH)
+    yield Fact("Kind", verdict.kind)
     progress = [diagnosis.reached.step, f"last checkpoint at {phrases.where(saved)}" if saved else None]
     yield Fact("Progress", "; ".join(filter(None, progress)), Priority.LOW)
     yield Fact("Cost", phrases.cost(diagnosis.accounting), Priority.LOW)
     yield Fact("Seen", phrases.seen_before(diagnosis.seen_before), Priority.LOW)
     yield Fact("See also", (verdict.resembles and verdict.resembles.source) or "")
     if other := verdict.runner_up:
-        priority = Priority.LOW if verdict.confidence == "low" else Priority.VERBOSE
-        yield Fact("Or", f"The cause may also be {other.cause}. {other.decided_by}", priority)
+        is_news = verdict.confidence == "low" and not is_repeat(other.decided_by, verdict.next_steps)
+        words = f"{headline.of_cause(other.cause)}. {other.decided_by}"
+        yield Fact("Or perhaps", words, Priority.LOW if is_news else Priority.VERBOSE)
 
 
-def _quotes(evidence: Sequence[Evidence]) -> Iterator[Quote]:
-    """A line is left out by default if it repeats an earlier one, or does so with other numbers and no note."""
+def _quotes(verdict: Verdict) -> Iterator[Quote]:
+    """A line is left out by default if it repeats an earlier one, or does so with other numbers and no note.
+
+    So is a traceback's frame whose code is shown.
+    """
     priorities, seen = iter(_QUOTES), set[str]()
-    for each in evidence:
+    for each in verdict.evidence:
         without_numbers = re.sub("[0-9][0-9a-f]*", "", each.text)
-        is_repeat = (each.text if each.note else without_numbers) in seen
-        yield Quote(each, Priority.VERBOSE if is_repeat else next(priorities, Priority.VERBOSE))
+        is_shown_already = (each.text if each.note else without_numbers) in seen
+        is_shown_already |= each.note == CALLER and bool(verdict.code and verdict.code.lines)
+        yield Quote(each, Priority.VERBOSE if is_shown_already else next(priorities, Priority.VERBOSE))
         seen |= {each.text, without_numbers}
 
 

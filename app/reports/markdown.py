@@ -69,7 +69,8 @@ def with_commands(step: str) -> str:
 def _job(report: Report, name: str, with_details: bool) -> Iterator[str]:
     yield f"## {name}{text(report.headline)}"
     yield f"**{text(report.label)}**"
-    yield f"> {with_commands(report.summary) if report.has_code else text(report.summary)}"
+    if report.summary:
+        yield f"> {with_commands(report.summary) if report.has_code else text(report.summary)}"
     yield from _blocks(report.facts)
     for title, blocks in (*report.answer, *report.details) if with_details else report.answer:
         if shown := [each for each in blocks if with_details or each.priority is not Priority.VERBOSE]:

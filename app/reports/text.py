@@ -80,9 +80,10 @@ class _Page:
 
     def lines(self, report: Report, hidden: Sequence[Block]) -> Iterator[str]:
         yield from (click.style(each, _COLOURS[report.tone], bold=True) for each in self._wrapped(report.headline))
-        yield from (click.style(inert(report.label), dim=True), "")
-        yield from self._wrapped(report.summary)
-        yield from self._blocks([each for each in report.facts if each not in hidden], "")
+        yield click.style(inert(report.label), dim=True)
+        facts = [each for each in report.facts if each not in hidden]
+        if summary := [*self._wrapped(report.summary), *self._blocks(facts, "")]:
+            yield from ("", *summary)
         for title, blocks in (*report.answer, *report.details, Section("", report.notes)):
             if shown := [each for each in blocks if each not in hidden]:
                 yield from ("", *(click.style(line, "cyan", bold=True) for line in self._wrapped(title)))
@@ -107,9 +108,14 @@ class _Page:
                 case Quote():
                     yield from self._quote(block)
                 case Listing():
-                    yield from self._wrapped(block.file, "  --> ", "blue")
+                    yield from self._wrapped(self._path(block.file), "  --> ", "blue")
                     rows = block.marked_rows if self.is_tight else block.rows
                     yield from map(self._code_row, rows)
+
+    def _path(self, path: str) -> str:
+        """Without the first folders, if it would not fit on one line."""
+        end = path[-(self.width - 7) :]
+        return path if self.is_verbose or end == path else "…" + end[max(end.find("/"), 0) :]
 
     def _code_row(self, row: str) -> str:
         """Cut and not wrapped, so that a note stays under its line."""

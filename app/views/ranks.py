@@ -143,7 +143,7 @@ def _ending(ending: Ending) -> str:
 def _code(scene: Scene) -> Content:
     """A report has it just above, in its verdict."""
     code = scene.diagnosis.verdict.code
-    if code is None or scene.links.here() is None:
+    if code is None or not code.files or scene.links.here() is None:
         return None
     files = groupby(code.lines, lambda line: line.file)
     return [

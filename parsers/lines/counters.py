@@ -44,7 +44,7 @@ _OTHER_WORK = (
     r"tokeniz[a-z]*|warn(?:ing)?|error|fail[a-z]*|overflow|srun|slurmstepd|namespace|nccl|starting at"
 )
 _LAST_WORK = rf"(?i)^.*(?:^|[^a-z])(?:({_OTHER_WORK})|train(?:ing)?)(?:$|[^a-z])"
-_NO_COUNTER = r"^\+ |^ +File |<module>|Error: |[0-9]: \[[A-Za-z]|ranks:|(?:[kMG]i?B|examples|files?)/s[\],]"
+_NO_COUNTER = r"^ *--[a-z]|^\+ |^ +File |<module>|Error: |[0-9]: \[[A-Za-z]|ranks:|(?:[kMG]i?B|examples|files?)/s[\],]"
 _WORD_BEFORE = rf"(?i)([a-z]+)?[^a-z]*(?:epoch|{patterns.STEP_NAME}|[0-9]%\||[0-9]/[0-9])"
 
 COLUMNS = ("unit", "step", "total", "epoch", "epochs", "loss", "elapsed", "left")
@@ -87,6 +87,8 @@ def _of_templates(rows: pl.DataFrame) -> pl.DataFrame:
             & (is_named | is_bar | ~lead.str.contains(r"[a-z]: *\[ *[0-9]+ ?/") | _TEXT.str.contains("(?i)lr[ :=]"))
         )
         .then(pl.lit("metric"))
+        .when(lead.str.contains("(?i)warm.?up"))  # of the compiler or the caches, since it has no loss
+        .then(None)
         .when(is_named | (~is_bar & _TEXT.str.contains(r"^ *[0-9]+/[0-9]+ ")))
         .then(pl.lit("counter"))
         .when(_TEXT.str.contains("%|", literal=True) & ~lead.str.contains(r"[A-Za-z]{3}[^%]*: *[0-9]*$"))

@@ -35,7 +35,7 @@ def test_it_fits_on_one_screen_with_the_whole_answer(name):
     verdict, lines = diagnosis.verdict, shown(diagnosis).splitlines()
     assert len(lines) <= 30
     assert max(map(cell_len, lines)) <= 100
-    assert lines[:2] == [verdict.headline, f"{verdict.cause} ({verdict.kind}), {verdict.confidence} confidence"]
+    assert lines[:2] == [verdict.headline, f"{verdict.cause}, {verdict.confidence} confidence"]
     for part in (
         verdict.summary,
         *verdict.next_steps,

@@ -21,11 +21,12 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
 def advise(subject: Subject, output: Output) -> Iterator[str]:
     if subject.action == "collect" and not output.events.about("collected"):
         when = "If it hangs again, run" if subject.is_over else "While it hangs, run"
-        if subject.kind in ("just-stops", "nothing-found"):
-            when = "If it is stuck, run"
+        saved = "each rank's stack, nvidia-smi's output and dmesg errors"
+        if subject.kind in ("just-stops", "nothing-found", "unknown-error"):
+            when = "If it is running and its log has stopped growing, run"
         elif subject.kind in ("sigkill", "no-message", "exit-status"):
-            when = "Run"
+            when, saved = "Run", "nvidia-smi's output and dmesg errors"
         yield (
-            f"{when} `stallscope collect` on each host, and add its folder to the input. It saves nvidia-smi's output, "
-            "dmesg errors and each rank's stack."
+            f"{when} `stallscope collect` on each host, and then diagnose its folder together with these logs. "
+            f"It saves {saved}."
         )

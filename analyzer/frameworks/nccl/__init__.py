@@ -9,7 +9,7 @@ from stallscope.analyzer.records.backend import is_without_nccl
 from stallscope.analyzer.records.output import Output
 
 IS_LIBRARY = True
-_SHOWN_BY_ITS_LOG = ("only-victims", "transfer-hung", "first-collective", "unnamed", "nothing-found")
+_SHOWN_BY_ITS_LOG = ("only-victims", "transfer-hung", "first-collective", "unnamed")
 
 
 def read(output: Output, facts: Facts, reported: Reported) -> None:

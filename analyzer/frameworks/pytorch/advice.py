@@ -29,6 +29,7 @@ _TIMEOUTS = {  # by the job's tag; a framework comes before those that it is bui
     "accelerate": "`Accelerator(kwargs_handlers=[InitProcessGroupKwargs(timeout={span})])`",
     "deepspeed": "`deepspeed.init_distributed(timeout={span})`",
 }
+_WITHOUT_A_HANG = ("no-message", "nothing-found", "just-stops", "unknown-error", "retrying")
 _OF_THE_INTERFACE = ("interface", "other-interface", "unreachable", "nccl-init")
 
 
@@ -57,7 +58,7 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
         )
     if subject.cause == "early-exit":
         yield _JOIN
-    if subject.cause == "gpu-binding":
+    if subject.cause == "gpu-binding" and subject.kind != "no-gpu":
         yield (
             "Call `torch.cuda.set_device(local_rank)` in each process, before anything uses a GPU, and keep "
             "--nproc-per-node within the node's GPUs."
@@ -74,7 +75,7 @@ def advise(subject: Subject, output: Output) -> Iterator[str]:
         )
     if (
         subject.cause == "inconclusive"
-        and subject.kind != "no-message"
+        and subject.kind not in _WITHOUT_A_HANG
         and not output.has_dumps
         and not (is_on_gloo and output.events.about("collected"))
     ):

@@ -44,6 +44,7 @@ def test_problems_are_well_formed():
 def test_every_tag_is_known():
     advice = [step for each in (*PROBLEMS, *catalogue.messages().values()) for step in each.advice]
     used = {tag for each in (*PROBLEMS, *(step for step in advice if isinstance(step, Step))) for tag in each.tags}
+    used |= {tag for step in advice if isinstance(step, Step) for tag in step.without}
     assert used | {tag for each in all_tags().values() for tag in each.implies} <= {*all_tags(), *PHASES}
 
 
