@@ -445,7 +445,7 @@ class Diagnosis:
         lists = {"Evidence": ("code", quotes), "Next steps": ("span", verdict.next_steps), "Findings": ("span", others)}
         parts = [
             f"<h3>{escape(verdict.headline)}</h3>",
-            f"<p>{escape(f'{verdict.cause} ({verdict.kind}), {verdict.confidence} confidence')}</p>",
+            f"<p>{escape(f'{verdict.cause}, {verdict.confidence} confidence')}</p>",
             f"<p>{escape(verdict.summary)}</p>",
         ]
         for title, (tag, texts) in lists.items():

@@ -7,7 +7,8 @@ MARKER = "<!-- stallscope report -->"
 _HEAD_BYTES = 4096
 _START = re.compile(
     rb'\{\s*"schema_version": ?[0-9]+,\s*(?:"verdict": ?\{\s*"cause"|"reports":|"summary": [^\n]*\s*"step_time_ratio")|'
-    rb".{0,200}" + MARKER.encode() + rb"|(?:[^\n]{0,100}\n){0,2}[\w-]+ \([^()\n]+\), (?:high|medium|low) confidence\n|"
+    rb".{0,200}" + MARKER.encode() + rb"|(?:[^\n]{0,100}\n){0,2}"
+    rb"[\w-]+(?: \([^()\n]+\))?, (?:high|medium|low) confidence\n|"
     rb"[0-9,]+ of [0-9,]+ jobs? failed[,;\n]|"
     rb"(?:step time unknown|no clear difference|[0-9]+% (?:slower|faster))\n.*\nBaseline ",
     re.DOTALL,

@@ -25,10 +25,10 @@ def find(interruption: Interruption, case: Case) -> Claim:
         state = f" It had printed nothing for {wording.duration(silence.seconds)}, so it may already have hung."
     else:
         state, steps = " It was still training then.", []
-    if case.blame.root is interruption and case.blame.consequences:
-        state += " The errors after that are a result of it."
+    is_after_an_error = any(isinstance(node, Error) for node in case.blame.rivals)
+    if case.blame.root is interruption and case.blame.consequences and not is_after_an_error:
+        state += " The other errors are a result of this."
     if stop:
-        is_after_an_error = any(isinstance(node, Error) for node in case.blame.rivals)
         advice = (*[_EARLIER_ERROR] * is_after_an_error, *stop.advice, *steps)
         general = () if stop.advice else None  # the cause's is the last resort
         summary, evidence = stop.meaning + state, (Cited(stop.location), *latest)

@@ -72,7 +72,7 @@ def _facts(diagnosis: Diagnosis) -> Iterator[Fact]:
     progress = [diagnosis.reached.step, f"last checkpoint at {phrases.where(saved)}" if saved else None]
     yield Fact("Progress", "; ".join(filter(None, progress)), Priority.LOW)
     yield Fact("Cost", phrases.cost(diagnosis.accounting), Priority.LOW)
-    yield Fact("Seen", phrases.seen_before(diagnosis.seen_before), Priority.LOW)
+    yield Fact("Seen", phrases.seen_before(diagnosis.seen_before), Priority.HIGH)
     yield Fact("See also", (verdict.resembles and verdict.resembles.source) or "")
     if other := verdict.runner_up:
         is_news = verdict.confidence == "low" and not is_repeat(other.decided_by, verdict.next_steps)

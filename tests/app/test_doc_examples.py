@@ -55,7 +55,7 @@ def test_an_example_runs(name, tmp_path):
     assert done.returncode == next((status for mark, status in STATUSES.items() if mark in script), 0), done.stderr
     assert "Traceback" not in done.stderr
     assert "--notify" not in script or "gpu-fault\nfailure: gpu-fault\n" in done.stderr
-    has_verdict = "gpu-fault (xid)" in done.stdout or "stallscope: gpu-fault" in done.stderr
+    has_verdict = "\ngpu-fault, " in done.stdout or "stallscope: gpu-fault" in done.stderr
     assert has_verdict or "train" not in script.replace("train-0", "")
 
 

@@ -211,4 +211,4 @@ def test_a_restart_is_judged_by_its_last_attempt(report):
 def test_a_log_that_just_stops_is_not_healthy(report):
     diagnosis = report(TRAINING)
     assert (diagnosis.verdict.cause, diagnosis.job.outcome) == ("inconclusive", "unknown")
-    assert any("py-spy" in step for step in diagnosis.verdict.next_steps)
+    assert any("stallscope collect" in step for step in diagnosis.verdict.next_steps)

@@ -222,7 +222,7 @@ def test_the_advice_names_the_missing_file(report):
 def test_a_bare_assertion_is_shown_by_its_code(report):
     verdict = report(raised("AssertionError", code="assert warm_up < decay")).verdict
     assert "`assert warm_up < decay`" in verdict.summary
-    assert "newest release of quux" in verdict.next_steps[0]
+    assert "the quux package" in verdict.next_steps[0]
 
 
 def test_a_traceback_that_vllm_logged_is_read(report):

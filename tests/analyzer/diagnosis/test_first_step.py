@@ -129,6 +129,6 @@ def test_training_at_a_warm_up_rate_is_training(report):
 
 def test_the_job_is_said_to_continue_after_an_error_only_if_it_did(report):
     log = f"{STEPS}Exception in thread Thread-2:\n{raised('EOFError: nothing left')}"
-    [last], [survived] = report(log).findings, report(f"{log}step 6/90 loss 0.5\n").findings
+    [last], [survived] = report(log).findings, report(log + STEPS.replace("step ", "step 1")).findings
     assert (last.role, survived.role) == ("contributing", "harmless")
     assert "do not show whether the job continued" in last.summary

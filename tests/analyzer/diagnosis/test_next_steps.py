@@ -9,7 +9,7 @@ def on_every_rank(error):
 
 
 @pytest.mark.parametrize(
-    ("error", "is_promised"), [("KeyError: 'depth'", True), ("AssertionError: the shards do not add up", False)]
+    ("error", "is_promised"), [("ValueError: no depth", True), ("AssertionError: the shards do not add up", False)]
 )
 def test_only_an_error_that_needs_no_peers_is_said_to_show_in_one_process(report, error, is_promised):
     assert ("with one process" in " ".join(report(on_every_rank(error)).verdict.next_steps)) is is_promised
