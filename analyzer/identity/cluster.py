@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from stallscope.analyzer.records import fields
-from stallscope.analyzer.records.events import Event
+from stallscope.analyzer.records.events import Event, about
 from stallscope.analyzer.records.locations import Location
 from stallscope.parsers.intake.job_ids import slurm_id
 
@@ -18,13 +18,13 @@ def without_other_jobs(
 
     This job is the one that the input names, or else the only one. Without a log it is the last.
     """
-    if not (ids := [event.size for event in events if event.is_about("accounting")]):
+    if not (ids := [event.size for event in about(events, "accounting")]):
         return events, []
     named = fields.job_numbers((event for event in events if not event.is_about("accounting")), file_names)
     is_anothers = any("_" not in found for name in file_names if (found := slurm_id(name)))
     otherwise = None if has_a_log and (is_anothers or len(set(ids)) > 1) else ids[-1]
     own = next((each for each in reversed(ids) if each in named), otherwise)
-    others = [event.location for event in events if event.is_about("accounting") and event.size != own]
+    others = [event.location for event in about(events, "accounting") if event.size != own]
     return [event for event in events if not event.is_about("accounting") or event.size == own], others
 
 
@@ -36,7 +36,7 @@ def job_id(events: list[Event]) -> str | None:
 
 def with_pods(events: list[Event]) -> tuple[list[Event], dict[str, str]]:
     """A job's lines name pods and the kernel's name nodes. Gives all in terms of pods, and each pod's node."""
-    if not any(event.is_about("pod") for event in events):
+    if not about(events, "pod"):
         return events, {}
     nodes: dict[str, str] = {}
     described: dict[int, str | None] = {}

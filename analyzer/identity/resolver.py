@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stallscope.analyzer.identity.torchrun import ENTRY
-from stallscope.analyzer.records.events import Event
+from stallscope.analyzer.records.events import Event, about
 from stallscope.analyzer.records.locations import Location, short_host
 
 _Key = tuple[str | None, int | None, int | None]  # host, pid, tag: in containers host and pid can repeat
@@ -100,7 +100,7 @@ def identify(communicators: pl.DataFrame, links: pl.DataFrame, others: pl.DataFr
 
 def _with_launcher_facts(processes: list[Process], events: list[Event], tags_are_ranks: bool) -> list[Process]:
     """The collector maps pids to ranks. Exit reports name a rank's host, and sometimes its pid."""
-    seen = sorted({(e.host or "", e.pid or 0, min(e.ranks)) for e in events if e.is_about("process") and e.ranks})
+    seen = sorted({(e.host or "", e.pid or 0, min(e.ranks)) for e in about(events, "process") if e.ranks})
     claims = Counter(rank for *_, rank in seen)  # a user may have two jobs on one host
     by_pid = {(process.host, process.pid): process for process in processes}
     known = {process.rank for process in processes}
@@ -112,8 +112,8 @@ def _with_launcher_facts(processes: list[Process], events: list[Event], tags_are
     processes = [mapped.get((process.host or "", process.pid or 0), process) for process in processes]
     known |= {process.rank for process in processes}
     replaced: dict[tuple[str | None, int | None], int] = {}  # the position of the last to have that host and pid
-    for event in events if tags_are_ranks else []:
-        if event.is_about("exit", "first-exit") and (event.host or (event.pid and event.is_about(ENTRY))):
+    for event in about(events, "exit", "first-exit") if tags_are_ranks else []:
+        if event.host or (event.pid and event.is_about(ENTRY)):
             pid = event.pid if len(event.ranks) == 1 else None
             for rank in sorted(event.ranks - known):
                 if pid:

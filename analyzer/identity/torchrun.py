@@ -9,20 +9,20 @@ from msgspec.structs import replace
 
 from stallscope.analyzer.catalogue import checked
 from stallscope.analyzer.records import fields
-from stallscope.analyzer.records.events import Event, Events
+from stallscope.analyzer.records.events import Event, Events, about
 from stallscope.analyzer.records.locations import short_host
 
 WORLD = "0"  # the name of PyTorch's default group
 FIRST_FAILURE, ENTRY, ENTRY_RANK = checked("launchers.torchrun-exit", "torchrun.entry-exit", "torchrun.entry-rank")
 _NUMBER_TASKS = checked("launchers.srun-exit", "launchers.mpirun-signal", "launchers.first-exit", "memory.srun")
-(_ENTRY_HOST,) = checked("torchrun.entry-host")
+_ENTRY_HOST, _SPAWN_EXIT = checked("torchrun.entry-host", "torchrun.spawn-exit")
 _LINES_IN_AN_ENTRY = 3
 _MOST_ON_A_NODE = 8
 
 
 def with_workers_named(events: list[Event]) -> list[Event]:
     """One exit for each entry of torchrun's failure table, with its local rank as `size`."""
-    if not any(event.message.id.startswith("torchrun.") or event.is_about(FIRST_FAILURE) for event in events):
+    if not any(event.message.id.startswith("torchrun.") or event.message.id == FIRST_FAILURE for event in events):
         return events
     joined = list(_with_whole_entries(events))
     entries = [event for event in joined if event.message.id == ENTRY]
@@ -31,18 +31,18 @@ def with_workers_named(events: list[Event]) -> list[Event]:
     by_pid = {
         (entry.location.file, entry.pid): entry for entry in entries if sharing[entry.location.file, entry.pid] == 1
     }
-    has_own_launcher = any(e.is_about("exit", "stopping-worker") and not e.is_about(*_NUMBER_TASKS) for e in joined)
+    has_own_launcher = any(not e.is_about(*_NUMBER_TASKS) for e in about(joined, "exit", "stopping-worker"))
 
     is_one_node = _may_be_one_node(events)
 
     def named(event: Event) -> Event:
-        if event.is_about("torchrun.spawn-exit") and event.size is not None:
+        if event.message.id == _SPAWN_EXIT and event.size is not None:
             ranks = frozenset([event.size] if is_one_node else [])
             return replace(event, ranks=ranks, code=event.code or "1")  # that of an exception
-        if event.is_about(FIRST_FAILURE) and (entry := by_pid.get((event.location.file, event.pid))):
+        if event.message.id == FIRST_FAILURE and (entry := by_pid.get((event.location.file, event.pid))):
             return replace(event, ranks=entry.ranks, host=entry.host, rank=None)
         # srun and mpirun started one launcher on each node, and their numbers are not ranks.
-        return replace(event, ranks=frozenset()) if has_own_launcher and event.is_about(*_NUMBER_TASKS) else event
+        return replace(event, ranks=frozenset()) if has_own_launcher and event.message.id in _NUMBER_TASKS else event
 
     return list(map(named, joined))
 
@@ -90,7 +90,7 @@ def _with_whole_entries(events: list[Event]) -> Iterator[Event]:
 def _may_be_one_node(events: list[Event]) -> bool:
     """There a spawned worker's index is its rank. Another node's ranks begin higher."""
     lowest = min((event.rank for event in events if event.rank is not None), default=0)
-    sizes = (event.size or 0 for event in events if event.is_about("world-size", "claimed-size", "init"))
+    sizes = (event.size or 0 for event in about(events, "world-size", "claimed-size", "init"))
     return lowest <= 1 and max(sizes, default=0) <= _MOST_ON_A_NODE and len({e.host for e in events if e.host}) <= 1
 
 
@@ -104,7 +104,7 @@ def without_task_numbers(events: list[Event], communicators: pl.DataFrame) -> li
     widest = communicators.filter(pl.col("size") == pl.col("size").max())
     world = widest.filter(pl.col("host").n_unique().over("comm_rank") == 1)
     hosts = {rank: short_host(host) for rank, host in world.select("comm_rank", "host").drop_nulls().iter_rows()}
-    exits = (event for event in events if event.is_about("launchers.srun-exit"))
+    exits = about(events, "launchers.srun-exit")
     if all(hosts.get(rank, event.host) == event.host for event in exits for rank in event.ranks):
         return events
     return [replace(event, ranks=frozenset()) if event.is_about(*_NUMBER_TASKS) else event for event in events]

@@ -23,6 +23,7 @@ _KEPT_AT_EACH_END = 3
 _LINES_TO_A_CHAIN = 4
 _LONGEST_FIELD = 160
 _RANKS_HEARD_OUT = 256
+_ANNOUNCEMENTS = ("ignored-exception", "thread-exception")
 # A line of these reports gets its meaning from the lines around it, so two alike are no repeat.
 _OWN_LOCATION = pl.when(pl.col("message").str.contains(r"^(?:torchrun\.entry-|cluster\.(?:pod|ras)-|ras\.)")).then(
     "line"
@@ -167,12 +168,15 @@ def _with_announcements(events: Iterable[Event]) -> Iterator[Event]:
     announced: dict[tuple[int, int | None], list[Event]] = defaultdict(list)
     last: dict[tuple[int, int | None], tuple[Event, Event]] = {}  # an announcement, and its exception
     for event in events:
+        if not announced and event.message.topic not in _ANNOUNCEMENTS:
+            yield event
+            continue
         printer = (event.location.file, event.rank)
-        if event.is_about("ignored-exception", "thread-exception"):
+        if event.is_about(*_ANNOUNCEMENTS):
             announced[printer] += [event] * event.count
         elif event.is_about("chained") and printer in last and last[printer][1].is_just_above(event, _LINES_TO_A_CHAIN):
             announced[printer].append(last[printer][0])
-        elif announced and (event.is_raised or event.is_about("exception")) and not event.is_uncaught:
+        elif (event.is_raised or event.is_about("exception")) and not event.is_uncaught:
             own = announced[printer] = [each for each in announced[printer] if each.is_just_above(event)]
             if own:
                 last[printer] = heading, _ = own[-1], event
@@ -193,6 +197,12 @@ def _rank_lists(texts: Iterable[str]) -> dict[str, frozenset[int]]:
     return lists
 
 
+def about(events: Iterable[Event], *names: str) -> list[Event]:
+    """By their topics, or by their ids. It is several times as fast as asking each."""
+    wanted = frozenset(catalogue.checked(*names))
+    return [event for event in events if event.message.topic in wanted or event.message.id in wanted]
+
+
 def one_of_each(events: Iterable[Event]) -> list[Event]:
     """The first of each message."""
     first: dict[str, Event] = {}
@@ -202,7 +212,7 @@ def one_of_each(events: Iterable[Event]) -> list[Event]:
 
 
 def printers(events: Iterable[Event]) -> frozenset[int]:
-    return frozenset(event.rank for event in events if event.rank is not None)
+    return frozenset([event.rank for event in events if event.rank is not None])
 
 
 def hosts_of(events: Iterable[Event]) -> tuple[str, ...]:

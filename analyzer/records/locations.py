@@ -5,7 +5,7 @@ from calendar import isleap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
+from functools import lru_cache
 from itertools import starmap
 from math import copysign
 from typing import Any, Literal
@@ -36,7 +36,7 @@ HAS_A_STAMP = pl.col("time").is_not_null() | pl.col("quote").str.contains(f"^{_W
 _SINCE_BOOT = re.compile(r"\s*\[ *[0-9]+\.[0-9]+\]")
 
 
-class Location(Struct, frozen=True, dict=True):
+class Location(Struct, frozen=True, gc=False):
     file: int
     line: int | None
     quote: str
@@ -55,20 +55,12 @@ class Location(Struct, frozen=True, dict=True):
             return self.line < other.line
         return (self.seconds_until(other) or 0) > CLOCK_SKEW_SECONDS
 
-    @cached_property
+    @property
     def stamp(self) -> tuple[Scale, float] | None:
         """Seconds on a scale. Only times on one scale can be compared."""
         if self.time:
             return "utc" if self.is_utc else "local", (self.time - _EPOCH).total_seconds()
-        if not (found := _WITHOUT_YEAR.match(self.quote)):
-            return None
-        glog, slashed, name, day, *clock = found.groups()
-        month = _MONTHS.index(name) + 1 if name else int(glog or slashed or 1)
-        with suppress(ValueError):
-            hour, minute, second = map(int, clock)
-            time = datetime(_LEAP_YEAR, month, int(day or 1), hour, minute, second)
-            return "yearless" if day else "dateless", _into_the_year(time)
-        return None
+        return _stamp_without_year(found.groups()) if (found := _WITHOUT_YEAR.match(self.quote)) else None
 
     @property
     def counts_from_boot(self) -> bool:
@@ -76,18 +68,16 @@ class Location(Struct, frozen=True, dict=True):
 
     def seconds_until(self, other: "Location", in_any_zone: bool = False) -> float | None:
         """A date without a year takes the nearest. `in_any_zone` compares dates as printed, and never a bare time."""
-        if self.stamp is None or other.stamp is None:
+        if (first := self.stamp) is None or (second := other.stamp) is None:
             return None
-        scales = {self.stamp[0], other.stamp[0]}
+        scales = {first[0], second[0]}
         if "dateless" in scales and (in_any_zone or len(scales) > 1):
             return None
         if "utc" in scales and len(scales) > 1 and not in_any_zone:
             return None
         if "yearless" not in scales:
-            return other.stamp[1] - self.stamp[1]
-        since, until = (
-            _into_the_year(at.time) if at.time else s for at, s in ((self, self.stamp[1]), (other, other.stamp[1]))
-        )
+            return second[1] - first[1]
+        since, until = (_into_the_year(at.time) if at.time else s for at, s in ((self, first[1]), (other, second[1])))
         seconds = (until - since + _YEAR_SECONDS / 2) % _YEAR_SECONDS - _YEAR_SECONDS / 2
         # Most years have no 29 February.
         leap_day = _into_the_year(datetime(_LEAP_YEAR, 2, 29))
@@ -100,6 +90,17 @@ def locations_in(rows: pl.DataFrame) -> Iterator[Location]:
     """`Location.of` each row, without a dictionary for each."""
     times = [pl.col("time"), pl.col("utc").fill_null(False)] if "time" in rows.columns else []
     return starmap(Location, rows.select("file", "line", "quote", *times).iter_rows())
+
+
+@lru_cache(maxsize=1024)  # thousands of ranks print in the same second
+def _stamp_without_year(groups: tuple[str, ...]) -> tuple[Scale, float] | None:
+    glog, slashed, name, day, *clock = groups
+    month = _MONTHS.index(name) + 1 if name else int(glog or slashed or 1)
+    with suppress(ValueError):
+        hour, minute, second = map(int, clock)
+        time = datetime(_LEAP_YEAR, month, int(day or 1), hour, minute, second)
+        return "yearless" if day else "dateless", _into_the_year(time)
+    return None
 
 
 def _into_the_year(time: datetime) -> float:

@@ -58,7 +58,9 @@ class Progress:
 
     @property
     def statements(self) -> pl.DataFrame:
-        return self._rows.filter(_IS_A_STATEMENT)
+        """Their locations, `rank` and `text`. All columns would take three times the memory."""
+        columns = ("file", "line", "quote", "time", "utc", "rank", "text")
+        return self._rows.select(columns).filter(self._rows.select(_IS_A_STATEMENT).to_series())
 
     def statements_where(self, condition: pl.Expr) -> ByPrinter:
         return ByPrinter(self._rows, _IS_A_STATEMENT & condition)
@@ -81,7 +83,7 @@ class Progress:
 
     def last_kinds(self, most: int) -> list[SampledLine]:
         """Of all printers, each kind once."""
-        return marks_in(self.statements.unique("text", keep="last", maintain_order=True).tail(most))
+        return marks_in(self._rows.filter(_IS_A_STATEMENT).unique("text", keep="last", maintain_order=True).tail(most))
 
     @cached_property
     def kinds(self) -> list[SampledLine]:

@@ -98,4 +98,4 @@ class ByPrinter:
 
 def compact(numbers: pl.Series) -> Sequence[int]:
     """As quick to index as a list, in a fifth of its memory."""
-    return array("q", numbers)
+    return array("q", numbers.to_list())

@@ -14,9 +14,10 @@ _FREE_TEXT = (_WHOLE, "quote", "detail", "code", "name")
 def without_secrets(tables: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
     """The same rows. Few inputs have any sign of a secret, so all tables are first searched at once."""
     texts = pl.concat(_texts(rows, name) for rows in tables.values() for name in _FREE_TEXT if name in rows.columns)
+    texts = texts.filter(texts.hash().is_first_distinct())
     if (suspects := texts.filter(texts.str.contains(masking.SIGNS))).is_empty():
         return dict(tables)
-    secret = [text for text in suspects.unique() if masking.secrets_in(text)]
+    secret = [text for text in suspects if masking.secrets_in(text)]
     return {name: _masked(rows, secret) if secret else rows for name, rows in tables.items()}
 
 

@@ -28,7 +28,8 @@ def small_tables(run: Run) -> tuple[dict[str, pl.DataFrame], Rotation]:
     rotation = Rotation(dict(run.table("files").select("file", "name").iter_rows()), tables["activity"])
     tables |= {mark: run.table("activity").filter(mark=mark) for mark in ("opening", "start-up")}
     tables["series"] = run.table("activity").filter(pl.col("mark").is_in(OF_A_SERIES))
-    tables["events"] = tables["events"].filter(~pl.col("message").is_in(checked(*JOB_RECORDS)))
+    if (are_records := tables["events"]["message"].is_in(checked(*JOB_RECORDS))).any():  # a filter makes a copy
+        tables["events"] = tables["events"].filter(~are_records)
     if dumps := periodic_dumps.files(rotation.names):  # their `Error: 404` is an HTTP status, and no rank's error
         is_printed = ~pl.col("file").is_in(dumps)
         tables |= {name: rows.filter(is_printed) for name, rows in tables.items() if name != "stacks"}

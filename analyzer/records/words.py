@@ -1,13 +1,13 @@
 """What a line says, whether or not a catalogue entry knows it: its signs, its template, and the figures in it."""
 
 import re
-from functools import cached_property
+from functools import lru_cache
 
 import polars as pl
 from msgspec import Struct
 
 from stallscope.parsers.lines import patterns
-from stallscope.parsers.lines.repeats import once_each, templates
+from stallscope.parsers.lines.repeats import TO_TEMPLATE, once_each, templates
 from stallscope.parsers.schema import MOST_RANKS
 from stallscope.parsers.vocabulary import mask
 
@@ -22,7 +22,7 @@ _SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "min": 60}
 _SHORTEST_LITERAL, _LONGEST_LITERAL = 12, 60
 
 
-class Worded(Struct, frozen=True, dict=True, kw_only=True):
+class Worded(Struct, frozen=True, gc=False, kw_only=True):
     """A line as the vocabulary has classified it."""
 
     text: str
@@ -45,10 +45,10 @@ class Worded(Struct, frozen=True, dict=True, kw_only=True):
     def is_alarming(self) -> bool:
         return self.sounds_like_trouble or self.says("warning", "late")
 
-    @cached_property
+    @property
     def template(self) -> str:
         """Its words that have no digit. Lines of one kind share them."""
-        return " ".join(re.sub(NUMBERED, "", self.text[:200]).split())
+        return _template_of(self.text[:200].encode().translate(TO_TEMPLATE))
 
     @property
     def literal(self) -> str | None:
@@ -69,10 +69,15 @@ class Worded(Struct, frozen=True, dict=True, kw_only=True):
         return float(found[1]) * _SECONDS[found[2][:3].lower()] if found else None
 
 
+@lru_cache(maxsize=1024)  # thousands of ranks print the same words
+def _template_of(text: bytes) -> str:
+    return " ".join(re.sub(NUMBERED, "", text.decode()).split())
+
+
 def templates_of(texts: pl.Series) -> pl.Series:
     """`Worded.template` of each."""
-    words = pl.col("text").str.head(200).str.replace_all(NUMBERED, "").str.replace_all(r"\s+", " ").str.strip_chars()
-    return once_each(templates(texts), lambda distinct: distinct.select(template=words)).to_series()
+    words = pl.col("text").str.replace_all(NUMBERED, "").str.replace_all(r"\s+", " ").str.strip_chars()
+    return once_each(templates(texts.str.head(200)), lambda distinct: distinct.select(template=words)).to_series()
 
 
 def ranges_in(text: str) -> list[range]:

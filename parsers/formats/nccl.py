@@ -5,6 +5,7 @@ import polars as pl
 from stallscope.parsers import schema
 from stallscope.parsers.formats import pci
 from stallscope.parsers.lines.repeats import once_each
+from stallscope.parsers.lines.searches import any_of
 from stallscope.parsers.schema import Tables
 
 LITERALS = (" nranks ", " nRanks ", "INFO Ring ", "INFO Channel ", ": Using ")
@@ -45,7 +46,7 @@ _NOTHING_ELSE = r"^[a-z0-9() ]+\[nranks=[0-9]+\] stream (?:0x[0-9a-f]+|\(nil\))$
 def parse_setup(records: pl.DataFrame) -> Tables:
     """The tables that initialisation fills, from records that have their process."""
     text = pl.col("text")
-    records = records.filter(text.str.contains_any(list(LITERALS)) & text.str.contains("INFO ", literal=True))
+    records = records.filter(text.str.contains(any_of(LITERALS)) & text.str.contains("INFO ", literal=True))
     if records.is_empty():
         return {}
     communicators = _fields(records.filter(~text.str.contains("Init timings")), _COMMUNICATOR, "size").with_columns(

@@ -4,6 +4,7 @@ import polars as pl
 
 from stallscope.parsers import schema
 from stallscope.parsers.lines.patterns import CODE_LINE, DEBUG_SERVER_HEADING, LIBRARY_FILE
+from stallscope.parsers.lines.repeats import once_each
 
 _PROCESS = r"Process ([0-9]{1,10}): "
 _THREAD = r"(?:Current t|T)hread (?:0x[0-9A-Fa-f]+|[0-9]+) [(\[]|Stack \(most recent call first\)"
@@ -48,16 +49,21 @@ def _of_listings(records: pl.DataFrame) -> pl.DataFrame:
 
 def _of_tracebacks(records: pl.DataFrame) -> pl.DataFrame:
     """Their `thread` is the line of the exception."""
-    is_end = pl.col("raised_at").is_not_null()
-    below = pl.col("text").shift(-1).over("file", "rank")
-    records = records.with_columns(code=pl.when(below.str.contains(CODE_LINE)).then(below.str.strip_chars()))
-    frames = records.filter(is_end | pl.col("text").str.contains(_TRACEBACK)).with_columns(
-        pl.col("text").str.extract_groups(_TRACEBACK).struct.unnest(),
-        thread=pl.when(is_end).then("line").backward_fill().over("file", "rank"),
-        raised=True,
-    )
-    frames = frames.drop_nulls(["function", "thread"]).sort("file", "thread", "line", descending=[False, False, True])
-    return schema.conform("stacks", frames)
+    writer, row, text = ["file", "rank"], pl.col("row"), pl.col("text")
+    # The rows are only numbered until they are in their final order, since a large job has millions.
+    rows = records.select(
+        *writer,
+        "line",
+        is_frame=text.str.contains(_TRACEBACK),
+        thread=pl.when(pl.col("raised_at").is_not_null()).then("line"),
+    ).with_row_index("row")
+    rows = rows.with_columns(pl.col("thread").backward_fill().over(writer), below=row.shift(-1).over(writer))
+    rows = rows.filter("is_frame").drop_nulls("thread").sort("file", "thread", "line", descending=[False, False, True])
+    frames = records["file", "line", "rank", "host", "pid", "text", "quote"][rows["row"]]
+    places = once_each(frames["text"], lambda own: own.select(text.str.extract_groups(_TRACEBACK).struct.unnest()))
+    code = pl.when(text.str.contains(CODE_LINE)).then(text.str.strip_chars())
+    codes = once_each(records["text"].gather(rows["below"]), lambda own: own.select(code=code))
+    return schema.conform("stacks", frames.with_columns(*places, *codes, rows["thread"], raised=True))
 
 
 def _of_dumps(records: pl.DataFrame) -> pl.DataFrame:

@@ -9,21 +9,16 @@ import polars as pl
 
 from stallscope.parsers import schema
 from stallscope.parsers.lines import identical_repeats, patterns
+from stallscope.parsers.lines.searches import any_of, has_literal_or_start
 from stallscope.parsers.lines.wraps import LOST_CHARACTER
 
-LITERALS = (
-    patterns.STALL_HEADER,
-    "waiting for remainder of ranks",
-    "[missing ranks:",
-    "[ready ranks:",
-    "Missing ranks:",
-    "Stalled ranks:",
-)
+_OF_A_HEADER = (patterns.STALL_HEADER, "waiting for remainder of ranks")
+LITERALS = (*_OF_A_HEADER, "[missing ranks:", "[ready ranks:", "Missing ranks:", "Stalled ranks:")
 # Rows behind a prefix that is not known are found by their tensors, and split off later.
 ROW_LITERALS = (": [allreduce", ": [allgather", ": [broadcast", ": [horovod_", ": [Horovod", "/Horovod")
 SHAPES = (patterns.STALL_ROW + "[A-Za-z_]",)
 
-_HEADER = rf"{patterns.STALL_HEADER}|waiting for remainder of ranks"
+_HEADER = any_of(_OF_A_HEADER)
 _BY_TENSOR = r"^(?P<name>.*?) ?\[(?P<listed>missing|ready) ranks:(?P<ranks>[0-9, ]*)(?P<end>\]?)"
 _BY_RANK = r"^ *(?P<rank>[0-9]{1,7})(?P<shutdown>!?): \[(?P<names>[A-Za-z_].*)$"
 _BEFORE_NAME = rf"^(?:{patterns.HOROVOD_PREFIX}|Stalled ops:|\.\.\.|[ ,])+"
@@ -33,7 +28,7 @@ _REPORTER = ["file", "rank"]
 
 def parse_waits(records: pl.DataFrame) -> pl.DataFrame:
     text = pl.col("text")
-    records = records.filter(text.str.contains_any(list(LITERALS)) | text.str.contains(f"^{SHAPES[0]}"))
+    records = records.filter(has_literal_or_start(LITERALS, SHAPES))
     if records.is_empty():
         return schema.empty("waits")
     by_tensor, by_rank = pl.col("by_tensor").struct, pl.col("by_rank").struct
@@ -83,9 +78,7 @@ def parse_waits(records: pl.DataFrame) -> pl.DataFrame:
 def repeated_rows(records: pl.DataFrame) -> pl.Series:
     """The `index` of all rows but the first, in the warnings that only repeat earlier and later ones."""
     text, is_row = pl.col("text"), pl.col("is_row")
-    marked = records.filter(text.str.contains(f"{_HEADER}|^{SHAPES[0]}")).with_columns(
-        is_row=~text.str.contains(_HEADER)
-    )
+    marked = records.filter(has_literal_or_start(_OF_A_HEADER, SHAPES)).with_columns(is_row=~text.str.contains(_HEADER))
     rows = marked.with_columns(warning=(~is_row).cum_sum().over(_REPORTER)).filter(is_row)
     rows = rows.with_columns(warning=pl.struct(*_REPORTER, "warning").hash(), key=pl.struct(*_REPORTER, text).hash())
     rows = rows.with_columns(

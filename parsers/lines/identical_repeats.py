@@ -8,7 +8,7 @@ KEPT_AT_EACH_END = 20
 FEWEST = 2 * KEPT_AT_EACH_END  # more copies than this are a flood
 
 
-def thinned(records: pl.DataFrame, never: str) -> pl.DataFrame:
+def thinned(records: pl.DataFrame, never: pl.Expr) -> pl.DataFrame:
     """What is left out is added to the `repeats` of the copy before it. Thinning the parts first changes nothing."""
     if records.height <= FEWEST:
         return records
@@ -19,16 +19,16 @@ def thinned(records: pl.DataFrame, never: str) -> pl.DataFrame:
     is_flood = key.select(pl.len().over("key") > FEWEST).to_series()
     if not is_flood.any():
         return records
-    kinds = records.hstack(key).filter(is_flood).unique("key").filter(~pl.col("text").str.contains(never))["key"]
+    kinds = records.hstack(key).filter(is_flood).unique("key").filter(~never)["key"]
     return without_middles(records, key.select(pl.when(pl.col("key").is_in(kinds.implode())).then("key")).to_series())
 
 
 def without_middles(records: pl.DataFrame, keys: pl.Series) -> pl.DataFrame:
     """Copies have one key. A record with none stays."""
-    if not keys.count():
-        return records
     key, nth, repeats = pl.col("key"), pl.col("nth"), pl.col("repeats")
     rows = records.select("repeats", key=keys).with_row_index().drop_nulls("key")
+    if (rows := rows.filter(pl.len().over(key) > FEWEST)).is_empty():
+        return records
     rows = rows.with_columns(nth=pl.int_range(1, pl.len() + 1).over(key), out=is_in_the_middle(key, KEPT_AT_EACH_END))
     left_out = ((repeats + 1) * pl.col("out")).sum().over(key)
     counts = rows.select((repeats + left_out * (nth == KEPT_AT_EACH_END)).cast(pl.UInt32)).to_series()
@@ -38,5 +38,7 @@ def without_middles(records: pl.DataFrame, keys: pl.Series) -> pl.DataFrame:
 
 def is_in_the_middle(key: pl.Expr, kept_at_each_end: int) -> pl.Expr:
     """Of the rows with its key."""
-    nth = pl.int_range(pl.len()).over(key)
-    return (nth >= kept_at_each_end) & (nth + kept_at_each_end < pl.len().over(key))
+    count = pl.len().over(key)
+    # Numbering takes time for each key, so those with no middle are numbered as one.
+    nth = pl.int_range(pl.len()).over(pl.when(count > 2 * kept_at_each_end).then(key))
+    return (nth >= kept_at_each_end) & (nth + kept_at_each_end < count)

@@ -8,6 +8,7 @@ import polars as pl
 TO_TEMPLATE = bytes.maketrans(b"123456789", b"000000000")
 Compute = Callable[[pl.DataFrame], pl.DataFrame]  # one row for each row of `text`
 _ROWS_IN_THE_CACHE = 4096
+_NO_TEXTS = pl.Series(dtype=pl.String)
 
 
 def templates(texts: pl.Series, without_digits: bool = False) -> pl.Series:
@@ -44,8 +45,15 @@ def _numbered(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
     return texts.gather(firsts), numbers if len(firsts) == len(keys) else keys.replace_strict(keys[firsts], numbers)
 
 
-def detached(frame: pl.DataFrame) -> pl.DataFrame:
-    """Copy the strings: as views they would keep a whole piece in memory. Most quotes can share their `text`."""
+def detached(frame: pl.DataFrame, shared: pl.Series = _NO_TEXTS) -> pl.DataFrame:
+    """Copy the strings: as views they would keep a whole piece in memory.
+
+    Each distinct `text` is copied once, unless it is among the `shared` copies. Most quotes can share their `text`.
+    """
     text, quote = pl.col("text"), pl.col("quote")
-    frame = frame.with_columns(quote=pl.when(quote != text).then(quote)).with_columns(pl.col(pl.String) + "")
+    distinct, rows = _numbered(pl.concat([shared, frame["text"]], rechunk=True))
+    known = rows.head(len(shared)).n_unique()
+    texts = pl.concat([distinct[:known], distinct[known:] + ""], rechunk=True).gather(rows.slice(len(shared)))
+    frame = frame.with_columns(quote=pl.when(quote != text).then(quote))
+    frame = frame.with_columns(pl.selectors.string().exclude("text") + "", text=texts)
     return frame.with_columns(pl.coalesce(quote, text))

@@ -3,6 +3,7 @@
 import polars as pl
 
 from stallscope.parsers.lines import patterns, wrappers
+from stallscope.parsers.lines.repeats import once_each
 
 _NUMERIC_TIME = (
     rf"(?:{patterns.DATE}|[0-9]{{2}}/[0-9]{{2}}/[0-9]{{4}})[ T_][0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(?:[.,] *[0-9]+)?"
@@ -97,10 +98,12 @@ def with_process(records: pl.DataFrame) -> pl.DataFrame:
     """Add `host`, `pid` and `device`."""
     text = pl.col("text")
     nccl, open_mpi = pl.col("nccl").struct, pl.col("open_mpi").struct
+    kernel = pl.when(text.str.contains(" kernel:", literal=True)).then(text).str.extract(_SYSLOG_HOST)
+    prefixed = once_each(records["prefix"], lambda own: own.rename({"text": "prefix"}).select(wrappers.prefix_host()))
     return (
         records.with_columns(nccl=text.str.extract_groups(_NCCL), open_mpi=text.str.extract_groups(_OPEN_MPI))
         .with_columns(
-            host=pl.coalesce(nccl["host"], open_mpi["host"], text.str.extract(_SYSLOG_HOST), wrappers.prefix_host()),
+            host=pl.coalesce(nccl["host"], open_mpi["host"], kernel, prefixed.to_series()),
             pid=pl.coalesce(nccl["pid"], open_mpi["pid"]).cast(pl.Int64, strict=False),
             device=nccl["device"].cast(pl.Int32, strict=False),
         )

@@ -25,7 +25,6 @@ def tables(
 ) -> Tables:
     with threads() as workers:
         notable, marks = _with_ranks_and_times(workers, found, names, job_of_file)
-        marks = marks.sort("file", "line", maintain_order=True)  # a bar's redraws share one line
         counted = workers.executor.submit(counters.with_counters, marks)
         found_tables: Tables = {"events": schema.empty("events")}
         if not notable.is_empty():

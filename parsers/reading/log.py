@@ -28,6 +28,7 @@ from stallscope.parsers.lines import (
 )
 from stallscope.parsers.lines.excerpts import Excerpt
 from stallscope.parsers.lines.repeats import TO_TEMPLATE, detached, with_templates
+from stallscope.parsers.lines.searches import has_literal_or_start
 from stallscope.parsers.lines.style import Style
 from stallscope.parsers.reading import repeat_suppression
 from stallscope.parsers.schema import Tables
@@ -48,15 +49,10 @@ class PrefilteredPiece(Struct, frozen=True):
     marks: pl.DataFrame
 
 
-def _any_of(literals: Iterable[str]) -> str:
-    """For a few literals this is the fastest search that polars has. For thousands, `contains_any` is."""
-    return "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", literal) for literal in sorted(set(literals)))
-
-
 _PARTS_OF_A_WHOLE = (*stall_warnings.LITERALS, *stall_warnings.ROW_LITERALS, *smi.LITERALS, TIMELINE_EVENT)
 # Lines of a known shape have no literal of their own, and stand below one of these.
 BLOCK_OPENERS = (*_PARTS_OF_A_WHOLE, *smi.OPENERS, *amd.OPENERS, *stacks.OPENERS)
-_HAS_NEIGHBOURS = f"{_any_of(_PARTS_OF_A_WHOLE)}|{SHAPES}|{patterns.STALL_ROW}"
+_HAS_NEIGHBOURS = has_literal_or_start(_PARTS_OF_A_WHOLE, [SHAPES]) | pl.col("text").str.contains(patterns.STALL_ROW)
 
 
 class Prefilter(Struct, frozen=True):
@@ -108,8 +104,9 @@ def parse(
     tables = {name: batches.numbered_by_file(rows, excerpt) for name, rows in tables.items()}
     if templates is None:
         return tables, None
-    found = _notable(rest, templates, lines, prefilter, excerpt.repeats), _marks(own, rest, templates, lines)
-    return tables, PrefilteredPiece(*(batches.numbered_by_file(detached(rows), excerpt) for rows in found))
+    notable = detached(_notable(rest, templates, lines, prefilter, excerpt.repeats))
+    marks = detached(_marks(own, rest, templates, lines), shared=notable["text"])
+    return tables, PrefilteredPiece(*(batches.numbered_by_file(rows, excerpt) for rows in (notable, marks)))
 
 
 def _notable(

@@ -9,6 +9,7 @@ from stallscope.parsers.lines import activity
 from stallscope.parsers.lines.repeats import detached
 from stallscope.parsers.reading import log
 from stallscope.parsers.reading.log import PrefilteredPiece
+from stallscope.parsers.reading.workers import release_freed_memory
 from stallscope.parsers.schema import Tables
 
 _FEWEST_WORTH_MERGING = 100_000
@@ -41,14 +42,15 @@ class Notable:
         """Only once, at the end."""
         if not self._pieces:
             return None
+        if self._rows > _FEWEST_WORTH_MERGING:
+            release_freed_memory()
         found, self._pieces = merged(self._pieces, self._prefilter), []
-        files = len(self._files_with_steps)
-        if self._are_many or (
-            files > _FILES_THAT_SHOW_IT and found.marks.select(_IS_A_STEP.sum()).item() > _MOST_STEPS
-        ):
-            count = _LAST_STEPS if self._are_many else _MOST_STEPS // 4 // files
-            return PrefilteredPiece(found.notable, self._with_last_steps(found.marks, count))
-        return found
+        files, marks = len(self._files_with_steps), found.marks
+        if self._are_many or (files > _FILES_THAT_SHOW_IT and marks.select(_IS_A_STEP.sum()).item() > _MOST_STEPS):
+            marks = self._with_last_steps(marks, _LAST_STEPS if self._are_many else _MOST_STEPS // 4 // files)
+        # Rows that polars picks from one chunk share their strings with it. From several chunks they are copied.
+        marks = marks.rechunk().sort("file", "line", maintain_order=True)  # a bar's redraws share one line
+        return PrefilteredPiece(found.notable.rechunk(), marks)
 
     @property
     def _are_many(self) -> bool:

@@ -15,14 +15,14 @@ _PRINTER = (pl.col("file", "rank"), pl.col("prefix").str.replace_all(patterns.AN
 _FILLS_ANOTHER_TABLE = _TEXT.str.contains("|".join([*nccl.LITERALS, *watchdog.LITERALS]))
 
 
-def thinned(notable: pl.DataFrame, messages: Sequence[MessagePattern], has_neighbours: str) -> pl.DataFrame:
-    """A record that matches `has_neighbours` gets its meaning from them, and never goes on its own."""
+def thinned(notable: pl.DataFrame, messages: Sequence[MessagePattern], has_neighbours: pl.Expr) -> pl.DataFrame:
+    """A record that `has_neighbours` gets its meaning from them, and never goes on its own."""
     if notable.height <= _FEWEST_ROWS:
         return notable
     rows = notable.with_row_index().filter(pl.len().over(pl.struct("file", "rank").hash()) > _FEWEST_ROWS)
     if rows.is_empty():
         return notable
-    singles = rows.filter(~_TEXT.str.contains(has_neighbours) & ~_FILLS_ANOTHER_TABLE)
+    singles = rows.filter(~has_neighbours & ~_FILLS_ANOTHER_TABLE)
     keys = pl.repeat(None, notable.height, dtype=pl.UInt64, eager=True)
     if singles.height > _FEWEST_ROWS:
         keys.scatter(*_keys_of_messages(singles, messages))

@@ -5,12 +5,13 @@ from collections import defaultdict
 from stallscope.analyzer.evidence.common import Facts
 from stallscope.analyzer.evidence.model import BrokenLink, Reported
 from stallscope.analyzer.records import fields
+from stallscope.analyzer.records.events import about
 from stallscope.analyzer.records.locations import short_host
 from stallscope.analyzer.records.output import Output
 
 
 def read(output: Output, facts: Facts, reported: Reported) -> None:
-    errors = [each.event for each in facts.failures if each.event.is_about("nccl.ib-completion")]
+    errors = about((each.event for each in facts.failures), "nccl.ib-completion")
     known = hosts_by_address(output) if errors else {}
     for event in errors:
         if event.host and event.detail:

@@ -9,7 +9,7 @@ from stallscope.analyzer.evidence import wait_graph
 from stallscope.analyzer.evidence.common import Facts
 from stallscope.analyzer.evidence.model import Anomaly, Call, Failure, Issued, Reported, Stall, Strength, Wait
 from stallscope.analyzer.records import fields
-from stallscope.analyzer.records.events import Event, printers
+from stallscope.analyzer.records.events import Event, about, printers
 from stallscope.analyzer.records.locations import Location
 from stallscope.analyzer.records.output import Output
 
@@ -33,7 +33,7 @@ _TENANTS_THAT_ARE_RANKS = 3  # one or two other processes on a GPU can be anyone
 def read(output: Output, facts: Facts, reported: Reported) -> None:
     events = [failure.event for failure in facts.failures if failure.is_known]
     reported.calls += _compared(events, facts)
-    if naming := [event for event in events if event.is_about("names-absent")]:
+    if naming := about(events, "names-absent"):
         absent, location = wait_graph.union(event.ranks for event in naming), naming[0].location
         call = Call("a monitored barrier" if naming[0].says("barrier") else "a collective")
         ready = printers(naming) - absent or frozenset([0]) - absent
@@ -63,7 +63,7 @@ def _compared(events: list[Event], facts: Facts) -> Iterator[Issued]:
         kind = event.message.kind or ""
         seen[kind, rank] = _issued(kind, frozenset([rank]), name, sizes, event.location, strength)
 
-    for event in events:
+    for event in about(events, "fingerprint", "parameter-count"):
         for rank, op, shape, dtype in fields.fingerprints(event) if event.is_about("fingerprint") else ():
             note(event, int(rank), op.lower(), f"{shape} {dtype}".strip())
         for rank, count in fields.parameter_counts(event) if event.is_about("parameter-count") else ():
@@ -76,7 +76,7 @@ def _compared(events: list[Event], facts: Facts) -> Iterator[Issued]:
                 Strength.STATED if int(count) else Strength.SUGGESTED,
             )
     yield from seen.values()
-    differing = [event for event in events if event.is_about("differs-from-rank-0")]
+    differing = about(events, "differs-from-rank-0")
     ranks = printers(differing).union(*(event.ranks for event in differing))
     if len(ranks) > 1 and ranks == facts.roster.ranks - {0} and facts.roster.world_size:
         for side, sizes in ((frozenset([0]), "parameters of one size"), (ranks, "parameters of another size")):

@@ -5,6 +5,7 @@ import polars as pl
 from stallscope.parsers import schema
 from stallscope.parsers.formats.smi import amd, column_shapes, columns, headings, query, table, topo
 from stallscope.parsers.formats.smi.rows import Line, Rows
+from stallscope.parsers.lines.searches import has_literal_or_start
 from stallscope.parsers.schema import Tables
 
 LITERALS = ("NVIDIA-SMI ", "<nvidia_smi_log>", "<nvsmi_log>")
@@ -33,9 +34,7 @@ _LINE_BY_LINE = (table, query, topo, amd)
 
 def parse_snapshots(records: pl.DataFrame) -> Tables:
     text = pl.col("text")
-    records = records.filter(text.str.len_bytes() <= _LONGEST_ROW).filter(
-        text.str.contains("^(?:{})".format("|".join(SHAPES))) | text.str.contains_any(list(LITERALS))
-    )
+    records = records.filter(text.str.len_bytes() <= _LONGEST_ROW).filter(has_literal_or_start(LITERALS, SHAPES))
     if records.is_empty():
         return {}
     records = records.with_columns(writer=pl.struct("file", "rank", "host")).with_columns(
