@@ -155,7 +155,7 @@ def read_into(
 
 
 def _comes_only_once(location: Location) -> bool:
-    return not (location.error or location.data or (location.path and location.path.is_file()))
+    return not (location.error or location.data or location.size or (location.path and location.path.is_file()))
 
 
 def _every_call(locations: Sequence[Location], writer: RunWriter) -> pl.LazyFrame:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from stat import S_ISREG
 
@@ -37,9 +37,9 @@ class Location:
         """The user's file that holds it."""
         return self.taken_from or self.path
 
-    @property
+    @cached_property
     def size(self) -> int:
-        """0 unless it is a regular file."""
+        """When it was first asked for, since a job can leave thousands of files. 0 unless it is a regular file."""
         with suppress(OSError):
             if self.path and S_ISREG((status := self.path.stat()).st_mode):
                 return status.st_size

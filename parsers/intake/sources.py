@@ -89,7 +89,7 @@ def open_sources(location: Location, on_read: Callable[[int], None]) -> Iterator
 def is_plain_file(location: Location) -> bool:
     """Whether it is a regular file that is neither compressed nor an archive."""
     with suppress(OSError):
-        if location.path and location.path.is_file():
+        if location.path and (location.size or location.path.is_file()):
             return _is_plain(_read_once(location.path, _MAGIC_BYTES))
     return False
 

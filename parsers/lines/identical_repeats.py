@@ -12,15 +12,13 @@ def thinned(records: pl.DataFrame, never: pl.Expr) -> pl.DataFrame:
     """What is left out is added to the `repeats` of the copy before it. Thinning the parts first changes nothing."""
     if records.height <= FEWEST:
         return records
-    talkative = records.select(pl.len().over("file", "rank") > FEWEST).to_series().arg_true()
+    rows = records.with_row_index().filter(pl.len().over("file", "rank") > FEWEST)
     timeless = pl.col("prefix", "text").str.replace_all(patterns.ANY_TIME, "")
-    keys = records[talkative].select(pl.struct("file", "rank", "raised_at", timeless).hash()).to_series()
-    key = pl.int_range(records.height, dtype=pl.UInt64, eager=True).scatter(talkative, keys).to_frame("key")
-    is_flood = key.select(pl.len().over("key") > FEWEST).to_series()
-    if not is_flood.any():
+    rows = rows.select("index", "text", key=pl.struct("file", "rank", "raised_at", timeless).hash())
+    if (floods := rows.filter(pl.len().over("key") > FEWEST)).is_empty():
         return records
-    kinds = records.hstack(key).filter(is_flood).unique("key").filter(~never)["key"]
-    return without_middles(records, key.select(pl.when(pl.col("key").is_in(kinds.implode())).then("key")).to_series())
+    floods = floods.join(floods.unique("key").filter(~never), on="key", how="semi", maintain_order="left")
+    return without_middles(records, floods["key"].clear(records.height).scatter(floods["index"], floods["key"]))
 
 
 def without_middles(records: pl.DataFrame, keys: pl.Series) -> pl.DataFrame:

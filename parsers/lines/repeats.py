@@ -52,8 +52,8 @@ def detached(frame: pl.DataFrame, shared: pl.Series = _NO_TEXTS) -> pl.DataFrame
     """
     text, quote = pl.col("text"), pl.col("quote")
     distinct, rows = _numbered(pl.concat([shared, frame["text"]], rechunk=True))
-    known = rows.head(len(shared)).n_unique()
-    texts = pl.concat([distinct[:known], distinct[known:] + ""], rechunk=True).gather(rows.slice(len(shared)))
+    known = shared.filter(rows.head(len(shared)).is_first_distinct())
+    texts = pl.concat([known, distinct.slice(len(known)) + ""], rechunk=True).gather(rows.slice(len(shared)))
     frame = frame.with_columns(quote=pl.when(quote != text).then(quote))
     frame = frame.with_columns(pl.selectors.string().exclude("text") + "", text=texts)
     return frame.with_columns(pl.coalesce(quote, text))
