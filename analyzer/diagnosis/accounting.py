@@ -70,7 +70,7 @@ def _span(attempts: list[Judged]) -> _Span | None:
         location
         for each in attempts
         for location in _locations(each)
-        if location.stamp and location.stamp[0] != "dateless"
+        if (stamp := location.stamp) and stamp[0] != "dateless"
     ]
     latest = attempts[-1].output.progress.latest
     anchor = latest.location if latest and latest.location in locations else next(iter(locations), None)
@@ -114,7 +114,8 @@ def _locations(job: Judged) -> Iterator[Location]:
     yield from (location for location in ends + [event.location for event in events] if location.file in files)
     yield from (alarm.location for alarm in job.case.reported.alarms)
     # Only a time at the start of a line is that of its printing.
-    own = output.tables["activity"].filter(pl.col("file").is_in(files), ~has("late-date"))
+    own = output.tables["activity"].select("file", "line", "quote", "time", "utc", "signs")
+    own = own.filter(pl.col("file").is_in(files), ~has("late-date"))
     by_line, by_time = own.filter(HAS_A_STAMP, pl.col("time").is_null()), own.drop_nulls("time").sort("time")
     yield from (Location.of(rows.row(end, named=True)) for rows in (by_line, by_time) if len(rows) for end in (0, -1))
 

@@ -23,9 +23,7 @@ def last_phases(output: Output, last_words: LastWords) -> Iterator[Phase]:
     """At most one for each printer."""
     progress = output.progress
     announced = {event.rank: event for event in output.events.about("evaluation", "checkpoint")}
-    busy = progress.ranks_that_said(*_KINDS, _OTHER_WORK).union(
-        announced, progress.kinds_of_line.drop_nulls("elapsed")["rank"]
-    )
+    busy = progress.ranks_that_said(*_KINDS, _OTHER_WORK).union(announced, progress.kinds_with("elapsed")["rank"])
     for rank in dict.fromkeys(mark.rank for mark in progress.last_words if mark.rank in busy) if busy else ():
         said = [mark for mark in last_words.of(rank) if not mark.sounds_like_trouble]
         bars = [mark for mark in progress.kinds_by(rank) if mark.elapsed is not None and mark.left]

@@ -49,9 +49,8 @@ class Progress:
     def last_words(self) -> list[SampledLine]:
         return self._marks("last")
 
-    @property
-    def kinds_of_line(self) -> pl.DataFrame:
-        return self._rows.filter(_IS_A_KIND)
+    def kinds_with(self, counter: str) -> pl.DataFrame:
+        return self._rows.filter(_IS_A_KIND, pl.col(counter).is_not_null())
 
     def ranks_that_said(self, *signs: str) -> frozenset[int | None]:
         return frozenset(self._rows.select(pl.col("rank").filter(_IS_A_KIND & has(*signs)).unique())["rank"])

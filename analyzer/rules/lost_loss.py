@@ -60,9 +60,7 @@ def recovered(case: Case) -> Iterator[Claim]:
 
 def _last_loss_if_lost(case: Case) -> Location | None:
     """On any kind of line, since some have no counter."""
-    losses = case.facts.progress.kinds_of_line.drop_nulls("loss").unique(
-        ["file", "rank"], keep="last", maintain_order=True
-    )
+    losses = case.facts.progress.kinds_with("loss").unique(["file", "rank"], keep="last", maintain_order=True)
     if losses.is_empty() or losses["loss"].is_finite().any():
         return None
     mark = marks_in(losses.head(1))[0]
