@@ -1,6 +1,7 @@
 """Which errors their printers did not get over. Logs also hold ones that were caught, wrapped, or only echoed."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -76,7 +77,9 @@ class Errors:
                 is_echo = has_ended and _is_echo(event, before)
                 if not is_echo and not _led_to_another(event, after) and self._ended(event):
                     # Of a rank's exceptions, all but the last were caught.
-                    unknown[event.location if event.rank is None else None] = self._unknown(event, before)
+                    unknown[event.location if event.rank is None else None] = self._unknown(
+                        event, events[max(0, position - 3) : position]
+                    )
         yield from unknown.values()
 
     def _without_those_gone_past(self, failures: list[Failure]) -> list[Failure]:
@@ -167,10 +170,18 @@ class Errors:
         return Failure(event, nature, signature, manner=manner, stack=self.stack_of(event), is_final=is_final)
 
     def _unknown(self, event: Event, before: list[Event]) -> Failure:
-        choice = next((each for each in before if each.is_about("device-choice") and event.says("bad-index")), None)
-        wrappers = (each for each in before if each.says("wrapper") and each.is_just_above(event, 1))
-        failure = _by_its_words(event, self.stack_of(next(wrappers, event)) or self.stack_of(event))
+        choice = next(
+            (each for each in before[-2:] if each.is_about("device-choice") and event.says("bad-index")), None
+        )
+        wrappers = (each for each in before[-2:] if each.says("wrapper") and each.is_just_above(event, 1))
+        stack = self._first_raise(event, before) or self.stack_of(next(wrappers, event)) or self.stack_of(event)
+        failure = _by_its_words(event, stack)
         return replace(failure, is_final=self._is_final(event), device_choice=choice)
+
+    def _first_raise(self, event: Event, before: list[Event]) -> CallStack | None:
+        """Where the user's code raised an exception that was then raised again, as a pool does with its workers'."""
+        same = (one for one, link in pairwise(before) if one.text == event.text and link.is_about("chained"))
+        return next((stack for stack in map(self.stack_of, same) if stack and stack.is_users), None)
 
     def _error_lines(self, have_failed: set[int | None]) -> Iterator[Failure]:
         """Native code has no traceback: a rank just ends on a line that is marked as an error."""

@@ -23,7 +23,7 @@ def find(error: Error, case: Case) -> Claim:
             f"{case.who(error.ranks)} found no GPU for the local rank. The host has fewer visible GPUs than ranks."
         )
         return Claim("gpu-binding", "no-such-gpu", summary, cite([first.device_choice]) + cite(events), error.ranks)
-    line = first.event.detail or (stack.own_line if stack else None)
+    line = (stack.own_line if stack else None) or first.event.detail
     there = f" at {line}" if line else ""
     checked = f" in `{stack.code.strip()}`" if stack and stack.code and first.event.says("bare-assertion") else ""
     what = f"{there}: {quoted(_whole_text(first.event, case) + checked)}."

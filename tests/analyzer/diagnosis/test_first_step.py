@@ -132,3 +132,13 @@ def test_the_job_is_said_to_continue_after_an_error_only_if_it_did(report):
     [last], [survived] = report(log).findings, report(log + STEPS.replace("step ", "step 1")).findings
     assert (last.role, survived.role) == ("contributing", "harmless")
     assert "do not show whether the job continued" in last.summary
+
+
+def test_an_exception_that_a_pool_raises_again_is_shown_where_the_worker_raised_it(report):
+    error = "ValueError: too many values to unpack (expected 2)"
+    worker = raised(error, code="left, right = pair", script="work.py")
+    parent = raised(error, code="pool.map(work, pairs)", inside="/usr/lib/python3.11/multiprocessing/pool.py")
+    chained = "\nThe above exception was the direct cause of the following exception:\n\n"
+    verdict = report(f'multiprocessing.pool.RemoteTraceback: \n"""\n{worker}"""\n{chained}{parent}').verdict
+    assert "at work.py:9" in verdict.summary
+    assert [line.text for line in verdict.code.lines] == ["left, right = pair"]
