@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby, starmap
 from operator import itemgetter
-from pathlib import PurePosixPath
+from pathlib import PureWindowsPath
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
@@ -79,8 +79,8 @@ class CallStack(Struct, frozen=True):
 
     @property
     def own_line(self) -> str | None:
-        """`train.py:40`, of the user's innermost frame."""
-        return next((f"{PurePosixPath(each.source).name}:{each.line}" for each in self.own_frames), None)
+        """`train.py:40`, of the user's innermost frame. A Windows path can have either separator, and so fits all."""
+        return next((f"{PureWindowsPath(each.source).name}:{each.line}" for each in self.own_frames), None)
 
 
 def threads(rows: pl.DataFrame) -> Iterator[_Frames]:
@@ -147,7 +147,7 @@ def _of_code(frames: tuple[Frame, ...]) -> tuple[int, CallStack]:
         rank=None,
         host=None,
         pid=None,
-        where=f"{function} ({PurePosixPath(source).name}:{source_line})",
+        where=f"{function} ({PureWindowsPath(source).name}:{source_line})",
         location=Location(NO_FILE, None, ""),
         call=blocking or call,
         shuts_down=bool(re.search("(?i)shut_?down|destroy|finalize|teardown", call or "")),

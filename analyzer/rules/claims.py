@@ -89,7 +89,7 @@ def dump_stacks(facts: Facts, ranks: frozenset[int], when: str = "While it hangs
 def quoted(line: str) -> str:
     """A log line as part of a sentence: short, and with no full stop."""
     short = shortened_quote(line if len(line) <= _LONGEST_QUOTE else without_prefixes(line), _LONGEST_QUOTE)
-    return without_last_fragment(short).rstrip(".")
+    return without_last_fragment(short).rstrip(".: ")
 
 
 def name_calls(calls: tuple[Call, ...]) -> str:

@@ -14,8 +14,8 @@ _LOAD_WITH_LESS_MEMORY = (
     "loads its own copy into host memory."
 )
 _OOM_OR_NOT = (
-    "Run `dmesg -T | grep -i 'killed process'` on that host. SIGKILL often comes from the kernel's OOM killer, when "
-    "RAM runs out."
+    "Run `dmesg -T | grep -i 'killed process'` on that host. It shows whether Linux killed the process because RAM "
+    "ran out (the OOM killer)."
 )
 _BY_SIGNAL = {
     7: "Check `df -h /dev/shm` on that host, and that no mapped file, such as a data set, was replaced meanwhile.",
@@ -40,7 +40,7 @@ def find(death: Death, case: Case) -> Claim:
         return Claim("rank-crash", "unreported", summary, said, death.ranks, general_advice=(step,), action="collect")
     if number == SIGKILL and death.how == "kill" and (loading := _loading(case)):
         summary = (
-            f"{who} was killed by SIGKILL while loading, before any step. That is usually the kernel's OOM killer."
+            f"{who} was killed by SIGKILL while loading, before any step. Linux usually does that when RAM runs out."
         )
         evidence += (Cited(loading.location, "what it was doing"),)
         steps, lead_only = (_LOAD_WITH_LESS_MEMORY, _OOM_OR_NOT), Support(Strength.SUGGESTED)
@@ -57,7 +57,7 @@ def find(death: Death, case: Case) -> Claim:
         if not death.exits:
             summary = f"Exit code {case.facts.exit_code} means that a process crashed with {CRASH_SIGNALS[number]}."
             evidence = tuple(
-                Cited(mark.location, "the last step found") for mark in [case.facts.progress.latest] if mark
+                Cited(mark.location, "the last progress line") for mark in [case.facts.progress.latest] if mark
             )
         said = tuple(each for each, mark in zip(said, words, strict=True) if mark.sounds_like_trouble)
         step = "Rerun with `PYTHONFAULTHANDLER=1` to see the Python line. Set `ulimit -c unlimited` to get a core file."

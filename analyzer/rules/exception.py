@@ -87,8 +87,8 @@ def _first_steps(line: str | None, failure: Failure) -> tuple[str, ...]:
     if line and stack and stack.is_a_check:
         look = f"Read the check that failed at {line}, and correct the setting or the data that it refuses."
     elif stack and stack.library and not failure.event.says("coding-error"):
-        call = f"the call at {line}" if line else "the job's settings and data"
-        look = f"Correct what the message describes. It comes from the {stack.library} package, so start with {call}."
+        call = f"the arguments of the call at {line}" if line else "the job's settings and data"
+        look = f"Check {call} against the error message, which comes from the {stack.library} package."
     elif line:
         look = f"Check the values that {line} uses against the error message. Print them, or stop there in a debugger."
     else:

@@ -26,4 +26,11 @@ def find(case: Case) -> Claim | None:
     summary = "The job exited with code 0." if case.facts.exit_code == 0 else summary
     advice = ("Check that the job has exited with code 0.",) if completion.strength is Strength.SUGGESTED else ()
     support = Support(completion.strength, completion.is_confirmed)
-    return Claim("healthy", "completed", summary, (Cited(completion.location),), advice=advice, support=support)
+    return Claim(
+        "healthy",
+        "completed",
+        summary,
+        (Cited(completion.location, "a sign of the end"),),
+        advice=advice,
+        support=support,
+    )

@@ -133,7 +133,7 @@ def without_a_failure(case: Case) -> Claim:
         return replace(claim, unknown_line=line)
     if latest := facts.progress.latest or next(reversed(facts.progress.evaluations), None):
         summary = "The job may still be running, it may be hung, or the log may be incomplete."
-        cited = [Cited(latest.location, "the last step found")]
+        cited = [Cited(latest.location, "the last progress line")]
         own = facts.progress.statements_by(latest.rank, latest.location.file) if facts.progress.latest else []
         if later := [mark for mark in own if latest.location.is_before(mark.first_location)]:
             summary = (

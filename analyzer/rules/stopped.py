@@ -17,7 +17,9 @@ _SECONDS_TO_STOP = 120  # ranks go on for a while after the notice
 
 def find(interruption: Interruption, case: Case) -> Claim:
     facts, stop, signal = case.facts, interruption.stop, interruption.signal
-    latest = tuple(Cited(mark.location, "the last step found") for mark in [facts.progress.latest] if mark)
+    last = facts.progress.latest and facts.progress.latest.location
+    is_under_the_stop = last and stop and (last.file, last.line) == (stop.location.file, stop.location.line)
+    latest = (Cited(last, "the last progress line"),) if last and not is_under_the_stop else ()
     silence, steps = facts.silence, [_MAY_HAVE_HUNG]
     if silence is None or silence.seconds < -_SECONDS_TO_STOP:
         state = ""
@@ -39,7 +41,7 @@ def find(interruption: Interruption, case: Case) -> Claim:
         usual = (*all_causes()["killed"].fix, *steps)
         return Claim("killed", signal_name(signal).lower(), summary, evidence, general_advice=usual)
     how = f"the job was sent signal {signal}" if signal else "the `timeout` command ended the job"
-    memory = ", or whether the OOM killer sent it" * (signal == SIGKILL)
+    memory = ", or whether Linux killed it because RAM ran out" * (signal == SIGKILL)
     summary = f"Exit code {facts.exit_code} means that {how}. The logs do not show whether it had hung before{memory}."
     kind = "time-limit" if signal is None else "sigkill" if signal == SIGKILL else "signal"
     return Claim("killed", kind, summary, latest, action="collect")

@@ -53,7 +53,7 @@ FRAME = r' +File "[^"]+", line [0-9]+'
 CODE_LINE = r"^ {4,5}[^ ]"  # below its frame
 # A frame's file that is not the user's. py-spy shortens a path to its package.
 LIBRARY_FILE = (
-    r"-packages[/\\]|lib/python|^<|torchinductor_|__autograph_generated|\.triton/|^/tmp/tmp[^/]*\.py|/bin/[\w-]+$|"
+    r"-packages[/\\]|lib/python|(?i:conda\w*|python\w*|envs\\[^\\]+)\\[Ll]ib\\|^<|torchinductor_|__autograph_generated|\.triton/|^/tmp/tmp[^/]*\.py|/bin/[\w-]+$|"
     r"(?:^|/)(?:torch|horovod|tensorflow|accelerate|deepspeed|multiprocessing|concurrent)/|"
     r"^(?:threading|queue|selectors|subprocess|socket|ssl|shutil|pathlib|contextlib|runpy|gzip|tarfile|functools)\.py|"
     r"^(?:asyncio|http|urllib3?|logging|importlib|requests|httpx|httpcore|botocore|fsspec|filelock|tqdm|numpy|keras|jax|"

@@ -21,12 +21,11 @@ def read(output: Output, facts: Facts, reported: Reported) -> None:
 def advise(subject: Subject, output: Output) -> Iterator[str]:
     if subject.action == "collect" and not output.events.about("collected"):
         when = "If it hangs again, run" if subject.is_over else "While it hangs, run"
-        saved = "each rank's stack, nvidia-smi's output and dmesg errors"
         if subject.kind in ("just-stops", "nothing-found", "unknown-error"):
             when = "If it is running and its log has stopped growing, run"
         elif subject.kind in ("sigkill", "no-message", "exit-status"):
-            when, saved = "Run", "nvidia-smi's output and dmesg errors"
+            when = "Run"
         yield (
-            f"{when} `stallscope collect` on each host, and then diagnose its folder together with these logs. "
-            f"It saves {saved}."
+            f"{when} `stallscope collect` on each host. It saves the state of the host, its GPUs and the job in a "
+            "folder. Then run `stallscope diagnose` on that folder and the logs."
         )

@@ -120,7 +120,7 @@ def _from_event(
         )
     elif event.is_about("oom-kill"):
         is_worker = bool(process or _WORKER_NAMES.search(event.detail or ""))
-        what = f"The kernel's OOM killer ended {event.detail} (pid {event.pid}) because host memory ran out."
+        what = f"Linux's OOM killer ended {event.detail} (pid {event.pid}) because host memory ran out."
         report = replace(report, description=what, is_severe=is_worker, fits_the_job=is_worker)
     elif message.kind == "nvswitch":
         report = replace(report, is_severe=True)

@@ -142,3 +142,20 @@ def test_an_exception_that_a_pool_raises_again_is_shown_where_the_worker_raised_
     verdict = report(f'multiprocessing.pool.RemoteTraceback: \n"""\n{worker}"""\n{chained}{parent}').verdict
     assert "at work.py:9" in verdict.summary
     assert [line.text for line in verdict.code.lines] == ["left, right = pair"]
+
+
+def test_windows_paths_are_told_apart_too(report):
+    log = raised("ValueError: no shelf", script=r"D:\work\train.py", inside=r"D:\Anaconda\envs\a\lib\json\decoder.py")
+    assert "error at train.py:9:" in report(log).verdict.summary
+
+
+def test_a_bar_under_the_line_that_stops_the_job_is_not_quoted_again(report):
+    bar = "".join(f"\r {n}%|█ | {n}/100 [00:0{n}<01:00, 1.0it/s, loss=0.5]" for n in range(1, 9))
+    verdict = report(f"start\n{bar}slurmstepd: error: *** JOB 81 ON n07 CANCELLED AT 2024-03-05T08:00:00 ***\n").verdict
+    assert [each.line for each in verdict.evidence] == [2]
+
+
+def test_an_empty_bar_that_is_redrawn_at_exit_begins_no_new_run(report):
+    bar = "0it [00:00, ?it/s]\n"
+    diagnosis = report(bar + raised("ValueError: no shelf") + bar)
+    assert (diagnosis.verdict.kind, len(diagnosis.attempts)) == ("exception", 1)
