@@ -35,7 +35,7 @@ def follow(blame: Blame) -> list[Step]:
         steps = [
             Step(
                 side.ranks,
-                "diverged" if side.ranks <= root.ranks and root.ranks else "waited",
+                "skipped" if not side.calls else "diverged" if side.ranks <= root.ranks and root.ranks else "waited",
                 side.location,
                 next(iter(side.calls), None),
                 True,

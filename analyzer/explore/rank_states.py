@@ -22,6 +22,7 @@ _IN_THE_CHAIN: dict[str, RankState] = {
     "left": "left",
     "absent": "missing",
     "diverged": "diverged",
+    "skipped": "skipped",
 }
 
 
@@ -71,9 +72,6 @@ def _states(job: Judged, verdict: Verdict, waits: list[Wait], failures: list[Fai
 
 
 def _state_in_the_chain(job: Judged, link: Link) -> RankState:
-    root = job.case.blame.root
-    if isinstance(root, Divergence) and any(not side.calls and side.ranks == set(link.ranks) for side in root.sides):
-        return "skipped"
     return _IN_THE_CHAIN.get(link.state) or waiting_state(job)
 
 

@@ -31,6 +31,7 @@ _STATES = {
     "left": "exited",
     "absent": "never arrived",
     "diverged": "took another path",
+    "skipped": "never made that call",
 }
 
 

@@ -27,7 +27,7 @@ for folder in filter(None, os.environ.get("STALLSCOPE_CASES", "").split(os.paths
     assert found, f"{folder} has no case"
     INPUTS |= {str(path.parent): path for path in found}
 # How the pages name each state of the verdict's chain.
-STATES = {"absent": {"missing"}, "waited": {"waiting", "disconnected", "skipped"}}
+STATES = {"absent": {"missing"}, "waited": {"waiting", "disconnected"}}
 TAG = re.compile(rb"\[1,([0-9]+)\]<std(?:out|err)>:|\[([0-9]+)\]<std(?:out|err)>:|(?: *[0-9]+: )?\[rank([0-9]+)\]:")
 MOST_RANKS = 6
 

@@ -143,3 +143,9 @@ def test_a_per_rank_folder_gives_untagged_lines_their_rank(answer):
 def test_a_thousand_ranks_are_written_as_ranges(report):
     summary = report(nccl_init(0, 1024) + stall({864: GRADIENTS})).verdict.summary
     assert "ranks 0-863, 865-1023 waited" in summary
+
+
+def test_ranks_that_never_make_a_call_are_not_said_to_wait_in_it(report):
+    verdict = report(stall({rank: ["allreduce.accuracy"] for rank in range(1, 8)})).verdict
+    assert verdict.kind == "lone-call"
+    assert [(link.ranks[0], link.state) for link in verdict.chain] == [(0, "diverged"), (1, "skipped")]
