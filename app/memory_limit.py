@@ -86,6 +86,7 @@ def keep_freed_memory() -> None:
     """glibc would give each piece of a large log back to the system, and fault the next one in page by page."""
     with suppress(AttributeError):  # other C libraries lack the call
         mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)  # so that one thread can use what another has freed
         mallopt(_M_TRIM_THRESHOLD, 256 * _MIB)
         mallopt(_M_TOP_PAD, 64 * _MIB)
         mallopt(_M_MMAP_THRESHOLD, 32 * _MIB)
