@@ -60,6 +60,6 @@ def main() -> None:
         gc.freeze()  # spares a last collection at exit
 
 
-# CPython keeps frames in blocks of 16 KiB, and maps and unmaps one each time that a call crosses a block's end: thousands
-# of times during the imports. A frame of 256 KiB gets a block of twice that size, which has room for all deeper calls.
+# CPython keeps frames in blocks of 16 KiB, and maps and unmaps one whenever a call crosses a block's end: thousands of
+# times during the imports. A frame of 256 KiB gets a block of twice that size, which has room for all deeper calls.
 main.__code__ = main.__code__.replace(co_stacksize=1 << 15)

@@ -4,26 +4,33 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
+
+OnProgress = Callable[[int, int], None]  # how much is done, and the total
 
 _QUIET_SECONDS = 0.5
 
 
 @contextmanager
-def on_stderr(of_jobs: bool = False) -> Iterator[Callable[[int, int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
+def on_stderr(of_jobs: bool = False) -> Iterator[OnProgress | None]:
+    began = time.monotonic()
+    with ExitStack() as shown:
+        bar = cache(lambda: shown.enter_context(_bar(of_jobs)))
+
+        def update(done: int, total: int) -> None:
+            if time.monotonic() - began > _QUIET_SECONDS:
+                bar()(done, total)
+
+        yield update if sys.stderr.isatty() else None
+
+
+@contextmanager
+def _bar(of_jobs: bool) -> Iterator[OnProgress]:
+    from rich.console import Console  # slow to import
     from rich.progress import BarColumn, DownloadColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
     count = MofNCompleteColumn() if of_jobs else DownloadColumn()
     bar = Progress("Reading", BarColumn(), count, TimeRemainingColumn(), console=Console(stderr=True), transient=True)
-    task, began = bar.add_task(""), time.monotonic()
-    with ExitStack() as shown:
-
-        def update(done: int, total: int) -> None:
-            bar.update(task, completed=done, total=max(total, done))
-            if not bar.live.is_started and time.monotonic() - began > _QUIET_SECONDS:
-                shown.enter_context(bar)
-
-        yield update
+    with bar:
+        task = bar.add_task("", visible=False)
+        yield lambda done, total: bar.update(task, completed=done, total=max(total, done), visible=True)
