@@ -26,7 +26,7 @@ def test_every_table_comes_as_polars_and_pandas_from_logs_or_a_kept_run(tmp_path
 
 
 def test_temporary_tables_last_until_the_run_is_closed(monkeypatch, tmp_path):
-    monkeypatch.setattr(store, "_SPILL_BYTES", 0)
+    monkeypatch.setattr(store.writer, "_SPILL_BYTES", 0)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with load(SAMPLES / "lost-gpu") as loaded:
         assert loaded.sql("SELECT count(*) FROM lines").item() == 70

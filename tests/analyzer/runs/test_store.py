@@ -44,7 +44,7 @@ def test_without_a_store_nothing_is_left_even_if_tables_spill(write, tmp_path, m
     logs = write(two_host_oom())
     in_memory = diagnose([logs])
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(store, "_SPILL_BYTES", 0)
+    monkeypatch.setattr(store.writer, "_SPILL_BYTES", 0)
     assert diagnose([logs]) == in_memory
     assert list(tmp_path.iterdir()) == []
 
