@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from math import ceil
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,7 +26,7 @@ from stallscope.parsers.reading.workers import core_count
 from stallscope.parsers.schema import Tables
 
 _T = TypeVar("_T")
-_FEWEST_IN_A_LOT, _MOST_IN_A_LOT, _LOT_BYTES = 16, 50, 4 << 20
+_JOBS_WORTH_A_PROCESS, _MOST_IN_A_LOT, _LOT_BYTES = 16, 50, 4 << 20
 _LEAST_FILE_BYTES = 6 << 10  # so that a lot never has as many files as a job whose step lines are thinned
 
 
@@ -104,9 +105,15 @@ def _for_each(work: _Work[_T], settings: Settings, jobs: Mapping[int, Job]) -> I
                 lots += ([number] for number in tried[nth])
 
 
+def jobs_in_a_lot(jobs: int, cores: int) -> int:
+    """Each core gets as many lots, all of one size, so that none waits for another at the end."""
+    lots = min(ceil(jobs / _JOBS_WORTH_A_PROCESS), cores * ceil(jobs / (cores * _MOST_IN_A_LOT)))
+    return ceil(jobs / max(1, lots))
+
+
 def _lots(jobs: Mapping[int, Job]) -> Iterator[list[int]]:
     lot: list[int] = []
-    size, most = 0.0, min(_MOST_IN_A_LOT, max(_FEWEST_IN_A_LOT, len(jobs) // (2 * core_count())))
+    size, most = 0.0, jobs_in_a_lot(len(jobs), core_count())
     for number, job in jobs.items():
         own = 0 if job.kept else max(together.size_of(job.all_files), len(job.all_files) * _LEAST_FILE_BYTES)
         if own > _LOT_BYTES // 4:

@@ -74,3 +74,10 @@ def test_an_upload_is_offered_as_several_jobs_if_it_looks_so(write, names, count
 def test_a_path_that_is_not_there_is_refused_at_once():
     with pytest.raises(InputError, match="no such file"):
         jobs.of_paths([str(SAMPLES), "nowhere"], None)
+
+
+@pytest.mark.parametrize(
+    ("count", "cores", "size"), [(16, 2, 16), (20, 2, 10), (48, 2, 24), (250, 2, 42), (1000, 2, 50), (48, 64, 16)]
+)
+def test_the_cores_get_equal_shares_of_the_jobs(count, cores, size):
+    assert batch.jobs_in_a_lot(count, cores) == size
