@@ -58,8 +58,3 @@ def main() -> None:
         sys.exit(console.OWN_FAULT)
     finally:
         gc.freeze()  # spares a last collection at exit
-
-
-# CPython keeps frames in blocks of 16 KiB, and maps and unmaps one whenever a call crosses a block's end: thousands of
-# times during the imports. A frame of 256 KiB gets a block of twice that size, which has room for all deeper calls.
-main.__code__ = main.__code__.replace(co_stacksize=1 << 15)

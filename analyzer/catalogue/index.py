@@ -6,7 +6,7 @@ The index is compiled ahead of time: `python -m stallscope.analyzer.catalogue.in
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,8 +42,9 @@ def terms(text: str) -> set[str]:
 
 
 def _quoted_names(text: str) -> set[str]:
-    """Each part of a dotted one, since a submodule has its package's problems."""
-    return {part for name in _QUOTED_NAME.findall(text[:_LONGEST_TEXT]) for part in name.split(".")}
+    """With the packages of a dotted one, since a submodule has its package's problems."""
+    names = (name.split(".") for name in _QUOTED_NAME.findall(text[:_LONGEST_TEXT]))
+    return {package for parts in names for package in accumulate(parts, "{}.{}".format)}
 
 
 def _terms_of(problems: Iterable[Problem]) -> pl.DataFrame:

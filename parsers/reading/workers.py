@@ -42,7 +42,7 @@ def core_count() -> int:
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what the workers freed, 160 MB after a large log, and no other thread can use it."""
+    """glibc keeps what the workers freed, and neither polars nor Python's small objects can use it."""
     with suppress(AttributeError):  # other C libraries lack the call
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -18,7 +18,7 @@ from stallscope.parsers.schema import SCHEMAS
 if TYPE_CHECKING:
     from stallscope.analyzer.runs.unparsed import Saved, Unparsed
 
-_READER_VERSION = 11  # raise it when the parsers make other rows of the same lines
+_READER_VERSION = 12  # raise it when the parsers make other rows of the same lines
 
 
 class Origin(Struct, frozen=True):

@@ -256,3 +256,11 @@ def test_explain_lists_the_nearest_problems():
     assert "https://" in listed
     assert run("explain", "-", input=NO_OPERATOR).stdout.startswith("version-mismatch: ")
     assert run("explain", "zyzzyva quuxed 7").stdout.startswith("No known problem")
+
+
+def test_a_quoted_name_is_not_found_in_the_middle_of_another(report):
+    def problem(error):
+        return report(raised(f"AttributeError: {error}", "f /venv/site-packages/paddle/a.py")).verdict.resembles
+
+    assert problem("module 'paddle' has no attribute 'fluid'").problem == "problems/paddle.fluid-removed"
+    assert problem("module 'paddle.fluid.quux' has no attribute 'Shelf'") is None

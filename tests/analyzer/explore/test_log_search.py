@@ -11,7 +11,7 @@ from stallscope.analyzer.runs import store
 
 @pytest.fixture
 def logs(read, monkeypatch):
-    monkeypatch.setattr(store, "_SPILL_BYTES", 0)
+    monkeypatch.setattr(store.writer, "_SPILL_BYTES", 0)
     monkeypatch.setattr("os.cpu_count", lambda: 2)
 
     def open_logs(files):
