@@ -68,7 +68,6 @@ def _facts(diagnosis: Diagnosis) -> Iterator[Fact]:
     yield Fact("Suspects", "; then ".join(suspects), Priority.HIGH)
     job = phrases.job(diagnosis)
     yield Fact("Job", job, Priority.VERBOSE if job == diagnosis.job.outcome else Priority.HIGH)
-    yield Fact("Kind", verdict.kind)
     progress = [diagnosis.reached.step, f"last checkpoint at {phrases.where(saved)}" if saved else None]
     yield Fact("Progress", "; ".join(filter(None, progress)), Priority.LOW)
     yield Fact("Cost", phrases.cost(diagnosis.accounting), Priority.LOW)
@@ -153,6 +152,7 @@ def _clues(clues: Clues, verdict: Verdict) -> Iterator[Section]:
 def _notes(diagnosis: Diagnosis) -> Iterator[Note]:
     kinds = sorted({kind for each in diagnosis.inputs for kind in each.kinds})
     yield Note(f"Read {counted(sum(bool(each.kinds) for each in diagnosis.inputs), 'file')} ({', '.join(kinds)}).")
+    yield Note(f"For scripts, the cause is {diagnosis.verdict.cause} and its kind is {diagnosis.verdict.kind}.")
     if skipped := phrases.skipped(diagnosis.inputs):
         yield Note(skipped, Priority.HIGH)
     for number, problem in enumerate(phrases.problems(diagnosis)):
