@@ -19,7 +19,7 @@ def limited(megabytes, kind=resource.RLIMIT_AS):
 def test_a_report_or_a_plain_refusal(kind, megabytes, statuses):
     done = run("diagnose", SAMPLES / "two-host-oom", **limited(megabytes, kind))
     assert done.returncode in statuses
-    assert "raise that limit" in done.stderr if done.returncode else "\ngpu-oom (" in done.stdout
+    assert "raise that limit" in done.stderr if done.returncode else "\ngpu-oom, " in done.stdout
 
 
 def test_the_exit_status_passes_through():

@@ -100,7 +100,7 @@ def test_pipes_and_devices_end(tmp_path):
         done = run("diagnose", path, timeout=60)
         assert (done.returncode, words in done.stderr) == (2, True)
     piped = subprocess.run(["bash", "-c", f"{COMMAND} diagnose <(cat)"], input=OOM, capture_output=True, check=True)
-    assert b"\ngpu-oom (" in piped.stdout
+    assert b"\ngpu-oom, " in piped.stdout
 
 
 @pytest.mark.parametrize("form", ["text", "markdown", "json", "junit"])

@@ -32,7 +32,7 @@ def test_from_upload_to_verdict_to_the_line_and_every_page(page, url):
     with page.expect_file_chooser() as chooser:
         page.get_by_role("button", name="Choose files").click()
     chooser.value.set_files(sorted((SAMPLES / "two-host-oom").iterdir()))
-    expect(page.locator(".title .badge")).to_contain_text("gpu-oom (")
+    expect(page.locator(".title .badge")).to_contain_text("gpu-oom, ")
     expect(page.locator(".facts")).to_contain_text("rank 5, node02, GPU 1")
     assert "token" not in page.url
 

@@ -24,6 +24,6 @@ def test_a_second_opinion_is_asked_for_once_and_shown_as_text(page, serving, tmp
         for _ in range(2):
             page.goto(url.replace("/?", f"/runs/{kept[0].name}/verdict?"))
             expect(page.locator("#region")).to_contain_text("storage, rank 2: <b>The disk</b> did it.")
-        expect(page.locator(".title .badge")).to_contain_text("gpu-oom (")
+        expect(page.locator(".title .badge")).to_contain_text("gpu-oom, ")
     assert len(requests) == 1
     assert diagnose(kept[0]).second_opinion is None

@@ -57,7 +57,7 @@ def test_one_jobs_nodes_are_one_run_however_often_they_come(page, send, tmp_path
     addresses = []
     for _ in range(2):
         send(files)
-        expect(page.locator(".title .badge")).to_contain_text("rank-crash (")
+        expect(page.locator(".title .badge")).to_contain_text("rank-crash, ")
         addresses.append(page.url)
     assert (len(set(addresses)), stored(tmp_path)) == (1, 1)
 
@@ -76,10 +76,10 @@ def test_the_question_waits_on_the_first_page_and_can_be_called_off(page, send, 
 
 def test_another_jobs_log_is_not_added_to_a_run_unasked(page, send, tmp_path):
     send({"slurm-7.out": log(0, 1, ERRORS[0])})
-    expect(page.locator(".title .badge")).to_contain_text("rank-crash (")
+    expect(page.locator(".title .badge")).to_contain_text("rank-crash, ")
     send({"slurm-8.out": log(0, 2, ERRORS[1])}, from_the_first_page=False)
     page.get_by_role("button", name="Make a run of each").click()
-    expect(page.locator(".title .badge")).to_contain_text("gpu-fault (")
+    expect(page.locator(".title .badge")).to_contain_text("gpu-fault, ")
     assert stored(tmp_path) == 2
 
 
@@ -97,7 +97,7 @@ def test_a_table_that_comes_later_is_accounting_and_no_job(page, send, tmp_path)
 
 def test_a_sample_is_on_no_drain_list(page, send, tmp_path):
     page.locator(".sample", has_text="lost-gpu").click()
-    expect(page.locator(".title .badge")).to_contain_text("gpu-fault (")
+    expect(page.locator(".title .badge")).to_contain_text("gpu-fault, ")
     send(LAYOUTS["users"])
     page.get_by_role("button", name="Make a run of each").click()
     expect(page.locator(".fleet h1")).to_contain_text("3 of 3 jobs failed")

@@ -72,7 +72,7 @@ def test_behind_nginx_under_a_path_prefix(url, nginx, page, prefix, tmp_path):  
     page.goto(f"{nginx}{prefix}/?{urlsplit(url).query}")
     expect(page.locator(".drop")).to_be_visible()
     page.set_input_files("#files", sorted((SAMPLES / "lost-gpu").iterdir()))
-    expect(page.locator(".title .badge")).to_contain_text("gpu-fault (")
+    expect(page.locator(".title .badge")).to_contain_text("gpu-fault, ")
     page.get_by_role("navigation").get_by_text("Ranks").click()
     expect(page.locator("[id*=absences]")).to_contain_text("rank 6")
     names = {"Report": "dmesg-node02.txt-and-1-more-report.html", "Redacted report": "stallscope-report-redacted.html"}
@@ -123,7 +123,7 @@ def test_in_firefox(firefox, url, tmp_path):
     find(".drop")
     firefox.execute_script("document.getElementById('files').hidden = false")  # the driver has no file dialog
     find("#files").send_keys("\n".join(map(str, sorted((SAMPLES / "lost-gpu").iterdir()))))
-    assert find(".title .badge").text.startswith("gpu-fault (")
+    assert find(".title .badge").text.startswith("gpu-fault, ")
     firefox.find_element(By.LINK_TEXT, "Ranks").click()
     assert "rank 6" in find("[id*=absences] .ytick text").get_property("textContent")
     firefox.find_element(By.LINK_TEXT, "Redacted report").click()
