@@ -178,7 +178,7 @@ def _before_it(judged: Judged, earlier: list[Judged]) -> str:
     if not failed:
         return " The logs show no failure." * (judged.claim.cause == "healthy")
     if any(each.output.start.reason == "new-run" for each in (*earlier, judged)):
-        return " This is about the last run in the logs; an earlier one failed."
+        return " The logs also hold an earlier run that failed."
     if judged.claim.cause not in NO_FAULT:
         return ""
     if judged.claim.cause == "inconclusive":

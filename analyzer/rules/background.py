@@ -52,8 +52,9 @@ def find(case: Case) -> Iterator[Claim]:
     # A rank that skips a batch after an error is a step out from then on.
     on_absent = [event for event in facts.survived if event.role == "fault" and event.rank in absent]
     yield from _grouped(on_absent, "contributing", " The job continued after it.")
-    retried = [each.event for each in case.blame.unused if case.finish or facts.progress.went_on_after(each.location)]
-    last = [each.event for each in case.blame.unused if each.event not in retried]
+    retried, last = list[Event](), list[Event]()
+    for failure in case.blame.unused:
+        (retried if case.finish or facts.progress.went_on_after(failure.location) else last).append(failure.event)
     yield from _grouped(last, "contributing", " The logs do not show whether the job continued.")
     went_on = [event for event in (*facts.survived, *retried) if not (event.role == "fault" and event.rank in absent)]
     yield from _grouped(went_on, "harmless", " The job continued after it.")

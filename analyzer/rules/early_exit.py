@@ -1,4 +1,4 @@
-"""A rank finished cleanly while the others still needed it.{which}"""
+"""A rank finished cleanly while the others still needed it."""
 
 from stallscope.analyzer import wording
 from stallscope.analyzer.blame.nodes import Leaving

@@ -11,7 +11,6 @@ _MAY_HAVE_HUNG = (
     "If it was stopped because it had hung, start it as `stallscope run -- COMMAND` next time. That saves every "
     "rank's stack during a hang."
 )
-_EARLIER_ERROR = "Read the other error that this report lists. The job may have been stopped because of it."
 _SECONDS_TO_STOP = 120  # ranks go on for a while after the notice
 
 
@@ -27,11 +26,12 @@ def find(interruption: Interruption, case: Case) -> Claim:
         state = f" It had printed nothing for {wording.duration(silence.seconds)}, so it may already have hung."
     else:
         state, steps = " It was still training then.", []
-    is_after_an_error = any(isinstance(node, Error) for node in case.blame.rivals)
-    if case.blame.root is interruption and case.blame.consequences and not is_after_an_error:
+    results = [edge.effect for edge in case.blame.edges if edge.cause is interruption]
+    errors = (node for node in (*case.blame.rivals, *case.blame.consequences) if isinstance(node, Error))
+    if case.blame.root is interruption and results and all(error in results for error in errors):
         state += " The other errors are a result of this."
     if stop:
-        advice = (*[_EARLIER_ERROR] * is_after_an_error, *stop.advice, *steps)
+        advice = (*stop.advice, *steps)
         general = () if stop.advice else None  # the cause's is the last resort
         summary, evidence = stop.meaning + state, (Cited(stop.location), *latest)
         return Claim("killed", stop.message.kind or "signal", summary, evidence, advice=advice, general_advice=general)

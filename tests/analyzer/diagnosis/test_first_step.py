@@ -159,3 +159,11 @@ def test_an_empty_bar_that_is_redrawn_at_exit_begins_no_new_run(report):
     bar = "0it [00:00, ?it/s]\n"
     diagnosis = report(bar + raised("ValueError: no shelf") + bar)
     assert (diagnosis.verdict.kind, len(diagnosis.attempts)) == ("exception", 1)
+
+
+def test_an_error_before_a_stop_is_not_called_its_result(report):
+    stop = "slurmstepd: error: *** JOB 81 ON n07 CANCELLED AT 2024-03-05T08:00:00 ***\n" + raised("OSError: no door")
+    earlier = "Exception in thread Thread-2:\n" + raised("KeyError: 'a'") + "the shelf is up\n" * 400
+    alone, after = report(stop), report(earlier + stop)
+    assert (alone.verdict.cause, after.verdict.cause) == ("killed", "killed")
+    assert ["a result of this" in each.verdict.summary for each in (alone, after)] == [True, False]
