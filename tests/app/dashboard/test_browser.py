@@ -33,7 +33,7 @@ def test_from_upload_to_verdict_to_the_line_and_every_page(page, url):
         page.get_by_role("button", name="Choose files").click()
     chooser.value.set_files(sorted((SAMPLES / "two-host-oom").iterdir()))
     expect(page.locator(".title .badge")).to_contain_text("gpu-oom, ")
-    expect(page.locator(".facts")).to_contain_text("rank 5, node02, GPU 1")
+    expect(page.locator(".facts")).to_contain_text("rank 5 on node02, GPU 1")
     assert "token" not in page.url
 
     page.locator(".evidence").get_by_text("job.log:5").click()
