@@ -8,6 +8,12 @@ from command import SAMPLES
 from playwright.sync_api import expect
 
 LONG_NAME = "tower_0/" + "very_long_scope/" * 14 + "HorovodAllreduce_gradients_0"
+IS_HEARD = """async (chart) => {
+    for (let tries = 0; !chart._ev?.listeners("plotly_relayout").length; tries++) {
+        if (tries > 600) throw new Error("nothing listens to the chart");
+        await new Promise((done) => setTimeout(done, 50));
+    }
+}"""
 OVERLAPS = """() => {
     const parts = [...document.querySelectorAll(".top :is(a, button, label, .run-name), .pager > *, label, h2")];
     const cover = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
@@ -19,6 +25,9 @@ OVERLAPS = """() => {
 
 
 def zoom_in(page):
+    """Dash listens to a chart only some time after it is drawn, and a drag before then is lost."""
+    expect(page.locator("body.loading")).to_have_count(0)
+    page.locator("#region .js-plotly-plot").evaluate(IS_HEARD)
     area = page.locator("#region .nsewdrag")
     area.scroll_into_view_if_needed()
     box = area.bounding_box()
