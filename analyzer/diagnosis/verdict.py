@@ -122,13 +122,13 @@ def _code(judged: Judged) -> Code | None:
 
 
 def _line_in_the_traceback(judged: Judged) -> Code | None:
-    """That of the frame which the claim cites. A comment is there only if the file was edited while the job ran."""
+    """That of the frame which the claim cites."""
     root, cited = judged.case.blame.root, [each.location for each in judged.claim.evidence if each.note == CALLER]
     stacks = (each.stack for each in (root.failures if cited and isinstance(root, Error) else ()))
     stack = next((each for each in stacks if each and each.location in cited), None)
-    if stack is None or not (stack.own_frames and (frame := stack.own_frames[0]).code) or frame.code.startswith("#"):
+    if stack is None or (frame := stack.own_statement) is None:
         return None
-    text = wording.shortened(frame.code, LONGEST_CODE_LINE)
+    text = wording.shortened(frame.code or "", LONGEST_CODE_LINE)
     return Code(None, (CodeLine(frame.source, frame.line, text, "the error was raised here", (), False),), (), ())
 
 

@@ -78,6 +78,11 @@ class CallStack(Struct, frozen=True):
         return self.ends_in_own_code and bool(_CHECK.match(self.code or ""))
 
     @property
+    def own_statement(self) -> Frame | None:
+        """The user's innermost frame, if it has its code. A comment is there if the file was edited during the job."""
+        return next((each for each in self.own_frames[:1] if each.code and not each.code.startswith("#")), None)
+
+    @property
     def own_line(self) -> str | None:
         """`train.py:40`, of the user's innermost frame. A Windows path can have either separator, and so fits all."""
         return next((f"{PureWindowsPath(each.source).name}:{each.line}" for each in self.own_frames), None)
